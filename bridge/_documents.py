@@ -1,0 +1,93 @@
+"""Reading what people write by hand: YAML, durations and sizes, with errors that say what to change."""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, WithJsonSchema, model_validator
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+_MAX_NODES = 200_000
+_MAX_DEPTH = 100
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_DURATION = r"^(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h|d|w)$"
+
+
+def load_document(text: str | bytes) -> Any:
+    """Parse YAML 1.2 or JSON, in which `no` is text and a repeated key is an error. Raises ValueError."""
+    try:
+        document = YAML(typ="safe", pure=True).load(text)
+    except MarkedYAMLError as error:
+        place = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        # The rest of a duplicate-key message quotes both values, which may be secrets.
+        raise ValueError(f"{place}{str(error.problem).partition(' with value ')[0]}") from error
+    except (YAMLError, RecursionError, TypeError) as error:
+        raise ValueError(f"not YAML or JSON: {str(error).splitlines()[0]}") from error
+    check_size(document)
+    return document
+
+
+def check_size(document: Any) -> None:
+    """Refuse a document that is too deep or, once its YAML aliases are followed, too large to walk."""
+    pending = [(document, 0)]
+    for _ in range(_MAX_NODES):
+        if not pending:
+            return
+        node, depth = pending.pop()
+        if depth > _MAX_DEPTH:
+            raise ValueError(f"it is nested more than {_MAX_DEPTH} levels deep")
+        if isinstance(node, Mapping | list):
+            pending.extend((child, depth + 1) for child in (node.values() if isinstance(node, Mapping) else node))
+        if len(pending) > _MAX_NODES:
+            break
+    raise ValueError(f"it has more than {_MAX_NODES:,} entries")
+
+
+def did_you_mean(word: object, choices: Iterable[str]) -> str:
+    """` (did you mean 'x'?)` for the closest choice, or nothing."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    close = difflib.get_close_matches(str(word)[:200].casefold(), by_folded, n=1)
+    return f" (did you mean {by_folded[close[0]]!r}?)" if close else ""
+
+
+class StrictModel(BaseModel):
+    """A model for which an unknown key is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, use_attribute_docstrings=True)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _name_unknown_keys(cls, data: Any, validate: Any) -> Self:
+        if isinstance(data, Mapping) and cls.model_config.get("extra") == "forbid":
+            known = [field.alias or name for name, field in cls.model_fields.items()]
+            unknown = [f"unknown setting {key!r}{did_you_mean(key, known)}" for key in data if key not in known]
+            if unknown:
+                raise ValueError("; ".join(unknown))
+        model: Self = validate(data)
+        return model
+
+
+def explain(error: ValidationError, within: str = "") -> str:
+    """Each fault with its place. Never repeats the input, which may be a secret."""
+    faults = []
+    for fault in error.errors():
+        place = ".".join(str(part) for part in (within, *fault["loc"]) if part != "")
+        message = fault["msg"].removeprefix("Value error, ").replace("Field required", "missing")
+        if fault["type"] in ("model_type", "dict_type"):
+            message = "expected a mapping of names to values"
+        faults.append(f"{place}: {message}" if place else message)
+    return "; ".join(faults)
+
+
+def _duration(value: object) -> timedelta:
+    if isinstance(value, timedelta):
+        return value
+    if match := re.match(_DURATION, str(value)):
+        return timedelta(seconds=min(float(match[1]) * _SECONDS[match[2]], 1e11))
+    raise ValueError("expected a duration such as 250ms, 30s, 5m, 12h or 7d")
+
+
+Duration = Annotated[timedelta, BeforeValidator(_duration), WithJsonSchema({"type": "string", "pattern": _DURATION})]

@@ -1,0 +1,112 @@
+"""What kbridge raises. Each error is one HTTP problem type, so the client raises what the server did."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+__all__ = [
+    "BadRequest",
+    "BridgeError",
+    "ConfigError",
+    "DifferentDefinition",
+    "MalformedDefinition",
+    "NotHeld",
+    "Refusal",
+    "RowsRefused",
+    "StartError",
+    "TooLarge",
+    "Unavailable",
+    "UnknownStream",
+    "UnreadableInput",
+]
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why one row was not stored. `row` counts from 0; `line` counts from 1 and is known for text input."""
+
+    row: int
+    field: str | None
+    reason: str
+    line: int | None = None
+
+    def __str__(self) -> str:
+        place = f"row {self.row}" if self.line is None else f"line {self.line}"
+        return f"{place}: {self.reason}" if self.field is None else f"{place}, field {self.field!r}: {self.reason}"
+
+
+class BridgeError(Exception):
+    """The base of all errors here. The message names the cause and, where there is one, the cure."""
+
+    status: ClassVar[int] = 500
+    code: ClassVar[str] = "error"
+
+
+class BadRequest(BridgeError):
+    """An argument makes no sense for this stream."""
+
+    status, code = 422, "bad-request"
+
+
+class UnreadableInput(BridgeError):
+    """A file or body cannot be split into rows."""
+
+    status, code = 422, "unreadable-input"
+
+
+class MalformedDefinition(BridgeError):
+    """A stream definition or schema is not valid."""
+
+    status, code = 422, "malformed-definition"
+
+
+class DifferentDefinition(BridgeError):
+    """A definition conflicts with one that exists."""
+
+    status, code = 409, "different-definition"
+
+
+class UnknownStream(BridgeError):
+    """No stream has this name or id."""
+
+    status, code = 404, "unknown-stream"
+
+
+class NotHeld(BridgeError):
+    """The cache does not keep this key, so it cannot say whether there are rows."""
+
+    status, code = 409, "not-held"
+
+
+class TooLarge(BridgeError):
+    """An input is past a stated limit."""
+
+    status, code = 413, "too-large"
+
+
+class RowsRefused(BridgeError):
+    """Some rows cannot be stored exactly, so none were stored."""
+
+    status, code = 422, "rows-refused"
+
+    def __init__(self, message: str, refusals: Sequence[Refusal] = ()) -> None:
+        super().__init__(message)
+        self.refusals = list(refusals)
+
+
+class Unavailable(BridgeError):
+    """Try again later."""
+
+    status, code = 503, "unavailable"
+
+
+class ConfigError(BridgeError):
+    """The configuration is not valid."""
+
+    code = "bad-configuration"
+
+
+class StartError(BridgeError):
+    """The bridge or its broker cannot start."""
+
+    code = "cannot-start"

@@ -1,0 +1,9 @@
+"""Stream definitions, their mapping to Avro and Arrow, and value checks. No I/O."""
+
+from bridge.streams._check import Rows
+from bridge.streams._definition import StreamDefinition
+from bridge.streams._events import Events, Flag
+from bridge.streams._native import native_form, parse_definition
+from bridge.streams._to_avro import avro_schema
+
+__all__ = ["Events", "Flag", "Rows", "StreamDefinition", "avro_schema", "native_form", "parse_definition"]
