@@ -1,0 +1,7 @@
+"""Users' files as checked events, and the stream definition that a file implies."""
+
+from bridge.files._chunk import BadRow, Chunk
+from bridge.files._file import DataFile
+from bridge.files._options import FileOptions
+
+__all__ = ["BadRow", "Chunk", "DataFile", "FileOptions"]

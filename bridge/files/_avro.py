@@ -1,0 +1,102 @@
+"""Avro container files."""
+
+import json
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import fastavro
+import numpy as np
+
+from bridge.errors import UnreadableInput
+from bridge.files._content import PIECE, Content
+from bridge.files._header import match_columns
+from bridge.files._json import tally_of_rows
+from bridge.files._reader import Block
+from bridge.files._tally import Tally
+from bridge.streams import StreamDefinition
+from bridge.streams._from_avro import type_of_avro
+from bridge.streams._names import from_avro_name
+from bridge.streams._types import Field, Type
+
+_ROWS = 20_000
+_Convert = Callable[[Any], Any]
+
+
+def _damaged(error: Exception) -> UnreadableInput:
+    return UnreadableInput(f"the Avro file is cut short or damaged ({error or type(error).__name__}); get it again")
+
+
+class AvroReader:
+    def __init__(self, content: Content) -> None:
+        self._content = content
+        try:
+            blocks = fastavro.block_reader(content.open())
+            schema = json.loads(blocks.metadata["avro.schema"])
+            # Unpacking every block shows damage before any row is read.
+            self._count = sum(block.num_records for block in blocks)
+        except Exception as error:  # fastavro and its codecs raise all kinds
+            raise _damaged(error) from None
+        self._type = type_of_avro(schema)
+        if self._type.kind != "record":
+            raise UnreadableInput(f"the Avro file holds values of type {self._type}; a stream needs records")
+
+    def fields(self, time: str | None) -> list[Field]:
+        return list(_definable(self._type).fields)
+
+    def tally(self, name: str, definition: StreamDefinition | None) -> Tally:
+        return tally_of_rows(self.blocks(definition), name, whole=definition is None)
+
+    def blocks(self, definition: StreamDefinition | None) -> Iterator[Block]:
+        names = [member.name for member in self._type.fields]
+        convert = _record(self._type, match_columns(names, definition) if definition else names)
+        rows, end, size = [], 0, 0
+        try:
+            for block in fastavro.block_reader(self._content.open()):
+                row_size = len(block.bytes_.getbuffer()) / max(1, block.num_records)
+                for row in block:
+                    rows.append(convert(row))
+                    end, size = end + 1, size + row_size
+                    if len(rows) == _ROWS or size >= PIECE or end == self._count:
+                        yield Block(rows, np.arange(end - len(rows), end), end, end / self._count)
+                        rows, size = [], 0
+        except Exception as error:
+            raise _damaged(error) from None
+
+
+def _definable(type_: Type) -> Type:
+    """Without what only another writer's schema can have: a union of one branch, and null in last place."""
+    if type_.kind == "union" and len(type_.children) == 1:
+        return _definable(type_.children[0])
+    fields = tuple(replace(member, type=_definable(member.type)) for member in type_.fields)
+    return replace(type_, null_at=0, fields=fields, children=tuple(map(_definable, type_.children)))
+
+
+def _record(type_: Type, names: list[str]) -> _Convert:
+    converters = [_converter(member.type) for member in type_.fields]
+    if not any(converters):
+        return lambda row: dict(zip(names, row.values(), strict=True))
+    return lambda row: {
+        name: value if convert is None or value is None else convert(value)
+        for name, convert, value in zip(names, converters, row.values(), strict=True)
+    }
+
+
+def _converter(type_: Type) -> _Convert | None:
+    """What turns a value from fastavro into one that the value check takes. None if it takes it as it is."""
+    if type_.kind.endswith("nanos"):
+        return lambda count: f"{np.datetime64(count, 'ns')}{'Z' if type_.arrow.tz else ''}"
+    if type_.kind == "uuid" and type_.size:
+        return lambda raw: uuid.UUID(bytes=raw)
+    if type_.kind == "enum":
+        return from_avro_name
+    if type_.kind == "record":
+        return _record(type_, [member.name for member in type_.fields])
+    if type_.kind == "union":
+        return _converter(type_.children[0]) if len(type_.children) == 1 else None
+    if type_.children and (convert := _converter(type_.children[0])):
+        if type_.kind == "list":
+            return lambda items: [None if item is None else convert(item) for item in items]
+        return lambda items: {key: None if item is None else convert(item) for key, item in items.items()}
+    return None

@@ -1,0 +1,71 @@
+"""Dates as people write them."""
+
+import re
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+ISO_DATE = r"\d{4}-\d\d-\d\d"
+_ZONE = r"[Zz]|UTC|[+-]\d\d(?::?[0-5]\d)?"
+ISO_INSTANT = rf"{ISO_DATE}[Tt ]\d\d:\d\d(:\d\d([.,]\d+)?)? ?({_ZONE})?"
+
+_MONTH_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {name[:size]: at + 1 for at, name in enumerate(_MONTH_NAMES.split()) for size in (3, 9)} | {"sept": 9}
+_MONTH = rf"(?P<month>{'|'.join(_MONTHS)})\.?"
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?"
+_CLOCK = (
+    r"(?:(?:,? +|T)(?P<hour>\d\d?):(?P<minute>\d\d)(?P<seconds>:\d\d(?:[.,]\d+)?)?"
+    rf"(?:[ {chr(0x202F)}]?(?P<half>[ap])m)? ?(?P<zone>{_ZONE}|GMT)?)?"
+)
+# Two-digit years go only with slashes or a month's name, so that 1.2.10 stays a version number.
+_SPELLINGS = (
+    r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
+    r"(?P<first>\d\d?)[-/.](?P<second>\d\d?)[-/.](?P<year>\d{4})",
+    r"(?P<first>\d\d?)/(?P<second>\d\d?)/(?P<year>\d\d)",
+    rf"{_WEEKDAY}{_DAY}[- /]?{_MONTH}[- /]?(?P<year>\d{{4}}|\d\d)",
+    rf"{_WEEKDAY}{_MONTH} {_DAY},? (?P<year>\d{{4}})",
+)
+_FORMS = [re.compile(spelling + _CLOCK, re.IGNORECASE | re.ASCII) for spelling in _SPELLINGS]
+ANY_DATE = re.sub(r"\?P<\w+>", "?:", rf"(?i)({'|'.join(_SPELLINGS)}){_CLOCK}")
+_PIVOT = 69  # as in POSIX
+
+
+@dataclass(frozen=True)
+class SpeltDate:
+    readings: dict[str, str]
+    """Its ISO form under each order of day and month that can be meant."""
+    short_year: bool
+
+
+def read_date(cell: str) -> SpeltDate | None:
+    parts = next((match.groupdict() for form in _FORMS if (match := form.fullmatch(cell))), None)
+    if parts is None:
+        return None
+    year, clock, short_year = int(parts["year"]), "", len(parts["year"]) == 2
+    year += 0 if not short_year else 1900 if year >= _PIVOT else 2000
+    if parts["hour"]:
+        hour = int(parts["hour"])
+        if parts["half"]:
+            if hour > 12:
+                return None
+            hour = hour % 12 + 12 * (parts["half"] in "pP")
+        zone = (parts["zone"] or "").upper().replace("GMT", "Z")
+        clock = f"T{hour:02}:{parts['minute']}{parts['seconds'] or ':00'}{zone}"
+    if "first" in parts:
+        first, second = int(parts["first"]), int(parts["second"])
+        meant = {"dmy": (second, first), "mdy": (first, second)}
+    else:
+        month = _MONTHS.get(parts["month"].lower()) or int(parts["month"])
+        meant = dict.fromkeys(("dmy", "mdy"), (month, int(parts["day"])))
+    readings = {order: f"{year:04}-{month:02}-{day:02}{clock}" for order, (month, day) in meant.items() if month <= 12}
+    return SpeltDate(readings, short_year)
+
+
+def respell_dates(cells: pa.Array, order: str) -> pa.Array:
+    """Dates in ISO form. Every other cell is left as it is, for the value check to refuse."""
+    encoded = pc.dictionary_encode(cells)
+    distinct = encoded.dictionary.to_pylist()
+    spelt = [date.readings.get(order, cell) if (date := read_date(cell)) else cell for cell in distinct]
+    return pa.array(spelt, pa.string()).take(encoded.indices)

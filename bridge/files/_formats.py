@@ -1,0 +1,71 @@
+"""The reader for a file, by its content and then its name."""
+
+import re
+from functools import partial
+from pathlib import Path
+
+from bridge.errors import UnreadableInput
+from bridge.files._content import Content, load
+from bridge.files._csv import CsvReader
+from bridge.files._encoding import as_utf8, text_start
+from bridge.files._json import JsonReader
+from bridge.files._json_values import read_json, read_json_lines
+from bridge.files._options import FileOptions, Format
+from bridge.files._reader import Note, Reader
+from bridge.files._records import Dialect
+
+_MAGIC: dict[Format, bytes] = {
+    "parquet": rb"PAR1[^\n\r -~]",
+    "arrow": rb"ARROW1\0\0|\xff\xff\xff\xff",
+    "avro": rb"Obj\x01",
+    "xlsx": rb"PK\x03\x04",
+}
+_OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
+_HEAD = 1 << 16
+
+
+def open_reader(source: Path | bytes, options: FileOptions, note: Note) -> Reader:
+    content = load(source)
+    head = content.read(0, 8)
+    if head.startswith(_OLD_WORKBOOK):
+        raise UnreadableInput("the file is an .xls workbook or has a password; save it as plain .xlsx or CSV")
+    format_ = options.format or next((name for name, magic in _MAGIC.items() if re.match(magic, head)), None)
+    if content.size and format_ in _MAGIC:
+        return _binary_reader(content, format_, options, note)
+    content = as_utf8(content, options.encoding, note)
+    head = content.read(text_start(content), _HEAD).lstrip()
+    if not head and content.size <= _HEAD:
+        raise UnreadableInput("the file is empty; check the export that made it")
+    match format_ or _text_format(head, content.suffix, options):
+        case "jsonl":
+            return JsonReader(partial(read_json_lines, content), sound=True)
+        case "json":
+            return JsonReader(partial(read_json, content), sound=False)
+    delimiter = options.delimiter or ("\t" if format_ == "tsv" else None)
+    return CsvReader(content, Dialect(delimiter) if delimiter else None, options, note)
+
+
+def _text_format(head: bytes, suffix: str, options: FileOptions) -> Format:
+    if re.match(rb"<(\?xml|!doctype|html)", head, re.IGNORECASE):
+        raise UnreadableInput("the file is HTML or XML, such as a page saved in place of a download; export it as CSV")
+    starts_as_json = re.match(rb'(\[\s*)?\{\s*["}]|\[\s*\]', head)
+    has_object_lines = re.search(rb"(^|[\r\n])\{.*\}[ \t]*([\r\n]|$)", head)
+    is_named = suffix in (".json", ".jsonl", ".ndjson")
+    if options.delimiter or not (starts_as_json or is_named or (has_object_lines and not suffix and b'{"' in head[:2])):
+        return "csv"
+    return "jsonl" if has_object_lines and not head.startswith(b"[") else "json"
+
+
+def _binary_reader(content: Content, format_: str | None, options: FileOptions, note: Note) -> Reader:
+    # These bring in libraries that are slow to import.
+    if format_ == "xlsx":
+        from bridge.files._xlsx import sheet_as_csv
+
+        return CsvReader(sheet_as_csv(content, options.sheet, note), Dialect(",", one_line_each=True), options, note)
+    if format_ == "avro":
+        from bridge.files._avro import AvroReader
+
+        return AvroReader(content)
+    from bridge.files._arrow import ArrowReader
+
+    return ArrowReader(content, is_parquet=format_ == "parquet")

@@ -1,0 +1,145 @@
+"""Where the table is in delimited text: its delimiter, its header, and what stands above it."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from bridge.errors import TooLarge, UnreadableInput
+from bridge.files._content import Content
+from bridge.files._encoding import text_start
+from bridge.files._header import folded, tidy
+from bridge.files._lines import read_lines
+from bridge.files._records import Dialect, read_records
+from bridge.streams import StreamDefinition
+from bridge.streams._definition import RESERVED_FIELDS
+from bridge.streams._types import MAX_FIELDS
+
+_SAMPLE_BYTES = 1 << 16
+_SAMPLE_ROWS = 200
+_MAX_TITLE_ROWS = 50
+_NUMBER_OR_DATE = re.compile(r"[-+]?\d[-\d.,/:TZ ]*")
+
+
+@dataclass(frozen=True)
+class Layout:
+    dialect: Dialect
+    names: tuple[str, ...]
+    """Empty for a column without a name."""
+    header_line: int
+    start: int
+    """The offset at which the header starts."""
+    titled: bool
+    """Whether anything above the header is left out."""
+
+
+@dataclass(frozen=True)
+class _Row:
+    cells: list[str]
+    text: str
+    line: int
+    start: int
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell.strip() for cell in self.cells if cell.strip()]
+
+
+def find_layout(
+    content: Content, dialect: Dialect | None, header_line: int | None, definition: StreamDefinition | None
+) -> Layout:
+    """The definition only settles that a first row which names its fields is the header."""
+    start, line = text_start(content), 1
+    if dialect is None and (told := re.match(rb'"?sep=([,;\t|])"?(\r\n?|\n)', content.read(start, 9))):
+        dialect, start, line = Dialect(told[1].decode()), start + told.end(), 2
+    if header_line and not (dialect and dialect.one_line_each):
+        start, line = _line_start(content, header_line), header_line
+    dialects = [dialect] if dialect else [Dialect(delimiter) for delimiter in ",\t;|"]
+    samples = {one: rows for one in dialects if (rows := _sample(content, one, start, line, header_line or 1))}
+    if not samples:
+        where = f" from --header-line {header_line} on" if header_line else ""
+        raise UnreadableInput(f"the file is empty{where}; it needs a line of column names, then rows")
+    named = [one for one, rows in samples.items() if definition and _names_fields(rows[0], definition)]
+    dialect = named[0] if named else max(samples, key=lambda one: _regularity(one, samples[one]))
+    rows = samples[dialect]
+    at = 0 if named or header_line else _header_at(rows)
+    header, below = rows[at], rows[at + 1 :]
+    if len(header.cells) > MAX_FIELDS:
+        raise TooLarge(f"line {header.line} has more than {MAX_FIELDS:,} columns, the limit for a stream")
+    names = [tidy(cell) for cell in header.cells]
+    if below and all(len(row.cells) == len(names) + 1 and not row.cells[-1] for row in below):
+        names.append("")  # every row but the header ends in a delimiter
+    gaps = header.text.strip().split(dialect.delimiter)[1:]
+    padded = bool(gaps) and all(gap.startswith(" ") for gap in gaps)
+    return Layout(replace(dialect, padded=padded), tuple(names), header.line, header.start, at > 0)
+
+
+def _line_start(content: Content, wanted: int) -> int:
+    start, line = text_start(content), 1
+    while line < wanted and start < content.size:
+        _, bounds = read_lines(content, start, line)
+        step = min(wanted - line, len(bounds) - 1)
+        start, line = start + int(bounds[step]), line + step
+    return start
+
+
+def _sample(content: Content, dialect: Dialect, start: int, line: int, from_line: int) -> list[_Row]:
+    """The first rows that hold anything."""
+    mark, rows = dialect.escaped, list[_Row]()
+    cell = re.compile(rf'{mark}(?: *"((?:[^"]|"")*+)" *(?={mark}|\Z)|([^{mark}]*))')
+    for records in read_records(content, dialect, start, line, _SAMPLE_BYTES):
+        for raw, number in zip(records.texts.to_pylist(), records.lines.tolist(), strict=True):
+            text = raw.decode(errors="replace").rstrip("\r\n")
+            cells = [quoted.replace('""', '"') or plain for quoted, plain in cell.findall(dialect.delimiter + text)]
+            if number >= from_line and (row := _Row(cells, text, number, start)).filled:
+                rows.append(row)
+            start += len(raw)
+            if len(rows) == _SAMPLE_ROWS or (len(rows) > 1 and start - rows[0].start > 16 * _SAMPLE_BYTES):
+                return rows
+    return rows
+
+
+def _names_fields(row: _Row, definition: StreamDefinition) -> bool:
+    names = set(map(folded, row.filled))
+    known = {folded(member.name) for member in definition.fields} | set(RESERVED_FIELDS)
+    required = {folded(member.name) for member in definition.fields if member.required}
+    return names <= known and (len(names) > 1 or required <= names)
+
+
+def _usual_width(rows: list[_Row]) -> tuple[int, int]:
+    """The commonest number of cells other than one, and how many rows have it."""
+    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    return max(widths.items(), key=lambda pair: pair[1], default=(1, 0))
+
+
+def _regularity(dialect: Dialect, rows: list[_Row]) -> tuple[bool, float, int, bool]:
+    width, count = _usual_width(rows)
+    header = rows[_header_at(rows, strict=False)]
+    if len(header.cells) == 1:
+        return False, 0, 0, dialect.delimiter == ","
+    # Commas are also decimal marks and punctuation, so they lose a tie.
+    return True, count / len(rows), width, dialect.delimiter != ","
+
+
+def _header_at(rows: list[_Row], strict: bool = True) -> int:
+    """The first row, unless it is narrower than the table and a row of names follows."""
+    width, count = _usual_width(rows)
+    used = max((len(row.filled) for row in rows if len(row.cells) == width), default=1)
+    for at, row in enumerate(rows[:_MAX_TITLE_ROWS]):
+        is_index = len(row.filled) == used - 1 and not row.cells[0]  # as data frames leave their first name out
+        if len(row.cells) >= width - (not rows[-1].cells[-1]) and (2 * len(row.filled) > used or is_index):
+            is_table = count > 1 and 2 * count >= len(rows) - at
+            if at and is_table and not _is_data(row):
+                return at
+            break
+    if strict and _is_data(rows[0]):
+        raise UnreadableInput(
+            f"line {rows[0].line} looks like data, not column names; add a header, or give --header-line"
+        )
+    return 0
+
+
+def _is_data(row: _Row) -> bool:
+    """Years and other whole numbers can be names, so long as the first name is a word."""
+    values = [cell for cell in row.filled if _NUMBER_OR_DATE.fullmatch(cell)]
+    is_numbered = bool(row.cells[0].strip()) and row.filled[0] in values
+    return is_numbered or any(re.search(r"\d\.\d|\d[-/]\d+[-/]\d", value) for value in values)
