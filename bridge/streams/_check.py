@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from bridge._documents import did_you_mean
-from bridge.errors import Refusal
+from bridge.errors import Refusal, RowsRefused
 from bridge.streams._columns import check_column
 from bridge.streams._definition import RESERVED_FIELDS, StreamDefinition, zone_of
 from bridge.streams._events import LISTING, REMOVE, Events, Flag, Int64s
@@ -43,6 +43,19 @@ def check_rows(definition: StreamDefinition, rows: Rows, *, text: bool = False) 
     """With `text`, the columns are cells of a text file: numbers are spelt out, and null is an empty cell."""
     source = _ArrowRows(rows) if hasattr(rows, "__arrow_c_stream__") else _DictRows(rows)
     return _Check(definition, source, text).run()
+
+
+def check_all(definition: StreamDefinition, rows: Rows) -> Checked:
+    """Raises RowsRefused unless every row is good."""
+    checked = check_rows(definition, rows)
+    if checked.refusals:
+        raise refused(checked.refusals)
+    return checked
+
+
+def refused(refusals: Sequence[Refusal]) -> RowsRefused:
+    others = f" (and {len(refusals) - 1:,} more)" if len(refusals) > 1 else ""
+    return RowsRefused(f"nothing was stored, because of {refusals[0]}{others}", refusals)
 
 
 class _ArrowRows:

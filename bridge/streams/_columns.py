@@ -46,7 +46,7 @@ def check_column(values: Sequence[Any] | pa.Array, type_: Type, zone: tzinfo, te
     if array is not None and pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     try:
-        if array is not None and (cast := _cast(array, type_, zone, text)) is not None and _is_valid(cast, type_):
+        if array is not None and (cast := _cast(array, type_, zone, text)) is not None and is_valid(cast, type_):
             return cast, {}
     except _ARROW_FAULTS:
         pass
@@ -120,8 +120,12 @@ def _parse(array: pa.Array, type_: Type, zone: tzinfo, text: bool) -> pa.Array |
     return None
 
 
-def _is_valid(array: pa.Array, type_: Type) -> bool:
-    array.validate(full=True)
+def is_valid(array: pa.Array, type_: Type) -> bool:
+    """Whether every value but null is one that the type allows."""
+    try:
+        array.validate(full=True)
+    except pa.ArrowInvalid:
+        return False
     return _is_within_type(array.drop_null() if array.null_count else array, type_)
 
 

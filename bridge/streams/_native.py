@@ -231,11 +231,18 @@ def type_fault(type_: Type) -> str | None:
             return "an enum's symbols must differ"
         case "enum" if not (type_.symbols and all(symbol and symbol.isprintable() for symbol in type_.symbols)):
             return "an enum needs symbols, each of printable text"
+        case "list" if _takes_no_bytes(type_.children[0]):
+            return "a list's items cannot be null and nothing else"
         case "record" if not type_.fields:
             return "a record needs fields"
         case "union" if len(type_.children) < 2 or any(one.nullable or one.kind == "union" for one in type_.children):
             return "a union has two or more branches, none a union or nullable; make the union itself nullable"
     return None
+
+
+def _takes_no_bytes(type_: Type) -> bool:
+    is_plain_record = type_.kind == "record" and not type_.nullable
+    return type_.kind == "null" or (is_plain_record and all(_takes_no_bytes(member.type) for member in type_.fields))
 
 
 def native_form(definition: StreamDefinition) -> dict[str, Any]:

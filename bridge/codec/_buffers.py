@@ -1,0 +1,36 @@
+"""Moving between Arrow arrays and NumPy without copies."""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+
+
+def binary_array(offsets: NDArray[np.integer], data: Bytes | pa.Buffer) -> pa.Array:
+    if offsets[-1] > np.iinfo(np.int32).max:
+        raise OverflowError("a batch holds more than 2 GiB")
+    buffers = [None, pa.py_buffer(offsets.astype(np.int32, copy=False)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
+
+
+def offsets_of(array: pa.Array) -> NDArray[np.int32]:
+    if len(array) == 0:
+        return np.zeros(1, np.int32)
+    return np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, array.offset * 4)
+
+
+def offsets_from(lengths: NDArray[np.integer]) -> NDArray[np.int64]:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def byte_matrix(array: pa.Array) -> Bytes:
+    """One row of bytes for each value of a fixed-width array."""
+    width = array.type.byte_width
+    return np.frombuffer(array.buffers()[1], np.uint8, len(array) * width, array.offset * width).reshape(-1, width)
+
+
+def from_byte_matrix(matrix: Bytes, type_: pa.DataType) -> pa.Array:
+    return pa.Array.from_buffers(type_, len(matrix), [None, pa.py_buffer(np.ascontiguousarray(matrix))])

@@ -1,0 +1,118 @@
+"""Reading Avro's primitives from many places at once."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from bridge.codec._buffers import Bytes, offsets_of
+from bridge.streams._events import Int64s
+
+TRUNCATED = "the message ends too early"
+_PADDING = 16
+_TOP_BITS = np.uint64(0x8080808080808080)
+_GROUPS = [
+    (np.uint64(0x007F007F007F007F), np.uint64(0x7F007F007F007F00), np.uint64(1)),
+    (np.uint64(0x00003FFF00003FFF), np.uint64(0x3FFF00003FFF0000), np.uint64(2)),
+    (np.uint64(0x000000000FFFFFFF), np.uint64(0x0FFFFFFF00000000), np.uint64(4)),
+]
+
+
+class Source:
+    """The messages of a batch end to end, and the first fault found in each."""
+
+    def __init__(self, messages: pa.Array) -> None:
+        offsets = offsets_of(messages).astype(np.int64)
+        self.size = int(offsets[-1] - offsets[0])
+        self.offsets = offsets - offsets[0]
+        self.raw = b"".join([messages.buffers()[2][offsets[0] : offsets[-1]], bytes(_PADDING)])
+        self.octets = np.frombuffer(self.raw, np.uint8)
+        self.words: NDArray[np.uint64] = np.ndarray((self.size + _PADDING - 7,), "<u8", self.raw, strides=(1,))
+        self.faults: dict[int, str] = {}
+
+
+class Cursor:
+    """A vector of read positions, each inside the message that `owner` names.
+
+    Positions only move forward, and reads stay inside the batch. After a fault a position yields harmless
+    placeholders, so one bad message costs the others nothing.
+    """
+
+    def __init__(self, source: Source, at: Int64s, owner: Int64s) -> None:
+        self.source, self.at, self.owner = source, at, owner
+        self.end = source.offsets[owner + 1]
+
+    def __len__(self) -> int:
+        return len(self.at)
+
+    def subset(self, which: Int64s) -> Cursor:
+        return Cursor(self.source, self.at[which], self.owner[which])
+
+    def fail(self, bad: NDArray[np.bool_] | Int64s, reason: str) -> None:
+        overrun = self.at[bad] > self.end[bad]
+        for message, truncated in zip(self.owner[bad].tolist(), overrun.tolist(), strict=True):
+            self.source.faults.setdefault(message, TRUNCATED if truncated else reason)
+
+    def within(self, values: Int64s, low: int, high: int, reason: str) -> Int64s:
+        """The values, with a fault and `low` in place of each that is out of bounds."""
+        if low <= values.min() and values.max() <= high:
+            return values
+        bad = (values < low) | (values > high)
+        self.fail(bad, reason)
+        return np.where(bad, low, values)
+
+    def varints(self) -> Int64s:
+        at = np.minimum(self.at, self.source.size)
+        first = self.source.octets[at]
+        if first.max() < 0x80:
+            self.at += 1
+            zigzag = first.astype(np.uint64)
+        else:
+            zigzag = self._long_varints(at)
+        return (zigzag >> 1).view(np.int64) ^ -(zigzag & 1).view(np.int64)
+
+    def _long_varints(self, at: Int64s) -> NDArray[np.uint64]:
+        # Eight bytes at once: mask off what follows the first clear top bit, then close the gaps between the groups.
+        word = self.source.words[at]
+        stops = ~word & _TOP_BITS
+        mask = stops ^ (stops - 1)
+        word &= mask
+        for low, high, gap in _GROUPS:
+            word = (word & low) | ((word & high) >> gap)
+        self.at += np.bitwise_count(mask) >> 3
+        if not stops.all():
+            longer = np.flatnonzero(stops == 0)
+            ninth, tenth = (self.source.octets[at[longer] + skip].astype(np.uint64) for skip in (8, 9))
+            tenth[ninth < 0x80] = 0
+            word[longer] |= ((ninth & 0x7F) << 56) | (tenth << 63)
+            self.at[longer] += 1 + (ninth >= 0x80)
+            self.fail(longer[tenth > 1], "a number has more than 64 bits")
+        return word
+
+    def fixed(self, width: int) -> Bytes:
+        at = np.minimum(self.at, self.source.size)
+        self.at += width
+        if width <= 8:
+            return self.source.words[at].view(np.uint8).reshape(-1, 8)[:, :width]
+        return self.source.octets.take(at[:, None] + np.arange(width), mode="clip")
+
+    def spans(self) -> tuple[Int64s, Int64s]:
+        """The start and length of values that have their length in front."""
+        lengths = self.varints()
+        bad = (lengths < 0) | (lengths > self.end - self.at)
+        if bad.any():
+            self.fail(lengths < 0, "a length is negative")
+            self.fail(bad, TRUNCATED)
+            lengths[bad] = 0
+        starts = np.minimum(self.at, self.end)
+        self.at += lengths
+        return starts, lengths
+
+    def binaries(self) -> pa.Array:
+        starts, lengths = self.spans()
+        # Seen as one binary array, every second entry is a wanted value.
+        bounds = np.empty(2 * len(self), np.int32)
+        bounds[0::2], bounds[1::2] = starts, starts + lengths
+        buffers = [None, pa.py_buffer(bounds), pa.py_buffer(self.source.raw)]
+        return pa.Array.from_buffers(pa.binary(), len(bounds) - 1, buffers).take(np.arange(0, len(bounds), 2))

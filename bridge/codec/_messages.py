@@ -1,0 +1,210 @@
+"""Events as Kafka messages: Confluent framing, keys, tombstones and headers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from bridge.codec._buffers import offsets_of
+from bridge.codec._decode import decode
+from bridge.codec._encode import encode
+from bridge.streams._columns import check_column
+from bridge.streams._definition import StreamDefinition, key_fields, zone_of
+from bridge.streams._events import LISTING, REMOVE, Events, Flag, Int64s, flag_names
+from bridge.streams._keys import time_type
+from bridge.streams._render import json_values
+from bridge.streams._resolve import obstacles, resolve
+from bridge.streams._types import Type
+from bridge.streams._versions import row_type
+
+Headers = list[tuple[str, bytes | None]]
+FLAGS_HEADER, TIME_HEADER = "kbridge.flags", "kbridge.time"
+_FRAME = 5
+
+
+@dataclass(frozen=True)
+class Messages:
+    keys: list[bytes | None]
+    values: list[bytes | None]
+    headers: dict[int, Headers] = field(default_factory=dict)
+    """By position, for the few messages that have any."""
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+
+@dataclass(frozen=True)
+class Decoded:
+    events: Events
+    positions: Int64s
+    """Where each event stood among the messages."""
+    faults: dict[int, str]
+    """By position, why each other message was set aside."""
+
+
+class StreamCodec:
+    """Writes one version of a stream, and reads whatever that version can read."""
+
+    def __init__(
+        self, definition: StreamDefinition, value_id: int, key_id: int | None, schema: Callable[[int], Type | None]
+    ) -> None:
+        """`schema` gives the type registered under an id. Without `key_id`, a key is plain UTF-8."""
+        self.definition = definition
+        self._value_id, self._key_id, self._schema = value_id, key_id, schema
+        self._row = row_type(definition)
+        self._key = Type("record", fields=key_fields(definition))
+        self._deletes_by_time = definition.time is not None and definition.contract != "ticker"
+        self._unreadable: dict[tuple[int, bool], str | None] = {}
+
+    def encode(self, events: Events) -> Messages:
+        rows, flags = events.rows, events.flags
+        if flags is None:
+            return Messages(self._encode_keys(rows), self._encode_values(rows).to_pylist())
+        removed = (flags & REMOVE) != 0
+        kept = iter(self._encode_values(rows.filter(~removed)).to_pylist())
+        values = [None if gone else next(kept) for gone in removed.tolist()]
+        headers: dict[int, Headers] = {
+            at: [(FLAGS_HEADER, ",".join(flag_names(int(flags[at]) & ~REMOVE)).encode())]
+            for at in np.flatnonzero(flags | REMOVE != REMOVE).tolist()
+        }
+        if self._deletes_by_time:
+            times = json_values(rows.column(self.definition.time).filter(removed), time_type(self.definition))
+            for at, time in zip(np.flatnonzero(removed).tolist(), times, strict=True):
+                if time is not None:
+                    headers.setdefault(at, []).append((TIME_HEADER, str(time).encode()))
+        return Messages(self._encode_keys(rows), values, headers)
+
+    def _encode_values(self, rows: pa.RecordBatch) -> pa.Array:
+        return encode(self._row.fields, rows.columns, _frame(self._value_id))
+
+    def _encode_keys(self, rows: pa.RecordBatch) -> list[bytes | None]:
+        columns = rows.select(self.definition.key).columns
+        if not columns:
+            return [None] * len(rows)
+        if self._key_id is None:
+            return list(columns[0].view(pa.binary()).to_pylist())
+        return list(encode(self._key.fields, columns, _frame(self._key_id)).to_pylist())
+
+    def decode(self, messages: Messages) -> Decoded:
+        """Never raises for what a message holds. An upsert's key is read from its value."""
+        values, faults = pa.array(messages.values, pa.binary()), dict[int, str]()
+        if not values.null_count and not messages.headers:
+            records, positions = self._unframe(values, np.arange(len(values)), self._row, faults)
+            return Decoded(Events(self._as_rows(records.flatten())), positions, faults)
+        removed = values.is_null().to_numpy(zero_copy_only=False)
+        flags = removed.astype(np.uint8) * np.uint8(REMOVE)
+        times = self._read_headers(messages, flags, faults)
+        records, upserts = self._unframe(values.drop_null(), np.flatnonzero(~removed), self._row, faults)
+        removals, deletes = self._removals(messages, np.flatnonzero(removed), times, faults)
+        positions = np.concatenate([upserts, deletes])
+        order = np.argsort(positions)
+        order = order[~np.isin(positions[order], list(faults))]
+        rows = pa.concat_batches([self._as_rows(records.flatten()), removals]).take(order)
+        flags = flags[positions[order]]
+        return Decoded(Events(rows, flags if flags.any() else None), positions[order], faults)
+
+    def _as_rows(self, columns: Sequence[pa.Array]) -> pa.RecordBatch:
+        return pa.RecordBatch.from_arrays(columns, schema=self.definition.arrow_schema)
+
+    def _read_headers(self, messages: Messages, flags: np.ndarray, faults: dict[int, str]) -> dict[int, str]:
+        """Adds the headers' flags to `flags`, and returns the times that they name."""
+        times = {}
+        for at, headers in messages.headers.items():
+            texts = {name: (value or b"").decode(errors="replace") for name, value in headers}
+            for name in texts.get(FLAGS_HEADER, "").replace(",", " ").split():
+                if name in Flag.__members__ and name != "REMOVE_EVENT":
+                    flags[at] |= Flag[name].value
+                else:
+                    faults[at] = f"{FLAGS_HEADER} holds the unknown flag {name[:40]!r}"
+            if TIME_HEADER in texts:
+                times[at] = texts[TIME_HEADER]
+            if flags[at] & LISTING and self.definition.contract == "history":
+                if self.definition.same_time == "keep":
+                    faults[at] = "a listing needs a stream with `same_time: replace`"
+                elif flags[at] & REMOVE and at not in times:
+                    faults[at] = f"a removal in a listing needs a {TIME_HEADER} header"
+        return times
+
+    def _removals(
+        self, messages: Messages, positions: Int64s, times: dict[int, str], faults: dict[int, str]
+    ) -> tuple[pa.RecordBatch, Int64s]:
+        definition = self.definition
+        keyed = np.array([bool(definition.key) and messages.keys[at] is not None for at in positions.tolist()], bool)
+        faults.update(dict.fromkeys(positions[~keyed].tolist(), "a null value deletes a key, but there is none"))
+        positions = positions[keyed]
+        raw_keys = [messages.keys[at] or b"" for at in positions.tolist()]
+
+        def checked(texts: list[str | None], type_: Type, what: str) -> pa.Array:
+            array, refused = check_column(texts, type_, zone_of(definition), text=True)
+            faults.update({int(positions[at]): f"{what}: {fault.reason}" for at, fault in refused.items()})
+            return array
+
+        columns = {}
+        if self._key_id is not None:
+            records, positions = self._unframe(pa.array(raw_keys, pa.binary()), positions, self._key, faults)
+            columns = dict(zip(definition.key, records.flatten(), strict=True))
+        elif definition.key:
+            texts: list[str | None] = [key.decode(errors="surrogateescape") for key in raw_keys]
+            columns[definition.key[0]] = checked(texts, self._key.fields[0].type, "the key")
+        if definition.time and self._deletes_by_time:
+            texts = [times.get(at) for at in positions.tolist()]
+            columns[definition.time] = checked(texts, time_type(definition), TIME_HEADER)
+        nothing = {member.name: pa.nulls(len(positions), member.type.arrow) for member in definition.fields}
+        return self._as_rows(list((nothing | columns).values())), positions
+
+    def _unframe(
+        self, framed: pa.Array, positions: Int64s, reader: Type, faults: dict[int, str]
+    ) -> tuple[pa.Array, Int64s]:
+        """The records that can be read, with their positions, in order. Others are added to `faults`."""
+        ids = _schema_ids(framed)
+        distinct = np.unique(ids).tolist() if len(ids) and ids.min() != ids.max() else ids[:1].tolist()
+        records, sound = [pa.nulls(0, reader.arrow)], [positions[:0]]
+        for schema_id in distinct:
+            some, places = framed, positions
+            if len(distinct) > 1:
+                some, places = framed.filter(ids == schema_id), positions[ids == schema_id]
+            writer = self._writer(schema_id, reader)
+            if isinstance(writer, str):
+                faults.update(dict.fromkeys(places.tolist(), writer))
+                continue
+            values, broken = decode(writer, some, skip=_FRAME)
+            faults.update({int(places[at]): reason for at, reason in broken.items()})
+            if writer.kind not in ("record", "union"):  # a key of one field, framed without a record around it
+                values, writer = pa.StructArray.from_arrays([values], type=reader.arrow), reader
+            records.append(resolve(values, reader, writer))
+            sound.append(np.delete(places, list(broken)) if broken else places)
+        if len(records) <= 2:
+            return records[-1], sound[-1]
+        order = np.argsort(merged := np.concatenate(sound))
+        return pa.concat_arrays(records).take(order), merged[order]
+
+    def _writer(self, schema_id: int, reader: Type) -> Type | str:
+        """The writer's type, or why its messages cannot be read."""
+        if schema_id < 0:
+            return "not in Confluent framing: a zero byte and a schema id must come first"
+        writer = self._schema(schema_id)
+        if writer is None:
+            return f"schema {schema_id} is not in the registry"
+        known = (schema_id, reader is self._key)
+        if known not in self._unreadable:
+            is_bare_key = reader is self._key and [str(member.type) for member in reader.fields] == [str(writer)]
+            self._unreadable[known] = None if is_bare_key else "; ".join(obstacles(reader, writer)) or None
+        reason = self._unreadable[known]
+        return writer if reason is None else f"{self.definition.id} cannot read schema {schema_id}: {reason}"
+
+
+def _frame(schema_id: int) -> bytes:
+    return b"\0" + schema_id.to_bytes(4)
+
+
+def _schema_ids(framed: pa.Array) -> Int64s:
+    """The id in each frame, or -1 where there is no frame."""
+    offsets = offsets_of(framed)
+    if offsets[-1] == offsets[0]:
+        return np.full(len(framed), -1)
+    octets = np.frombuffer(framed.buffers()[2], np.uint8)
+    ids = np.zeros(len(framed), np.int64)
+    for at in range(_FRAME):
+        ids = (ids << 8) | octets.take(offsets[:-1] + at, mode="clip")
+    return np.where((np.diff(offsets) >= _FRAME) & (ids < 1 << 32), ids, -1)

@@ -1,0 +1,138 @@
+import io
+
+import fastavro
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bridge.codec._decode import decode
+from bridge.codec._encode import encode
+from bridge.streams import avro_schema, parse_definition
+from bridge.streams._check import check_rows
+from bridge.streams._columns import is_valid
+from bridge.streams._from_avro import type_of_avro
+from bridge.streams._render import python_values
+from tests.strategies import FLAT, or_null, tables
+
+
+def reference(schema, row):
+    out = io.BytesIO()
+    fastavro.schemaless_writer(out, schema, row)
+    return out.getvalue()
+
+
+def assert_matches_fastavro(definition, rows):
+    schema = avro_schema(definition)
+    expected = [reference(schema, row) for row in rows]
+    checked = check_rows(definition, rows)
+    assert checked.refusals == []
+    batch = checked.events.rows
+    assert encode(definition.fields, batch.columns).to_pylist() == expected
+    assert encode(definition.fields, batch.slice(1).columns).to_pylist() == expected[1:]
+    writer = type_of_avro(schema)
+    records, faults = decode(writer, pa.array([b"sliced off", *expected], pa.binary())[1:])
+    records.validate(full=True)
+    assert faults == {}
+    assert records.equals(batch.to_struct_array().cast(records.type)) if rows else len(records) == 0
+    assert python_values(records, writer) == rows
+
+
+@pytest.mark.parametrize("typed", FLAT + [or_null(one) for one in FLAT], ids=lambda typed: str(list(typed[0].values())))
+@settings(max_examples=20)
+@given(st.data())
+def test_each_flat_type_matches_fastavro_byte_for_byte(typed, data):
+    assert_matches_fastavro(*data.draw(tables(st.just(typed))))
+
+
+@settings(max_examples=300)
+@given(tables())
+def test_mixed_and_nested_rows_match_fastavro_byte_for_byte(table):
+    assert_matches_fastavro(*table)
+
+
+@settings(max_examples=400)
+@given(tables(), st.data())
+def test_a_damaged_message_is_set_aside_or_read_as_fastavro_reads_it(table, data):
+    definition, rows = table
+    schema = avro_schema(definition)
+    writer = type_of_avro(schema)
+    sound = [reference(schema, row) for row in rows]
+    place = data.draw(st.integers(0, len(sound)))
+    victim = data.draw(st.sampled_from(sound)) if sound else b""
+    cut = data.draw(st.integers(0, len(victim)))
+    damaged = victim[:cut] + data.draw(st.binary(max_size=11)) + victim[cut + data.draw(st.integers(0, 3)) :]
+
+    records, faults = decode(writer, pa.array([*sound[:place], damaged, *sound[place:]], pa.binary()))
+
+    records.validate(full=True)
+    read = python_values(records, writer)
+    assert set(faults) <= {place}
+    if not faults:
+        stream = io.BytesIO(damaged)
+        theirs = fastavro.schemaless_reader(stream, schema)
+        assert stream.read() == b""
+        assert reference(schema, read.pop(place)) == reference(schema, theirs)
+    assert read == rows
+
+
+@settings(max_examples=60)
+@given(tables())
+def test_every_truncation_and_every_extra_byte_is_found(table):
+    definition, rows = table
+    schema = avro_schema(definition)
+    for whole in [reference(schema, row) for row in rows[:1]]:
+        messages = [whole[:cut] for cut in range(len(whole))] + [whole + b"\0", whole]
+        records, faults = decode(type_of_avro(schema), pa.array(messages, pa.binary()))
+        assert sorted(faults) == list(range(len(whole) + 1))
+        assert len(records) == 1
+
+
+@pytest.mark.parametrize(
+    ("type_", "message", "reason"),
+    [
+        ("string", b"\x04\xff\xfe", "text is not UTF-8"),
+        ("string", b"\x01", "a length is negative"),
+        ("string", b"\x10abc", "the message ends too early"),
+        ("string", b"\xfe" + b"\xff" * 8 + b"\x01", "the message ends too early"),
+        ("long", b"\xff" * 9 + b"\x02", "a number has more than 64 bits"),
+        ("long", b"\x02\x02", "bytes are left over after the last field"),
+        ("int", b"\x80\x80\x80\x80\x80\x40", "a value is out of range for int"),
+        ("boolean", b"\x02", "a boolean is neither 0 nor 1"),
+        ("long?", b"\x01\x02", "a union has no such branch"),
+        ("enum(a, b)", b"\x01", "an enum has no such symbol"),
+        ("uuid", b"\x04ab", "a uuid is malformed"),
+        ("decimal(2,0)", b"\x02\x64", "a value does not fit decimal(2,0)"),
+        ("decimal(38,0)", b"\x22\x01" + bytes(16), "a value does not fit decimal(38,0)"),
+        ("time", b"\x01", "a value is out of range for time"),
+        ("list<long>", b"\xfe\xff\xff\xff\xff\xff\x7f", "the message ends too early"),
+        ("map<long>", b"\x02\x02\xff\x02\x00", "text is not UTF-8"),
+    ],
+)
+def test_a_mis_encoded_message_is_named(type_, message, reason):
+    writer = type_of_avro(avro_schema(parse_definition({"name": "t", "fields": {"f": type_}})))
+    records, faults = decode(writer, pa.array([message]))
+    assert (len(records), faults) == (0, {0: reason})
+
+
+def test_other_writers_spellings_are_read():
+    schema = {
+        "type": "record",
+        "name": "t",
+        "fields": [
+            {"name": "null_last", "type": ["float", "null"], "default": None},
+            {"name": "blocks", "type": {"type": "array", "items": ["long", "null"]}},
+            {"name": "id", "type": {"type": "fixed", "name": "id", "size": 16, "logicalType": "uuid"}},
+        ],
+    }
+    two_blocks_one_with_its_size = b"\x02\x00\x02" + b"\x03\x06\x02\x00\x06" + b"\x00"
+    writer = type_of_avro(schema)
+    records, faults = decode(writer, pa.array([b"\x02" + two_blocks_one_with_its_size + bytes(range(16))]))
+    assert faults == {}
+    assert is_valid(records, writer)
+    assert python_values(records, writer) == [
+        {"null_last": None, "blocks": [1, None, 3], "id": "00010203-0405-0607-0809-0a0b0c0d0e0f"}
+    ]
+    assert encode(writer.fields, records.flatten()).to_pylist() == [
+        b"\x02" + b"\x06\x00\x02\x02\x00\x06\x00" + bytes(range(16))
+    ]
