@@ -1,0 +1,56 @@
+"""A small number for each key, so that the rest of a store can be arrays."""
+
+from collections.abc import Iterator, Sequence
+from itertools import repeat
+
+import numpy as np
+from sortedcontainers import SortedList
+
+from bridge.streams._events import Int64s
+from bridge.streams._keys import Key
+
+ABSENT = -1
+
+
+class KeyTable:
+    """Slots are reused, so memory follows the keys that are held and not those that once were."""
+
+    def __init__(self) -> None:
+        self.slot_of: dict[Key, int] = {}
+        self.key_at: list[Key] = []
+        self._free: list[int] = []
+        self._sorted: SortedList[Key] = SortedList()
+        self._unsorted: set[Key] = set()
+
+    def __len__(self) -> int:
+        return len(self.slot_of)
+
+    def find(self, keys: Sequence[Key]) -> Int64s:
+        return np.fromiter(map(self.slot_of.get, keys, repeat(ABSENT)), np.int64, len(keys))
+
+    def add(self, key: Key) -> int:
+        if self._free:
+            slot = self._free.pop()
+            self.key_at[slot] = key
+        else:
+            slot = len(self.key_at)
+            self.key_at.append(key)
+        self.slot_of[key] = slot
+        self._unsorted.add(key)
+        return slot
+
+    def remove(self, slot: int) -> None:
+        key, self.key_at[slot] = self.key_at[slot], None
+        del self.slot_of[key]
+        self._free.append(slot)
+        (self._unsorted if key in self._unsorted else self._sorted).remove(key)
+
+    def slots(self) -> Int64s:
+        return np.fromiter(self.slot_of.values(), np.int64, len(self))
+
+    def in_order(self, after: Key | None = None) -> Iterator[Key]:
+        """New keys are sorted in here, so intake never pays for order."""
+        if self._unsorted:
+            self._sorted.update(self._unsorted)
+            self._unsorted = set()
+        return self._sorted.irange(after, None, inclusive=(False, True))
