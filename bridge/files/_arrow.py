@@ -12,7 +12,7 @@ from bridge.errors import UnreadableInput
 from bridge.files._content import PIECE, Content
 from bridge.files._header import check_distinct, match_columns
 from bridge.files._reader import Block
-from bridge.files._tally import Tally
+from bridge.files._tally import NUMBERS, Tally
 from bridge.streams import StreamDefinition
 from bridge.streams._types import Field, Type
 
@@ -54,6 +54,8 @@ class ArrowReader:
                 with self._reading():
                     for batch in self._batches([column.name]):
                         tally.add(batch.column(column.name).cast(pa.string()))
+                        if definition and tally.values and not tally.values & NUMBERS:
+                            break
         return tally
 
     def blocks(self, definition: StreamDefinition) -> Iterator[Block]:

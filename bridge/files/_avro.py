@@ -25,7 +25,9 @@ _Convert = Callable[[Any], Any]
 
 
 def _damaged(error: Exception) -> UnreadableInput:
-    return UnreadableInput(f"the Avro file is cut short or damaged ({error or type(error).__name__}); get it again")
+    return UnreadableInput(
+        f"the Avro file is cut short or damaged ({str(error) or type(error).__name__}); get it again"
+    )
 
 
 class AvroReader:
@@ -34,6 +36,7 @@ class AvroReader:
         try:
             blocks = fastavro.block_reader(content.open())
             schema = json.loads(blocks.metadata["avro.schema"])
+            self._schema = fastavro.parse_schema(json.loads(json.dumps(schema), object_hook=_as_stored))
             # Unpacking every block shows damage before any row is read.
             self._count = sum(block.num_records for block in blocks)
         except Exception as error:  # fastavro and its codecs raise all kinds
@@ -52,17 +55,24 @@ class AvroReader:
         names = [member.name for member in self._type.fields]
         convert = _record(self._type, match_columns(names, definition) if definition else names)
         rows, end, size = [], 0, 0
+        block: Any
         try:
             for block in fastavro.block_reader(self._content.open()):
-                row_size = len(block.bytes_.getbuffer()) / max(1, block.num_records)
-                for row in block:
-                    rows.append(convert(row))
-                    end, size = end + 1, size + row_size
+                for _ in range(block.num_records):
+                    start = block.bytes_.tell()
+                    rows.append(convert(fastavro.schemaless_reader(block.bytes_, self._schema)))
+                    end, size = end + 1, size + block.bytes_.tell() - start
                     if len(rows) == _ROWS or size >= PIECE or end == self._count:
                         yield Block(rows, np.arange(end - len(rows), end), end, end / self._count)
                         rows, size = [], 0
         except Exception as error:
             raise _damaged(error) from None
+
+
+def _as_stored(schema: dict[str, Any]) -> dict[str, Any]:
+    """Keeps fastavro from counting a duration's months as 30 days, and from judging defaults that are not used."""
+    dropped = ("default", "logicalType") if schema.get("logicalType") == "duration" else ("default",)
+    return {name: value for name, value in schema.items() if name not in dropped}
 
 
 def _definable(type_: Type) -> Type:

@@ -36,7 +36,9 @@ def read_cells(content: Content, layout: Layout, keep_bare: bool = False) -> Ite
             continue
         broken = dict.fromkeys(np.flatnonzero(misquoted).tolist(), _MISQUOTED)
         broken |= dict.fromkeys(_undecodable(texts), _NOT_UTF8)
-        places = np.setdiff1d(np.flatnonzero(~bare), list(broken), assume_unique=True)
+        sound = ~bare
+        sound[list(broken)] = False
+        places = np.flatnonzero(sound)
         rows, counts = _parse(texts if len(places) == len(texts) else texts.take(places), dialect, width)
         for at, count in counts.items():
             cure = f"; put quotes around a cell that holds {dialect.delimiter!r}" if count > width else ""
@@ -86,7 +88,7 @@ def _parse(texts: pa.Array, dialect: Dialect, width: int) -> tuple[pa.RecordBatc
         pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1),
         pyarrow.csv.ParseOptions(
             delimiter=dialect.delimiter,
-            newlines_in_values=True,
+            newlines_in_values=b'"' in data,
             ignore_empty_lines=False,
             invalid_row_handler=set_aside,
         ),

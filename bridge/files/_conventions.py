@@ -16,7 +16,7 @@ def decimal_mark(name: str, tally: Tally, in_file: set[str], delimiter: str) -> 
     own = shown_in([tally], ".", ",")
     marks = own or in_file
     doubts = {mark for mark in ".," if f"{mark}?" in tally.signs}
-    if delimiter == "," and ("." in in_file or not marks):
+    if delimiter == "," and ("." in in_file or not marks) and not ("," in own and "," in doubts):
         return "."
     if len(marks) == 1 and (own or delimiter != "," or doubts <= marks):
         return min(marks)

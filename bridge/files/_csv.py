@@ -1,9 +1,9 @@
 """Delimited text. One pass learns how each column is spelt, and the next reads it."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,12 +12,13 @@ from bridge.errors import UnreadableInput
 from bridge.files._cells import read_cells
 from bridge.files._content import Content
 from bridge.files._conventions import date_order, decimal_mark, shown_in
-from bridge.files._dates import respell_dates
+from bridge.files._dates import respell_compact_dates, respell_dates
 from bridge.files._header import check_distinct, find_name, folded, match_columns
 from bridge.files._layout import Layout, find_layout
 from bridge.files._nulls import null_words
 from bridge.files._numbers import NUMERIC, respell_numbers
 from bridge.files._options import FileOptions
+from bridge.files._plain import is_plain
 from bridge.files._reader import Block, Note
 from bridge.files._records import Dialect
 from bridge.files._tally import DATES, NUMBERS, Tally
@@ -27,7 +28,8 @@ from bridge.streams._types import TIMESTAMPS, Field, Type
 
 _Step = Callable[[pa.Array], pa.Array]
 _DELIMITERS = {";": "semicolons", "\t": "tabs", "|": "bars"}
-_CONTROLS = {"_sequence": Type("long"), "_delete": Type("boolean"), "_flags": Type("string")}
+_TEXT = Type("string")
+_CONTROLS = {"_sequence": Type("long"), "_delete": Type("boolean"), "_flags": _TEXT}
 _TOTAL = re.compile(rb'\W*(grand )?(totals?|sum):?"?[,;\t|]', re.IGNORECASE)
 
 
@@ -35,11 +37,12 @@ class CsvReader:
     def __init__(self, content: Content, dialect: Dialect | None, options: FileOptions, note: Note) -> None:
         self._content, self._dialect, self._options, self._note = content, dialect, options, note
         self._tallies: dict[tuple[Layout, int], Tally] = {}
+        self._is_plain = cache(partial(is_plain, content))
         self._first_fault: str | None = None
 
     def fields(self, time: str | None) -> list[Field]:
         layout = self._layout(None)
-        self._survey(layout, list(range(len(layout.names))))
+        self._survey(layout, range(len(layout.names)))
         columns = {at: name for at, name in self._columns(layout).items() if folded(name) not in RESERVED_FIELDS}
         check_distinct(columns.values())
         tallies = {name: self._tallies[layout, at] for at, name in columns.items()}
@@ -53,15 +56,14 @@ class CsvReader:
         return [Field(name, type_) for name, type_ in types.items()]
 
     def tally(self, name: str, definition: StreamDefinition | None) -> Tally:
-        layout = self._layout(definition)
-        columns = self._matched(layout, definition) if definition else self._columns(layout)
-        return next((self._tallies[layout, at] for at, column in columns.items() if column == name), Tally())
+        if definition:
+            return self._matched(definition)[2].get(name, Tally())
+        layout = self._layout(None)
+        return next(self._tallies[layout, at] for at, column in self._columns(layout).items() if column == name)
 
     def blocks(self, definition: StreamDefinition) -> Iterator[Block]:
-        layout = self._layout(definition)
-        columns = self._matched(layout, definition)
+        layout, columns, tallies = self._matched(definition)
         types = {name: _type_of(name, definition) for name in columns.values()}
-        tallies = {name: self._tallies[layout, at] for at, name in columns.items() if null_words(types[name])}
         steps = self._steps(layout, tallies, types)
         keep_bare = not any(member.required for member in definition.fields)
         for block in read_cells(self._content, layout, keep_bare):
@@ -84,19 +86,22 @@ class CsvReader:
         used = [at for at, name in enumerate(layout.names) if name or self._tallies[layout, at].values]
         return {at: layout.names[at] or f"column{at + 1}" for at in used}
 
-    def _matched(self, layout: Layout, definition: StreamDefinition) -> dict[int, str]:
-        """Fields by position, with those surveyed whose spelling matters."""
+    def _matched(self, definition: StreamDefinition) -> tuple[Layout, dict[int, str], dict[str, Tally]]:
+        """The fields by position, and the tallies of those whose spelling may need work."""
+        layout = self._layout(definition)
         columns = self._columns(layout)
         columns = dict(zip(columns, match_columns(list(columns.values()), definition), strict=True))
-        self._survey(
-            layout, [at for at, name in columns.items() if null_words(_type_of(name, definition))], always=True
-        )
-        return columns
+        types = [_type_of(columns[at], definition) if at in columns else _TEXT for at in range(len(layout.names))]
+        typed = [at for at, type_ in enumerate(types) if null_words(type_)]
+        if not typed or any((layout, at) not in self._tallies for at in typed):
+            if self._options.decimal != "," and self._is_plain(layout, tuple(types)):
+                return layout, columns, {}
+            self._survey(layout, typed)
+        return layout, columns, {columns[at]: self._tallies[layout, at] for at in typed}
 
-    def _survey(self, layout: Layout, positions: list[int], always: bool = False) -> None:
-        """With `always`, the file is read once even for no columns, to find a row past the limit."""
+    def _survey(self, layout: Layout, positions: Iterable[int]) -> None:
         fresh = {at: Tally() for at in positions if (layout, at) not in self._tallies}
-        if not fresh and (not always or (layout, -1) in self._tallies):
+        if not fresh:
             return
         block = None
         for block in read_cells(self._content, layout):
@@ -109,7 +114,7 @@ class CsvReader:
                 self._first_fault = f"line {block.lines[record - block.end]}: {block.broken[record]}"
         if block and block.source and block.lines is not None and _TOTAL.match(block.source(block.end - 1)):
             self._note(f"line {block.lines[-1]} looks like a row of totals, and is read like any other")
-        self._tallies |= {(layout, at): tally for at, tally in {**fresh, -1: Tally()}.items()}
+        self._tallies |= {(layout, at): tally for at, tally in fresh.items()}
 
     def _marks(self, layout: Layout, numeric: Mapping[str, Tally]) -> dict[str, str]:
         in_file, delimiter = shown_in(numeric.values(), ".", ","), layout.dialect.delimiter
@@ -156,6 +161,8 @@ class CsvReader:
                     self._note("decimal commas")
                 elif ",?" in tally.signs:
                     self._note(f"the comma in {tally.signs[',?']} separates thousands (--decimal , if it does not)")
+            if types[name].kind == "date" and "whole" in tally.kinds and not self._options.epoch:
+                steps.append((name, respell_compact_dates))
             if name in dated and tally.values & {"spelt date", "spelt instant"}:
                 order = self._options.date_order or date_order(name, tally, orders)
                 steps.append((name, partial(respell_dates, order=order or "dmy")))

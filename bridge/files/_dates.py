@@ -63,6 +63,11 @@ def read_date(cell: str) -> SpeltDate | None:
     return SpeltDate(readings, short_year)
 
 
+def respell_compact_dates(cells: pa.Array) -> pa.Array:
+    """20240131 as 2024-01-31. Only a field's type can tell that such a number is a date."""
+    return pc.replace_substring_regex(cells, r"^(1[89]\d\d|2[01]\d\d)(\d\d)(\d\d)$", r"\1-\2-\3")
+
+
 def respell_dates(cells: pa.Array, order: str) -> pa.Array:
     """Dates in ISO form. Every other cell is left as it is, for the value check to refuse."""
     encoded = pc.dictionary_encode(cells)

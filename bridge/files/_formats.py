@@ -53,7 +53,8 @@ def _text_format(head: bytes, suffix: str, options: FileOptions) -> Format:
     is_named = suffix in (".json", ".jsonl", ".ndjson")
     if options.delimiter or not (starts_as_json or is_named or (has_object_lines and not suffix and b'{"' in head[:2])):
         return "csv"
-    return "jsonl" if has_object_lines and not head.startswith(b"[") else "json"
+    is_spread = re.match(rb"\[|\{\s*[\r\n]", head) or (b"\n" in head and not has_object_lines)
+    return "json" if is_spread else "jsonl"
 
 
 def _binary_reader(content: Content, format_: str | None, options: FileOptions, note: Note) -> Reader:
@@ -61,7 +62,9 @@ def _binary_reader(content: Content, format_: str | None, options: FileOptions, 
     if format_ == "xlsx":
         from bridge.files._xlsx import sheet_as_csv
 
-        return CsvReader(sheet_as_csv(content, options.sheet, note), Dialect(",", one_line_each=True), options, note)
+        mark = options.decimal or "."
+        text = sheet_as_csv(content, options.sheet, mark, note)
+        return CsvReader(text, Dialect(",", one_line_each=True), options.model_copy(update={"decimal": mark}), note)
     if format_ == "avro":
         from bridge.files._avro import AvroReader
 

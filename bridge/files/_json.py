@@ -24,7 +24,7 @@ def tally_of_rows(blocks: Iterator[Block], name: str, whole: bool) -> Tally:
     for block in blocks:
         values = [row.get(name) for row in _objects(block)]
         tally.add(as_text([value for value in values if type(value) in (str, int, float, Decimal)]))
-        if not whole and not tally.values & NUMBERS:
+        if not whole and tally.values and not tally.values & NUMBERS:
             break
     return tally
 

@@ -69,7 +69,7 @@ def find_layout(
     if below and all(len(row.cells) == len(names) + 1 and not row.cells[-1] for row in below):
         names.append("")  # every row but the header ends in a delimiter
     gaps = header.text.strip().split(dialect.delimiter)[1:]
-    padded = bool(gaps) and all(gap.startswith(" ") for gap in gaps)
+    padded = len(header.cells) > 1 and all(gap.startswith(" ") for gap in gaps)
     return Layout(replace(dialect, padded=padded), tuple(names), header.line, header.start, at > 0)
 
 

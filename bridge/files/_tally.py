@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from bridge.files._dates import ANY_DATE, ISO_DATE, ISO_INSTANT, read_date
 from bridge.files._nulls import NAN_WORDS, NULL_WORDS
 from bridge.files._numbers import OTHER_MARK, SIGN, Digits, number_pattern, respell_numbers
+from bridge.files._records import matches
 from bridge.streams._events import Int64s
 from bridge.streams._types import Type
 
@@ -28,6 +29,8 @@ _CODE = rf"{SIGN}0\d+([.,]\d+)?|\+\d+"
 # Numbers only beside others: these are also how addresses and phone numbers are written.
 _LOOKALIKE = r"\d{1,3}(\.\d{3}){3}|\+?\d{1,3}( \d{3})+"
 _EITHER_MARK = rf"{SIGN}[1-9]\d{{0,2}}[.,]\d{{3}}"
+_ONES = bytes.maketrans(b"0123456789", b"1111111111")
+_DIGITS_MATTER = r"\d{7}|(\d[^\d:]?){15}|\x{2212}|^[\s\pZ]|\d.*[\s\pZ]$"
 NUMBERS = frozenset({"whole", "fraction", "spelt number", "infinite"})
 DATES = frozenset({"date", "instant", "spelt date", "spelt instant"})
 
@@ -42,12 +45,33 @@ def _split(cells: pa.Array, pattern: str) -> tuple[pa.Array, pa.Array]:
     )
 
 
+def _telling(cells: pa.Array) -> Int64s:
+    """The positions of the cells that need a look. Where the digits make no difference, one stands for its form."""
+    if cells.null_count == len(cells):
+        return np.arange(0)
+    _, offsets, data = cells.buffers()
+    bounds = np.frombuffer(offsets, np.int32)[cells.offset :][: len(cells) + 1]
+    spelt = data[bounds[0] : bounds[-1]].to_pybytes() + b"  "
+    codes, forms, bounds = np.frombuffer(spelt, np.uint8), bytearray(spelt.translate(_ONES)), bounds - bounds[0]
+    # A leading zero, also after a sign, is part of the form.
+    first = bounds[:-1] + np.isin(codes[bounds[:-1]], tuple(b"+-"))
+    np.frombuffer(forms, np.uint8)[first[codes[first] == ord("0")]] = ord("0")
+    valid = cells.is_valid().to_numpy(zero_copy_only=False)
+    encoded = pa.StringArray.from_buffers(len(cells), pa.py_buffer(bounds), pa.py_buffer(forms)).dictionary_encode()
+    distinct, form = encoded.dictionary, encoded.indices.to_numpy()
+    is_date = matches(distinct, f"^{ANY_DATE}$") & ~matches(distinct, f"^({ISO_DATE}|{ISO_INSTANT})$")
+    each = is_date | matches(distinct, _DIGITS_MATTER)
+    is_first = np.diff(np.maximum.accumulate(form), prepend=-1) > 0
+    is_first[np.flatnonzero(valid & (np.diff(bounds) == 0))[:1]] = True  # empty text has the form of null
+    return np.flatnonzero(valid & (is_first | each[form]))
+
+
 class Tally:
     """The kinds of cell in a column, with an example of each for messages."""
 
     def __init__(self) -> None:
         self.kinds: Counter[str] = Counter()
-        """Distinct cells of each kind, summed over blocks."""
+        """Roughly how many different forms of cell each kind has."""
         self.signs: dict[str, str] = {}
         """An example of each kind, and of each spelling that bears on how the column is read."""
         self.digits = {".": Digits(), ",": Digits()}
@@ -59,11 +83,13 @@ class Tally:
 
     def add(self, cells: pa.Array, lines: Int64s | None = None) -> None:
         self.has_empty |= cells.null_count > 0
+        chosen = _telling(cells)
+        cells = cells.take(chosen)
         trimmed = pc.utf8_trim_whitespace(cells)
-        self._block = (trimmed, lines)
+        self._block = (trimmed, None if lines is None else lines[chosen])
         if not trimmed.equals(cells):
             self.signs["spaces"] = ""
-        rest = pc.unique(trimmed).drop_null()
+        rest = pc.unique(trimmed)
         for kind in sorted(_PLAIN, key=lambda kind: -self.kinds[kind]):
             found, rest = _split(rest, _PLAIN[kind])
             if len(found):
@@ -95,7 +121,7 @@ class Tally:
         elif kind == "instant" and pc.max(pc.binary_length(found)).as_py() > 26:
             self._sign("nanos", found.filter(pc.match_substring_regex(found, r"[.,]\d{6}0*[1-9]")))
         elif kind in ("whole", "fraction"):
-            self._add_span(found)
+            self._add_span(found.filter(pc.greater(pc.binary_length(found), 8)))
             self.digits["."].add(found)
             if kind == "whole":
                 self.digits[","].add(found)
@@ -106,7 +132,7 @@ class Tally:
         self._count(kind, found)
 
     def _add_span(self, numbers: pa.Array) -> None:
-        sizes = np.abs(numbers.filter(pc.greater(pc.binary_length(numbers), 8)).cast(pa.float64()).to_numpy())
+        sizes = np.abs(numbers.cast(pa.float64()).to_numpy())
         if len(sizes := sizes[sizes >= EPOCH_BOUNDS[0]]):
             ends = [float(sizes.min()), float(sizes.max()), *(self.span or ())]
             self.span = min(ends), max(ends)
@@ -131,6 +157,7 @@ class Tally:
             floating, fixed = _split(respell_numbers(rest.filter(fit), mark), ".*[eE].*")
             self.digits[mark].floating |= len(floating) > 0
             self.digits[mark].add(fixed)
+            self._add_span(floating)
 
     def _add_dates(self, cells: pa.Array) -> None:
         for cell in cells.to_pylist():

@@ -15,12 +15,12 @@ from bridge.files._header import find_name, listed
 from bridge.files._reader import Note
 
 
-def sheet_as_csv(content: Content, name: str | None, note: Note) -> Content:
-    """Formulas give the results that were saved with them."""
+def sheet_as_csv(content: Content, name: str | None, mark: str, note: Note) -> Content:
+    """Numbers get `mark` as their decimal mark. Formulas give the results that were saved with them."""
     widths = [1]
 
     def unpadded() -> Iterator[bytes]:
-        for cells in _rows(content, name, note):
+        for cells in _rows(content, name, mark, note):
             while cells and not cells[-1]:
                 cells.pop()
             widths[0] = max(widths[0], len(cells))
@@ -36,14 +36,14 @@ def sheet_as_csv(content: Content, name: str | None, note: Note) -> Content:
     return content.rewritten(padded(content.rewritten(unpadded())))
 
 
-def _rows(content: Content, name: str | None, note: Note) -> Iterator[list[str]]:
+def _rows(content: Content, name: str | None, mark: str, note: Note) -> Iterator[list[str]]:
     try:
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which hold no data
             book = openpyxl.load_workbook(content.open(), read_only=True, data_only=True)
         sheet = _sheet(book, name, note)
         sheet.reset_dimensions()
         for row in sheet.iter_rows():
-            yield [_cell(cell) for cell in row]
+            yield [_cell(cell, mark) for cell in row]
     except BridgeError:
         raise
     except Exception as error:  # openpyxl lets through whatever its zip and XML parsers raise
@@ -61,7 +61,7 @@ def _sheet(book: Any, wanted: str | None, note: Note) -> Any:
     return book[name]
 
 
-def _cell(cell: Any) -> str:
+def _cell(cell: Any, mark: str) -> str:
     value = cell.value
     if value is None or value == "":
         return ""
@@ -73,5 +73,4 @@ def _cell(cell: Any) -> str:
         return '"' + str(value).replace('"', '""') + '"'
     if type(value) is int and set(cell.number_format) == {"0"}:
         return f"{value:0{len(cell.number_format)}}"  # a code, shown with its leading zeros
-    # A last zero keeps 1.234 from being taken for a thousand.
-    return f"{value}0" if isinstance(value, float) and str(value)[-4:-3] == "." else str(value)
+    return f'"{value}"'.replace(".", mark)

@@ -1,0 +1,84 @@
+import json
+
+import pytest
+
+from bridge.errors import TooLarge, UnreadableInput
+from bridge.files import DataFile
+from tests.files.reading import read, stream
+
+ROWS = [{"a": 1, "b": "x\ny"}, {"a": 2, "b": "]é"}]
+LINES = "".join(json.dumps(row) + "\n" for row in ROWS)
+
+
+@pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        (LINES, [1, 2]),
+        (LINES.encode("utf-16"), [1, 2]),
+        ("\ufeff\n" + LINES.replace("}\n", "}\r\n\r\n"), [2, 4]),
+        (json.dumps(ROWS), [1, 1]),
+        (json.dumps(ROWS, indent=2), [2, 6]),
+        ("[\n" + ",\n".join(LINES.splitlines()) + "\n]", [2, 3]),
+        ("\n".join(json.dumps(row, indent=2) for row in ROWS), [1, 5]),
+    ],
+)
+def test_forms(text, lines):
+    got = read(text)
+    assert (got.rows, got.lines) == (ROWS, lines)
+
+
+@pytest.mark.parametrize(
+    ("values", "type_", "stored"),
+    [
+        ("1|2.5|1e3", "double", [1, 2.5, 1000]),
+        ('1.5|"NaN"|Infinity', "double", [1.5, "NaN", "Infinity"]),
+        ('1|"NA"|null', "long?", [1, None, None]),
+        ('1|"NaN"', "double", [1, "NaN"]),
+        ('"12"|"NA"', "string", ["12", "NA"]),
+        ("18446744073709551616", "decimal(38,0)", ["18446744073709551616"]),
+        ("0.12345678901234567891", "decimal(38,20)", ["0.12345678901234567891"]),
+        ('"2024-01-31"|""', "date?", ["2024-01-31", None]),
+        ('"2024-01-31T10:00:00+01:00"', "timestamp", ["2024-01-31T09:00:00.000000Z"]),
+        ('"2024-01-31"|"soon"', "string", ["2024-01-31", "soon"]),
+        ('1|"one"|true', "union<boolean, long, string>", [1, "one", True]),
+        ("[]|[1,null]", "list<long?>", [[], [1, None]]),
+        ('{"p":1}|{"q":[true]}', "record", [{"p": 1, "q": None}, {"p": None, "q": [True]}]),
+        ('{"17":1.5}|{}', "map<double>", [{"17": 1.5}, {}]),
+        ("{}", "map<string?>", [{}]),
+        ("null", "string?", [None]),
+    ],
+)
+def test_inferred_types(values, type_, stored):
+    got = read("".join(f'{{"x":{value}}}\n' for value in values.split("|")))
+    assert (got.types["x"], got.columns["x"], got.bad) == (type_, stored, [])
+
+
+def test_objects_with_many_keys_are_maps():
+    rows = [{"x": {f"user{n}": n}} for n in range(300)]
+    got = read(json.dumps(rows))
+    assert (got.types["x"], got.rows) == ("map<long>", rows)
+
+
+def test_bad_lines_do_not_stop_the_others():
+    got = read('{"a":\n\n[1]\n{"a":1.5}\n{"a":2}\n', stream({"a": "long"}))
+    assert (got.rows, got.records) == ([{"a": 2}], [3])
+    assert [(bad.refusal.line, bad.original, bad.as_json) for bad in got.bad] == [
+        (1, b'{"a":', None),
+        (3, b"[1]", None),
+        (4, b'{"a":1.5}', b'{"a":1.5}'),
+    ]
+
+
+def test_a_long_array_is_streamed_and_its_damage_found_first():
+    rows = [{"a": n, "b": "é" * 999} for n in range(2500)]
+    text = json.dumps(rows, indent=1, ensure_ascii=False)
+    got = read(text)
+    assert (got.rows, got.lines) == (rows, list(range(2, 10_002, 4)))
+    assert len(got.chunks) > 1
+    with pytest.raises(UnreadableInput, match="not closed"):
+        next(DataFile(text[:-1].encode()).chunks(got.definition))
+
+
+def test_nesting_past_the_limit():
+    with pytest.raises(TooLarge, match="nested"):
+        read('{"a":' * 30 + "1" + "}" * 30)
