@@ -62,8 +62,7 @@ def _binary_reader(content: Content, format_: str | None, options: FileOptions, 
     if format_ == "xlsx":
         from bridge.files._xlsx import sheet_as_csv
 
-        mark = options.decimal or "."
-        text = sheet_as_csv(content, options.sheet, mark, note)
+        text, mark = sheet_as_csv(content, options.sheet, options.decimal, note)
         return CsvReader(text, Dialect(",", one_line_each=True), options.model_copy(update={"decimal": mark}), note)
     if format_ == "avro":
         from bridge.files._avro import AvroReader

@@ -126,6 +126,8 @@ def _header_at(rows: list[_Row], strict: bool = True) -> int:
     used = max((len(row.filled) for row in rows if len(row.cells) == width), default=1)
     for at, row in enumerate(rows[:_MAX_TITLE_ROWS]):
         is_index = len(row.filled) == used - 1 and not row.cells[0]  # as data frames leave their first name out
+        if not is_index and len(row.filled) < used and _has_names_next(rows[at + 1 : at + 3], used):
+            continue
         if len(row.cells) >= width - (not rows[-1].cells[-1]) and (2 * len(row.filled) > used or is_index):
             is_table = count > 1 and 2 * count >= len(rows) - at
             if at and is_table and not _is_data(row):
@@ -136,6 +138,12 @@ def _header_at(rows: list[_Row], strict: bool = True) -> int:
             f"line {rows[0].line} looks like data, not column names; add a header, or give --header-line"
         )
     return 0
+
+
+def _has_names_next(below: list[_Row], used: int) -> bool:
+    """Whether a full row of words follows, and then numbers, as below a row of group names."""
+    has_numbers = [any(map(_NUMBER_OR_DATE.fullmatch, row.filled)) for row in below]
+    return has_numbers == [False, True] and len(below[0].filled) == used
 
 
 def _is_data(row: _Row) -> bool:

@@ -1,9 +1,10 @@
 """A worksheet as CSV, so that it is read by the same rules. Each of its rows is one record."""
 
 import marshal
+import re
 import warnings
 from collections.abc import Iterator
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, time
 from typing import Any
 
 import openpyxl
@@ -12,38 +13,53 @@ from bridge._documents import did_you_mean
 from bridge.errors import BridgeError, UnreadableInput
 from bridge.files._content import Content
 from bridge.files._header import find_name, listed
+from bridge.files._numbers import number_pattern
 from bridge.files._reader import Note
 
+_NUMBERS = {mark: re.compile(number_pattern(mark), re.ASCII) for mark in ".,"}
 
-def sheet_as_csv(content: Content, name: str | None, mark: str, note: Note) -> Content:
-    """Numbers get `mark` as their decimal mark. Formulas give the results that were saved with them."""
-    widths = [1]
 
-    def unpadded() -> Iterator[bytes]:
-        for cells in _rows(content, name, mark, note):
-            while cells and not cells[-1]:
+def sheet_as_csv(content: Content, name: str | None, mark: str | None, note: Note) -> tuple[Content, str]:
+    """The text and its decimal mark, which is that of any numbers typed as text unless `mark` is given.
+
+    Formulas give the results that were saved with them.
+    """
+    width, typed_marks = 1, set[str]()
+
+    def spooled() -> Iterator[bytes]:
+        nonlocal width
+        for cells in _rows(content, name, note):
+            while cells and cells[-1] == "":
                 cells.pop()
-            widths[0] = max(widths[0], len(cells))
-            yield marshal.dumps((len(cells), ",".join(cells)))
+            width = max(width, len(cells))
+            for text in (cell.strip() for cell in cells if isinstance(cell, str)):
+                if len(marks := [one for one, number in _NUMBERS.items() if number.match(text)]) == 1:
+                    typed_marks.update(marks)
+            yield marshal.dumps(cells)
 
-    def padded(rows: Content) -> Iterator[bytes]:
+    def lines(rows: Content, mark: str) -> Iterator[bytes]:
         with rows.open() as stream:
             while stream.peek(1):
-                count, text = marshal.load(stream)
-                yield f"{text}{',' * (widths[0] - count) * bool(count)}\n".encode()
+                texts = [
+                    cell if isinstance(cell, str) else str(cell).replace(".", mark) for cell in marshal.load(stream)
+                ]
+                quoted = [text and '"' + text.replace('"', '""') + '"' for text in texts]
+                yield f"{','.join(quoted)}{',' * (width - len(texts)) if texts else ''}\n".encode()
 
     # The width is known only after the last row, since a sheet's own record of it is often wrong.
-    return content.rewritten(padded(content.rewritten(unpadded())))
+    rows = content.rewritten(spooled())
+    mark = mark or ("," if typed_marks == {","} else ".")
+    return content.rewritten(lines(rows, mark)), mark
 
 
-def _rows(content: Content, name: str | None, mark: str, note: Note) -> Iterator[list[str]]:
+def _rows(content: Content, name: str | None, note: Note) -> Iterator[list[str | float]]:
     try:
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which hold no data
             book = openpyxl.load_workbook(content.open(), read_only=True, data_only=True)
         sheet = _sheet(book, name, note)
         sheet.reset_dimensions()
         for row in sheet.iter_rows():
-            yield [_cell(cell, mark) for cell in row]
+            yield [_cell(cell) for cell in row]
     except BridgeError:
         raise
     except Exception as error:  # openpyxl lets through whatever its zip and XML parsers raise
@@ -61,16 +77,14 @@ def _sheet(book: Any, wanted: str | None, note: Note) -> Any:
     return book[name]
 
 
-def _cell(cell: Any, mark: str) -> str:
+def _cell(cell: Any) -> str | float:
     value = cell.value
-    if value is None or value == "":
+    if value is None:
         return ""
     if isinstance(value, datetime) and value.time() == time() and "h" not in cell.number_format.lower():
         value = value.date()
     if isinstance(value, date | time):
         return value.isoformat()
-    if isinstance(value, str | timedelta):
-        return '"' + str(value).replace('"', '""') + '"'
     if type(value) is int and set(cell.number_format) == {"0"}:
         return f"{value:0{len(cell.number_format)}}"  # a code, shown with its leading zeros
-    return f'"{value}"'.replace(".", mark)
+    return value if isinstance(value, float) else str(value)

@@ -166,3 +166,8 @@ def test_a_worksheet():
     assert "--sheet picks one of 'sales'" in read(data).notes
     with pytest.raises(UnreadableInput, match="did you mean 'sales'"):
         read(data, sheet="sale")
+
+
+def test_numbers_typed_as_text_set_a_worksheets_decimal_mark():
+    got = read(workbook(one=[["x", "n"], ["0,25", "12.000"], ["-7,125", 3], [1.234, 4]]))
+    assert got.columns == {"x": [0.25, -7.125, 1.234], "n": [12000, 3, 4]}

@@ -24,6 +24,7 @@ SAVED = {
     "blank rows": CLEAN.replace("\n", "\n\n,,,\n  \n"),
     "title": "Sales report\n\n" + CLEAN,
     "padded titles": "Sales,,,\nExported,2024-03-01,,\n,,,\n" + CLEAN,
+    "group names": "Who,When,Sold,\n" + CLEAN,
     "sep line": "sep=,\n" + CLEAN,
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "trailing separators below the header": CLEAN.replace("0\n", "0,\n").replace("3\n", "3,\n"),
