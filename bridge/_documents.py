@@ -1,6 +1,7 @@
 """Reading what people write by hand: YAML, durations and sizes, with errors that say what to change."""
 
 import difflib
+import io
 import re
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
@@ -28,6 +29,13 @@ def load_document(text: str | bytes) -> Any:
         raise ValueError(f"not YAML or JSON: {str(error).splitlines()[0]}") from error
     check_size(document)
     return document
+
+
+def dump_document(document: Any) -> bytes:
+    yaml, out = YAML(pure=True), io.BytesIO()
+    yaml.width = 120
+    yaml.dump(document, out)
+    return out.getvalue()
 
 
 def check_size(document: Any) -> None:

@@ -30,9 +30,16 @@ class Refusal:
     reason: str
     line: int | None = None
 
+    @property
+    def place(self) -> str:
+        return f"row {self.row}" if self.line is None else f"line {self.line}"
+
+    @property
+    def cause(self) -> str:
+        return self.reason if self.field is None else f"field {self.field!r}: {self.reason}"
+
     def __str__(self) -> str:
-        place = f"row {self.row}" if self.line is None else f"line {self.line}"
-        return f"{place}: {self.reason}" if self.field is None else f"{place}, field {self.field!r}: {self.reason}"
+        return f"{self.place}{':' if self.field is None else ','} {self.cause}"
 
 
 class BridgeError(Exception):

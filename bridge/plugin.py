@@ -1,0 +1,20 @@
+"""All that a plugin needs. See docs/plugins.md."""
+
+from bridge._documents import Duration
+from bridge.host._config import ConfigPath
+from bridge.host._hooks import hookimpl
+from bridge.host._roles import Batch, CollectorPlugin, Delivery, Emitter, PluginConfig, Publisher, Retry, Stop
+
+__all__ = [
+    "Batch",
+    "CollectorPlugin",
+    "ConfigPath",
+    "Delivery",
+    "Duration",
+    "Emitter",
+    "PluginConfig",
+    "Publisher",
+    "Retry",
+    "Stop",
+    "hookimpl",
+]

@@ -1,4 +1,13 @@
+import uuid
+from contextlib import ExitStack
+
+import pytest
 from hypothesis import HealthCheck, settings
+
+from bridge.broker._broker import EmbeddedKafka
+from bridge.testing._kafka import running_kafka
+from tests.bridges import RunningBridge, ServeProcess
+from tests.plain_kafka import PlainKafka
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -8,3 +17,55 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--collector-cases", metavar="FILE", help="Run these collector cases in place of the usual ones.")
+
+
+def unique():
+    return f"t{uuid.uuid4().hex[:10]}"
+
+
+@pytest.fixture(scope="session")
+def kafka():
+    """The broker that all tests share, through stock clients."""
+    with running_kafka() as address:
+        yield PlainKafka(address)
+
+
+@pytest.fixture(scope="session")
+def fragile_broker(tmp_path_factory):
+    """A broker that tests may freeze or kill, as long as they leave it running."""
+    with EmbeddedKafka(tmp_path_factory.mktemp("fragile")) as broker:
+        yield broker
+
+
+@pytest.fixture
+def name():
+    """A stream name that no other test has."""
+    return unique()
+
+
+@pytest.fixture(scope="module")
+def bridge(kafka):
+    """A bridge with the default configuration, shared by a module's tests."""
+    with RunningBridge(kafka.address, {"namespace": unique()}) as running:
+        yield running
+
+
+@pytest.fixture
+def start_bridge(request):
+    """Starts bridges in this process. Those of one test are replicas of each other."""
+    namespace = unique()
+    with ExitStack() as running:
+
+        def start(config=None, *, address=None, **options):
+            address = address or request.getfixturevalue("kafka").address
+            return running.enter_context(RunningBridge(address, {"namespace": namespace, **(config or {})}, **options))
+
+        start.namespace = namespace
+        yield start
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts `kbridge serve` with these arguments, as a process of its own."""
+    with ExitStack() as running:
+        yield lambda *arguments, **options: running.enter_context(ServeProcess(tmp_path, *arguments, **options))

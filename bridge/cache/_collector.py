@@ -6,6 +6,7 @@ from functools import partial
 from itertools import chain
 from typing import Any, Self, get_args
 
+import numpy as np
 import pyarrow as pa
 
 from bridge.cache import _examine, _queries
@@ -62,7 +63,7 @@ class Collector:
             on_error: Told of each failure of a listener or a task.
         """
         self.definition = definition
-        self._event_time = event_time
+        self.event_time = event_time
         self._render: Render = partial(python_rows, definition.fields)
         self._guard = Guard(on_error)
         self._tasks = SerialTasks(self._guard.report)
@@ -170,6 +171,15 @@ class Collector:
             _queries.require_held(self._hub, [wanted])
             return _queries.history_page(rules, wanted, low, high, after, _checked(limit))
 
+    def ranges(self, ranges: Iterable[tuple[Key, Any, Any]]) -> pa.RecordBatch:
+        """The points of many (key, start, end) at once, end to end. A key that is not held has none."""
+        store, wanted = self._history_rules().store, list(ranges)
+        keys = self._keys([key for key, _, _ in wanted])
+        starts = np.array([parse_bound(self.definition, start) for _, start, _ in wanted], np.int64)
+        ends = np.array([parse_bound(self.definition, end, upper=True) for _, _, end in wanted], np.int64)
+        with self._guard:
+            return store.heap.take(store.rows_between(store.keys.find(keys), starts, ends)).rows
+
     def examine(self, sink: Sink, subscription: Iterable[Key] | Mapping[Key, Any] | None = None) -> bool:
         """Give the sink all that is stored, or what these keys' subscriber would get first, in the order asked.
 
@@ -198,6 +208,12 @@ class Collector:
         bounds = (parse_bound(self.definition, start), parse_bound(self.definition, end))
         events = _examine.range_events(self._hub, self._history_rules(), self._keys([key])[0], *bounds, self._render)
         return _examine.pour(events, sink)
+
+    def holds(self, key: Key) -> bool:
+        """Whether the key's events are stored, so that a query for it can be answered."""
+        (wanted,) = self._keys([key])
+        with self._guard:
+            return self._hub.holds(wanted)
 
     def subscription(self) -> dict[Key, int | None]:
         """What all agents together want: each key, with the earliest from-time if it has one."""
@@ -251,7 +267,7 @@ class Collector:
 
         Under the stream contract it evicts the tail's older events.
         """
-        if not self._event_time:
+        if not self.event_time:
             raise BadRequest("removing stale keys needs a collector with event_time=True")
         with self._guard:
             evict_arrivals_before(self._hub, int(arrived_before * 1000))

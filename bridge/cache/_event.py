@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from bridge.streams._definition import StreamDefinition
 from bridge.streams._events import REMOVE, Events
-from bridge.streams._keys import Key
+from bridge.streams._keys import Key, keys_of
 from bridge.streams._types import as_integers
 
 Index = tuple[int, int]
@@ -60,7 +60,8 @@ class Block:
         self._sequence = nothing if events.sequence is None else events.sequence.tolist()
         self._arrival = nothing if events.arrival is None else events.arrival.tolist()
         times = as_integers(events.rows.column(definition.time)).to_pylist() if definition.time else nothing
-        ties = self._sequence if definition.same_time == "keep" else [0] * len(events)
+        is_told_apart = definition.same_time == "keep" and events.sequence is not None
+        ties = self._sequence if is_told_apart else [0] * len(events)
         self.positions: list[Index | None] = [
             None if time is None else (time, tie) for time, tie in zip(times, ties, strict=True)
         ]
@@ -72,3 +73,10 @@ class Block:
                 rendered = self._rendered[render] = render(self._rows)
             row = rendered[at]
         return Event(key, self.positions[at], flags, row, self._sequence[at], self._arrival[at])
+
+
+def as_events(definition: StreamDefinition, events: Events, render: Render, flags: int = 0) -> list[Event]:
+    """Each event with its own flags and `flags`."""
+    block, keys = Block(definition, events), keys_of(definition, events.rows)
+    own = [0] * len(events) if events.flags is None else events.flags.tolist()
+    return [block.event(at, key, own[at] | flags, render) for at, key in enumerate(keys)]

@@ -5,14 +5,14 @@ from typing import Protocol
 
 import numpy as np
 
-from bridge.cache._event import Block, Event, Render, removal
+from bridge.cache._event import Event, Render, as_events, removal
 from bridge.cache._history_rules import HistoryRules
 from bridge.cache._hub import Hub
 from bridge.cache._key_table import ABSENT
 from bridge.cache._points import NEVER_CUT
 from bridge.cache._store import TailStore
-from bridge.streams._events import BEGIN, END, SNIP, TX, Events
-from bridge.streams._keys import MAX_TIME, Key, keys_of
+from bridge.streams._events import BEGIN, END, SNIP, TX
+from bridge.streams._keys import MAX_TIME, Key
 
 _EVENTS_PER_FLUSH = 10_000
 
@@ -56,23 +56,18 @@ def pour(events: Iterable[Event], sink: Sink) -> bool:
         sink.flush()
 
 
-def _as_events(hub: Hub, rows: Events, flags: int, render: Render) -> list[Event]:
-    block = Block(hub.definition, rows)
-    return [block.event(at, key, flags, render) for at, key in enumerate(keys_of(hub.definition, rows.rows))]
-
-
 def latest_events(hub: Hub, keys: list[Key], render: Render) -> Iterator[Event]:
     for start in range(0, len(keys), _EVENTS_PER_FLUSH):
         with hub.guard:
             numbers = hub.store.latest(hub.store.keys.find(keys[start : start + _EVENTS_PER_FLUSH]))
             rows = hub.store.heap.take(numbers[numbers != ABSENT])
-        yield from _as_events(hub, rows, 0, render)
+        yield from as_events(hub.definition, rows, render)
 
 
 def tail_events(hub: Hub, store: TailStore, keys: set[Key] | None, render: Render) -> list[Event]:
     with hub.guard:
         rows = store.heap.take(store.rows())
-    return [event for event in _as_events(hub, rows, 0, render) if keys is None or event.key in keys]
+    return [event for event in as_events(hub.definition, rows, render) if keys is None or event.key in keys]
 
 
 def snapshot_events(hub: Hub, rules: HistoryRules, key: Key, from_time: int, render: Render) -> list[Event]:
@@ -86,7 +81,7 @@ def snapshot_events(hub: Hub, rules: HistoryRules, key: Key, from_time: int, ren
         marked, pending = state.has_listings or is_cut, TX if state.busy else 0
         first, last = rules.store.between(slot, reach, MAX_TIME)
         rows = rules.store.heap.take(rules.store.rows[first:last][::-1])
-    events = _as_events(hub, rows, pending, render)
+    events = as_events(hub.definition, rows, render, pending)
     if marked:
         if not events or events[-1].time != reach:
             events.append(removal(key, (reach, 0), pending))
@@ -103,7 +98,7 @@ def range_events(hub: Hub, rules: HistoryRules, key: Key, start: int, end: int, 
         low, marked, pending = max(low, state.depth), state.has_listings, TX if state.busy else 0
         first, last = rules.store.between(rules.slot(key), low, high)
         rows = rules.store.heap.take(rules.store.rows[np.arange(first, last)])
-    events = _as_events(hub, rows, pending, render)
+    events = as_events(hub.definition, rows, render, pending)
     if marked and low <= high and (not events or events[0].time != low):
         events.insert(0, removal(key, (low, 0), pending))
     return events if start <= end else events[::-1]

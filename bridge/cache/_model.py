@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from bridge.cache._event import Event, Index
+from bridge.cache._event import Event, Index, removal
 from bridge.streams._events import BEGIN, END, REMOVE, SNIP, TX
 from bridge.streams._keys import Key
 
@@ -17,14 +17,21 @@ class _View:
     snipped: bool = False
 
 
+def _position(event: Event) -> Index:
+    return event.position or (0, 0)
+
+
 class HistoryModel:
     """Turns flagged events into a consistent list for each key. The old list stays until the new one is whole."""
 
     def __init__(self) -> None:
         self._views: dict[Key, _View] = {}
 
-    def apply(self, event: Event) -> bool:
-        """Take the next event. True if the key's list is now at a new committed point."""
+    def apply(self, event: Event) -> list[Event] | None:
+        """Take the next event. None until it commits; then the points that changed or went, oldest first.
+
+        A fresh snapshot gives only how it differs from the list before it.
+        """
         view = self._views.get(event.key) or self._views.setdefault(event.key, _View())
         if event.flags & BEGIN:
             view.pending.clear()
@@ -33,22 +40,25 @@ class HistoryModel:
             view.in_snapshot, view.ending = False, event.flags & (END | SNIP)
         view.pending.append(event)
         if view.in_snapshot or event.flags & TX:
-            return False
+            return None
+        outcome = {position: removal(event.key, position) for position in (view.points if view.ending else ())}
+        outcome.update((change.position, change) for change in view.pending)
         if view.ending:
-            view.points.clear()
             view.snipped, view.ending = bool(view.ending & SNIP), 0
-        for change in view.pending:
-            if change.flags & REMOVE:
-                view.points.pop(change.position, None)
-            else:
-                view.points[change.position] = change
         view.pending.clear()
-        return True
+        changes = []
+        for position, change in outcome.items():
+            before = view.points.pop(position, None)
+            if not change.flags & REMOVE:
+                view.points[position] = change
+            if (before and before.row) != change.row:
+                changes.append(change)
+        return sorted(changes, key=_position)
 
     def events(self, key: Key) -> list[Event]:
         """The key's points, newest first."""
         points = self._views[key].points.values() if key in self._views else ()
-        return sorted(points, key=lambda event: event.position or (0, 0), reverse=True)
+        return sorted(points, key=_position, reverse=True)
 
     def rows(self, key: Key) -> list[Any]:
         """The rows of `events`."""

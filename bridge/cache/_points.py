@@ -10,7 +10,7 @@ import pyarrow as pa
 from bridge.cache._key_table import ABSENT
 from bridge.cache._store import Store
 from bridge.streams._events import Int64s
-from bridge.streams._keys import MIN_TIME
+from bridge.streams._keys import MAX_TIME, MIN_TIME
 
 NEVER_CUT = MIN_TIME
 _INDEX_BYTES = 16
@@ -141,7 +141,7 @@ class PointStore(Store):
             earliest = np.minimum.reduceat(times, firsts)[disordered]
             starts, lengths = starts[disordered], lengths[disordered]
             self._sort_from(touched[disordered], self._first_at_least(starts, starts + lengths, earliest))
-        return touched
+        return np.asarray(touched)
 
     def _first_at_least(self, low: Int64s, high: Int64s, times: Int64s | int) -> Int64s:
         """A binary search in many runs at once."""
@@ -195,7 +195,15 @@ class PointStore(Store):
 
     def counts_before(self, slots: Int64s, time: int) -> Int64s:
         starts: Int64s = self.by_slot["start"][slots]
-        return self._first_at_least(starts, starts + self.by_slot["length"][slots], time) - starts
+        counts: Int64s = self._first_at_least(starts, starts + self.by_slot["length"][slots], time) - starts
+        return counts
+
+    def rows_between(self, slots: Int64s, lows: Int64s, highs: Int64s) -> Int64s:
+        starts = self.by_slot["start"][slots]
+        stops = starts + self.by_slot["length"][slots]
+        firsts = self._first_at_least(starts, stops, lows)
+        lasts = np.where(highs == MAX_TIME, stops, self._first_at_least(firsts, stops, highs + (highs < MAX_TIME)))
+        return self.rows[_ranges(firsts, lasts - firsts)]
 
     def evict_oldest(self, slots: Int64s, counts: Int64s) -> None:
         slots, counts = slots[counts > 0], counts[counts > 0]

@@ -33,6 +33,20 @@ class Messages:
     def __len__(self) -> int:
         return len(self.values)
 
+    def after(self, count: int) -> "Messages":
+        headers = {at - count: some for at, some in self.headers.items() if at >= count}
+        return Messages(self.keys[count:], self.values[count:], headers) if count else self
+
+    def larger_than(self, size: int) -> list[int]:
+        """The positions of messages whose key and value together have more bytes."""
+        if sum(max(map(len, filter(None, some)), default=0) for some in (self.keys, self.values)) <= size:
+            return []
+        return [
+            at
+            for at, pair in enumerate(zip(self.keys, self.values, strict=True))
+            if sum(len(one or b"") for one in pair) > size
+        ]
+
 
 @dataclass(frozen=True)
 class Decoded:

@@ -1,0 +1,1 @@
+"""Private. The running bridge: configuration, plugins, supervision, and the paths into and out of Kafka."""

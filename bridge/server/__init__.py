@@ -1,0 +1,1 @@
+"""Private. HTTP, WebSocket and server-sent events."""

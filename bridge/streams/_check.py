@@ -175,7 +175,7 @@ class _Check:
                     filler = ""
                 absent = null
             if filler is None:
-                self._refuse(absent, name, "missing")
+                self._refuse(absent, name, "no value, and the field is not nullable" if self._text else "missing")
             else:
                 array = pc.if_else(absent, pa.array([filler], type_.arrow)[0], array)
             if not type_.nullable:

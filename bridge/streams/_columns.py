@@ -6,6 +6,7 @@ a shortcut cannot vouch for goes to that rule, value by value.
 
 from collections.abc import Sequence
 from datetime import UTC, tzinfo
+from decimal import Decimal
 from types import NoneType
 from typing import Any
 
@@ -68,12 +69,27 @@ def _uniform_array(values: Sequence[Any], type_: Type) -> pa.Array | None:
     classes = frozenset(map(type, values)) - {NoneType}
     if not classes:
         return pa.nulls(len(values))
-    if classes not in _UNIFORM or (len(classes) > 1 and type_.kind != "double"):
-        return None
     try:
-        return pa.array(values, _UNIFORM[classes])
-    except _ARROW_FAULTS:
-        return None
+        if type_.kind == "double" and classes - {int} == {Decimal}:
+            return _ordinary_doubles(values)
+        if type_.kind == "decimal" and classes == {Decimal} and all(map(_is_ordinary, filter(None, values))):
+            return pa.array(values, type_.arrow)
+        if classes in _UNIFORM and (len(classes) == 1 or type_.kind == "double"):
+            return pa.array(values, _UNIFORM[classes])
+    except (*_ARROW_FAULTS, ValueError):
+        pass
+    return None
+
+
+def _is_ordinary(number: Decimal) -> bool:
+    return number.is_finite() and -18 < number.adjusted() < 18 and len(str(number)) < 20
+
+
+def _ordinary_doubles(numbers: Sequence[Decimal | int | None]) -> pa.Array | None:
+    """Unless one is so large or so small that it may not survive."""
+    doubles = [None if number is None else float(number) for number in numbers]
+    suspects = (number for number, double in zip(numbers, doubles, strict=True) if not 0 < abs(double or 0) < 1e15)
+    return None if any(suspects) else pa.array(doubles, pa.float64())
 
 
 def _cast(array: pa.Array, type_: Type, zone: tzinfo, text: bool) -> pa.Array | None:

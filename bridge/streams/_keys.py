@@ -81,10 +81,15 @@ def nanos_per_tick(type_: Type) -> int:
 
 
 def parse_bound(definition: StreamDefinition, given: Any, *, upper: bool = False) -> int:
-    """An inclusive bound on the time field. As an upper bound, a bare date takes in the whole day."""
+    """An inclusive bound on the time field. As an upper bound, a bare date takes in the whole day.
+
+    A Python int is the integer that the field stores. Digits as text are read as a published value would be.
+    """
     if given is None:
         return MAX_TIME if upper else MIN_TIME
     type_ = time_type(definition)
+    if isinstance(given, int) and not isinstance(given, bool):
+        return max(MIN_TIME, min(MAX_TIME, given))
     try:
         nanos = instant_nanos(
             given, None if type_.kind == "date" or "local" in type_.kind else zone_of(definition), upper

@@ -1,0 +1,1 @@
+"""Private. A real Kafka for tests."""

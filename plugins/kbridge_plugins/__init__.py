@@ -1,0 +1,25 @@
+"""The built-in plugins. They use only what any plugin author can."""
+
+from bridge.plugin import CollectorPlugin, Emitter, Publisher, hookimpl
+from kbridge_plugins._bars import Bars
+from kbridge_plugins._contracts import History, Stream, Ticker
+from kbridge_plugins._file_emitter import FileEmitter
+from kbridge_plugins._file_publisher import FilePublisher
+from kbridge_plugins._simulate import Simulate
+
+__all__: list[str] = []
+
+
+@hookimpl
+def bridge_publishers() -> dict[str, type[Publisher]]:
+    return {"file": FilePublisher, "simulate": Simulate}
+
+
+@hookimpl
+def bridge_collectors() -> dict[str, type[CollectorPlugin]]:
+    return {"ticker": Ticker, "stream": Stream, "history": History, "bars": Bars}
+
+
+@hookimpl
+def bridge_emitters() -> dict[str, type[Emitter]]:
+    return {"file": FileEmitter}

@@ -1,0 +1,3 @@
+from bridge.cli._main import main
+
+main()

@@ -1,0 +1,276 @@
+"""Commands that read users' files: publish, define and validate."""
+
+import base64
+import functools
+import hashlib
+import inspect
+import shlex
+import sys
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import pyarrow as pa
+import typer
+from pydantic import ValidationError
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from bridge._documents import dump_document, explain, load_document
+from bridge.cli._common import Token, Url, command_name, counted, messages, rereadable, say
+from bridge.client import Client
+from bridge.client._calls import Request, stream_path
+from bridge.errors import BadRequest, MalformedDefinition, Refusal, Unavailable, UnknownStream, UnreadableInput
+from bridge.files import Chunk, DataFile, FileOptions
+from bridge.streams import StreamDefinition, avro_schema, native_form, parse_definition
+from bridge.streams._json import dump_json
+
+Source = Annotated[Path, typer.Argument(metavar="FILE", help="A file, or - for standard input.", allow_dash=True)]
+KeyFields = Annotated[
+    list[str] | None, typer.Option("--key", metavar="FIELD", help="A field of the key. May be repeated.")
+]
+TimeField = Annotated[
+    str | None, typer.Option("--time", metavar="FIELD", help="With a key, makes the stream a history.")
+]
+_SHOWN_REFUSALS = 20
+_MAX_DEFINITION_BYTES = 1 << 20
+_MAX_LETTER_BYTES = 1 << 20
+
+
+def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command one flag for each field of FileOptions, and passes them as its `options`."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        try:
+            options = FileOptions(**{name: arguments.pop(name) for name in FileOptions.model_fields})
+        except ValidationError as error:
+            raise BadRequest(f"--{explain(error).replace('_', '-', 1)}") from None
+        command(**arguments, options=options)
+
+    flags = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[str | None, typer.Option(help=field.description, rich_help_panel="Reading the file")],
+        )
+        for name, field in FileOptions.model_fields.items()
+    ]
+    own = [parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != "options"]
+    run.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *flags)}
+    return run
+
+
+@with_file_options
+def publish(
+    file: Source,
+    stream: Annotated[str, typer.Option(help="The stream. If it is new, it is defined from the file.")],
+    key: KeyFields = None,
+    time: TimeField = None,
+    again: Annotated[bool, typer.Option("--again", help="Publish the file even if it was published before.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what is inferred and refused, and publish nothing.")
+    ] = False,
+    url: Url = None,
+    token: Token = None,
+    *,
+    options: FileOptions,
+) -> None:
+    """Publish a file's rows, each exactly once: an interrupted load resumes, and the same file again adds nothing."""
+    with rereadable(file) as path, Client(url, token=token) as client:
+        data = DataFile(path, options)
+        definition = _existing(client, stream, key, time, optional=dry_run)
+        if definition is None:
+            with messages.status(f"Working out the fields of {path.name}"):
+                definition = data.infer(stream, key or (), time)
+            definition = definition if dry_run else client.define(definition)
+            _describe(definition, "Would define" if dry_run else "Defined")
+        # Input from a pipe is new each time, whatever it holds.
+        load = _Load(client, definition, path.name, _publisher_name(path, options, again or path != file))
+        load.run(data, dry_run)
+    if load.refused:
+        raise typer.Exit(1)
+
+
+def _existing(
+    client: Client, stream: str, key: list[str] | None, time: str | None, optional: bool
+) -> StreamDefinition | None:
+    try:
+        definition = client.stream(stream)
+    except UnknownStream:
+        if ":" in stream:
+            raise
+        return None
+    except Unavailable:
+        if not optional:
+            raise
+        say("No bridge answers, so the stream is taken to be new.")
+        return None
+    for flag, given, actual in (
+        ("--key", key, definition.key),
+        ("--time", time and [time], [definition.time or "none"]),
+    ):
+        if given and [name.strip().casefold() for name in given] != [name.casefold() for name in actual]:
+            raise BadRequest(
+                f"{definition.id} exists, and its {flag[2:]} is {', '.join(actual) or 'none'}. "
+                f"Leave out {flag}, or choose another --stream"
+            )
+    return definition
+
+
+def _publisher_name(path: Path, options: FileOptions, is_new: bool) -> str:
+    if is_new or not path.is_file():
+        return f"file-{uuid.uuid4().hex}"
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256")
+    # These two decide which records the file has. The other options only change how they are read.
+    digest.update(dump_json([options.sheet, options.header_line]))
+    return f"file-{digest.hexdigest()[:32]}"
+
+
+@dataclass
+class _Load:
+    """One file on its way in. Its record numbers are the sequence of a publisher named after its content."""
+
+    client: Client
+    definition: StreamDefinition
+    filename: str
+    publisher: str
+    accepted: int = 0
+    refused: int = 0
+
+    def run(self, data: DataFile, dry_run: bool) -> None:
+        last = None if dry_run else self.client.last_sequence(self.definition.id, self.publisher)
+        columns = (
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TaskProgressColumn(),
+            TimeRemainingColumn(),
+        )
+        with Progress(*columns, console=messages, transient=True, disable=not messages.is_terminal) as bar:
+            task = bar.add_task(self.filename, total=1)
+            for chunk in data.chunks(self.definition):
+                for bad in chunk.bad:
+                    self._report(bad.refusal)
+                if dry_run:
+                    self.accepted += len(chunk.events)
+                else:
+                    self._send(chunk, last)
+                bar.update(
+                    task, completed=chunk.progress, description=f"{self.filename}: {counted(self.accepted, 'row')}"
+                )
+        for note in data.notes:
+            say(f"Note: {note}")
+        self._conclude(dry_run, resumed=last is not None)
+
+    def _send(self, chunk: Chunk, last: int | None) -> None:
+        calls, run = self.client._calls, self.client._run
+        letters = [
+            {
+                "origin": f"file {self.filename}, {bad.refusal.place}",
+                "reason": bad.refusal.cause,
+                "original": base64.b64encode(bad.original[:_MAX_LETTER_BYTES]).decode(),
+            }
+            for bad in chunk.bad
+        ]
+        if letters:
+            run(
+                calls.json(
+                    Request("POST", f"{stream_path(self.definition.id)}/dead-letters", content=dump_json(letters))
+                )
+            )
+        if len(chunk.events) and (last is None or chunk.records[-1] > last):
+            numbers = pa.array(chunk.records)
+            receipt = run(
+                calls.publish_events(self.definition, chunk.events, numbers, self.publisher, on_error="dead-letter")
+            )
+            self.accepted += receipt.accepted
+            for refusal in receipt.rejected:
+                record = int(chunk.records[refusal.row])
+                self._report(replace(refusal, row=record, line=chunk.line_of(record)))
+
+    def _report(self, refusal: Refusal) -> None:
+        self.refused += 1
+        if self.refused <= _SHOWN_REFUSALS:
+            say(f"{self.filename}, {refusal}", "red")
+
+    def _conclude(self, dry_run: bool, resumed: bool) -> None:
+        rows, name, stream = counted(self.accepted, "row"), self.definition.name, self.definition.id
+        if dry_run:
+            say(f"Would publish {rows} to {stream}, and refuse {self.refused:,}. Nothing was changed.")
+        elif resumed and not self.accepted:
+            say(f"{self.filename} is in {stream} already, so nothing was added. --again publishes it anyway.")
+        else:
+            say(f"Published {rows} to {stream}{', resuming an earlier load' if resumed else ''}", "green")
+        if self.refused and not dry_run:
+            listing = f"{command_name()} dead-letters {shlex.quote(name)}"
+            say(f"Refused {counted(self.refused, 'row')}. `{listing}` lists them.", "red")
+
+
+def _describe(definition: StreamDefinition, verb: str) -> None:
+    roles = dict.fromkeys(definition.key, "  (key)") | {definition.time: "  (time)"}
+    width = max(len(member.name) for member in definition.fields)
+    say(f"{verb} {definition.id}, a {definition.contract}:", "bold")
+    for member in definition.fields:
+        say(f"  {member.name:{width}}  {member.type}{roles.get(member.name, '')}")
+
+
+def _read_definition(
+    path: Path, name: str | None, key: list[str] | None, time: str | None, options: FileOptions
+) -> StreamDefinition:
+    """From the native form if the file holds that, and otherwise from its rows."""
+    document = None
+    try:
+        if path.stat().st_size <= _MAX_DEFINITION_BYTES and path.suffix.lower() in ("", ".yaml", ".yml", ".json"):
+            document = load_document(path.read_bytes())
+    except OSError as error:
+        raise UnreadableInput(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        if path.suffix.lower() in (".yaml", ".yml"):
+            raise MalformedDefinition(f"{path.name}: {error}") from None
+    if path.suffix.lower() in (".yaml", ".yml") or (isinstance(document, dict) and "fields" in document):
+        given = {setting: value for setting, value in (("name", name), ("key", key), ("time", time)) if value}
+        definition = parse_definition(document | given if isinstance(document, dict) else path.read_bytes())
+    else:
+        data = DataFile(path, options)
+        definition = data.infer(name or path.name.partition(".")[0], key or (), time)
+        for note in data.notes:
+            say(f"Note: {note}")
+    avro_schema(definition)
+    return definition
+
+
+NewName = Annotated[
+    str | None, typer.Option("--stream", help="The stream's name.", show_default="the definition's, or the file's")
+]
+
+
+@with_file_options
+def define(
+    file: Source,
+    stream: NewName = None,
+    key: KeyFields = None,
+    time: TimeField = None,
+    url: Url = None,
+    token: Token = None,
+    *,
+    options: FileOptions,
+) -> None:
+    """Define a stream from a definition or from a file of rows, and print its id."""
+    with rereadable(file) as path, Client(url, token=token) as client:
+        definition = client.define(_read_definition(path, stream, key, time, options))
+    _describe(definition, "Defined")
+    print(definition.id)
+
+
+@with_file_options
+def validate(
+    file: Source, stream: NewName = None, key: KeyFields = None, time: TimeField = None, *, options: FileOptions
+) -> None:
+    """Check a definition, or infer one from a file of rows, and print it. Needs no bridge."""
+    with rereadable(file) as path:
+        definition = _read_definition(path, stream, key, time, options)
+    sys.stdout.buffer.write(dump_document(native_form(definition)))

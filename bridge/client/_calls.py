@@ -1,0 +1,251 @@
+"""Each call to a bridge as a generator of requests, so that both clients share all but their I/O."""
+
+import base64
+import ipaddress
+import os
+import time
+from collections.abc import Generator, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
+from typing import Any, TypeVar
+from urllib.parse import quote, urlsplit
+from uuid import UUID
+
+import httpx2
+import pyarrow as pa
+
+from bridge import errors
+from bridge.client._results import Receipt, Result
+from bridge.errors import BadRequest, BridgeError, Refusal, RowsRefused, Unavailable
+from bridge.streams import Events, Rows, StreamDefinition, native_form, parse_definition
+from bridge.streams._check import check_rows, refused
+from bridge.streams._json import dump_json, parse_json
+from bridge.streams._keys import Key
+
+DEFAULT_URL = "http://127.0.0.1:8080"
+_ARROW = "application/vnd.apache.arrow.stream"
+_PAGE_ROWS = 50_000
+_KEYS_PER_REQUEST = 100
+_ERRORS = {
+    f"urn:kbridge:{error.code}": error
+    for error in vars(errors).values()
+    if isinstance(error, type) and issubclass(error, BridgeError)
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    path: str
+    params: Mapping[str, Any] = field(default_factory=dict)
+    content: bytes | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+Outcome = TypeVar("Outcome")
+Call = Generator[Request | float, Any, Outcome]
+"""Yields a request and is sent its response or transport error, or yields the seconds to sleep."""
+
+
+def error_of(problem: Mapping[str, Any]) -> BridgeError:
+    kind = _ERRORS.get(
+        problem.get("type", ""), Unavailable if problem["status"] in (429, 502, 503, 504) else BridgeError
+    )
+    if kind is RowsRefused:
+        return RowsRefused(problem["detail"], [Refusal(**one) for one in problem["rejected"]])
+    return kind(problem["detail"])
+
+
+def definition_of(described: Mapping[str, Any]) -> StreamDefinition:
+    return parse_definition({name: value for name, value in described.items() if name != "source"})
+
+
+def as_json(value: Any) -> Any:
+    """A key or a time as JSON carries it."""
+    if isinstance(value, list | tuple):
+        return list(map(as_json, value))
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    if isinstance(value, Decimal | UUID):
+        return str(value)
+    return value.item() if hasattr(value, "item") else value
+
+
+def as_text(value: Any) -> str | None:
+    value = as_json(value)
+    return value if value is None or isinstance(value, str) else dump_json(value).decode()
+
+
+def key_list(keys: Iterable[Key] | str) -> list[Key]:
+    return [keys] if isinstance(keys, str | bytes | int | date) else list(keys)
+
+
+def stream_path(stream: str) -> str:
+    return f"/v1/streams/{quote(stream, safe=':')}"
+
+
+class Calls:
+    """Until a bridge has answered once, a failure to reach it is reported at once: it is likely a wrong address."""
+
+    def __init__(self, url: str | None, token: str | None, patience: float) -> None:
+        url = url or os.environ.get("KBRIDGE_URL") or DEFAULT_URL
+        self.url = (url if "://" in url else f"http://{url}").rstrip("/")
+        token = token or os.environ.get("KBRIDGE_TOKEN")
+        self.headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self.patience = patience
+        self.has_answered = False
+        self.write_tokens: dict[str, str] = {}
+        """By stream, so that queries see this client's writes on any replica."""
+        self._definitions: dict[str, StreamDefinition] = {}
+        try:
+            parts = urlsplit(self.url)
+            self.address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+                raise ValueError
+        except ValueError:
+            raise BadRequest(f"the bridge's URL must look like {DEFAULT_URL}") from None
+        self.uses_proxy = not _is_loopback(parts.hostname)
+
+    def unreachable(self, error: Exception) -> Unavailable:
+        cause = str(error) or type(error).__name__
+        return Unavailable(
+            f"cannot reach a bridge at {self.address} ({cause}). Start one with `kbridge serve`, or give its URL"
+        )
+
+    def send(self, request: Request, repeatable: bool = True) -> Call[httpx2.Response]:
+        """Tries again, for `patience` seconds, whatever cannot do harm by arriving twice."""
+        deadline, delay = time.monotonic() + self.patience, 0.1
+        while True:
+            answer = yield request
+            if isinstance(answer, httpx2.Response):
+                self.has_answered = True
+                if answer.is_success:
+                    return answer
+                error = self._refusal(answer)
+                may_repeat = repeatable and isinstance(error, Unavailable)
+            else:
+                error = self.unreachable(answer)
+                may_repeat = self.has_answered and (repeatable or isinstance(answer, httpx2.ConnectError))
+            if not may_repeat or time.monotonic() + delay > deadline:
+                raise error
+            yield delay
+            delay = min(2 * delay, 2)
+
+    def _refusal(self, response: httpx2.Response) -> BridgeError:
+        if response.headers.get("content-type", "").startswith("application/problem+json"):
+            return error_of(response.json())
+        detail = f"{self.address} answered {response.status_code} {response.reason_phrase}, and not as a bridge does"
+        return error_of({"status": response.status_code, "detail": detail})
+
+    def json(self, request: Request, repeatable: bool = True) -> Call[Any]:
+        response = yield from self.send(request, repeatable)
+        try:
+            return parse_json(response.content, exact=False)
+        except ValueError:
+            raise self._refusal(response) from None
+
+    def get(self, path: str, **params: Any) -> Call[Any]:
+        return self.json(Request("GET", path, params))
+
+    def define(self, definition: StreamDefinition | Mapping[str, Any] | str) -> Call[StreamDefinition]:
+        form = native_form(definition if isinstance(definition, StreamDefinition) else parse_definition(definition))
+        defined = definition_of((yield from self.json(Request("POST", "/v1/streams", content=dump_json(form)))))
+        self._definitions.pop(defined.name, None)
+        return defined
+
+    def streams(self) -> Call[list[StreamDefinition]]:
+        return list(map(definition_of, (yield from self.get("/v1/streams"))))
+
+    def stream(self, stream: str) -> Call[StreamDefinition]:
+        self._definitions[stream] = definition = definition_of((yield from self.get(stream_path(stream))))
+        return definition
+
+    def last_sequence(self, stream: str, publisher: str) -> Call[int | None]:
+        answer = yield from self.get(f"{stream_path(stream)}/publishers/{quote(publisher, safe='')}")
+        sequence: int | None = answer["last_sequence"]
+        return sequence
+
+    def publish(self, stream: str, rows: Rows | Mapping[str, Any], publisher: str | None) -> Call[Receipt]:
+        """Python values are checked here, where they are still exact, and travel as Arrow."""
+        rows = (
+            pa.table(rows)
+            if hasattr(rows, "__arrow_c_stream__")
+            else [rows]
+            if isinstance(rows, Mapping)
+            else list(rows)
+        )
+        definition, checked = self._definitions.get(stream), None
+        if definition is not None:
+            checked = check_rows(definition, rows)
+        if definition is None or checked is None or checked.refusals:
+            # The stream may have a newer version than the one remembered.
+            definition = yield from self.stream(stream)
+            checked = check_rows(definition, rows)
+        if checked.refusals:
+            raise refused(checked.refusals)
+        return (yield from self.publish_events(definition, checked.events, checked.numbers, publisher))
+
+    def publish_events(
+        self,
+        definition: StreamDefinition,
+        events: Events,
+        numbers: pa.Array | None,
+        publisher: str | None,
+        **params: str,
+    ) -> Call[Receipt]:
+        rows = events.rows
+        if events.flags is not None:
+            rows = rows.append_column("_flags", pa.array(events.flags))
+        if numbers is not None:
+            rows = rows.append_column("_sequence", numbers)
+        body = pa.BufferOutputStream()
+        with pa.ipc.new_stream(body, pa.schema([one.with_nullable(True) for one in rows.schema])) as writer:
+            writer.write(pa.RecordBatch.from_arrays(rows.columns, names=rows.schema.names))
+        path, headers = f"{stream_path(definition.id)}/events", {"Content-Type": _ARROW}
+        request = Request("POST", path, {"publisher": publisher, **params}, body.getvalue().to_pybytes(), headers)
+        answer = yield from self.json(request, repeatable=publisher is not None and numbers is not None)
+        self.write_tokens[definition.name] = answer["write_token"]
+        return Receipt(**{**answer, "rejected": [Refusal(**one) for one in answer["rejected"]]})
+
+    def examine(self, stream: str, keys: Iterable[Key] | None) -> Call[Result]:
+        if keys is None:
+            return (yield from self._collect(stream, "rows", [{}]))
+        texts = list(dict.fromkeys(map(as_text, key_list(keys))))
+        if not texts:
+            definition = yield from self.stream(stream)
+            return Result(definition, definition.arrow_schema.empty_table())
+        groups = [{"key": texts[at : at + _KEYS_PER_REQUEST]} for at in range(0, len(texts), _KEYS_PER_REQUEST)]
+        return (yield from self._collect(stream, "rows", groups))
+
+    def history(self, stream: str, key: Key, start: Any, end: Any) -> Call[Result]:
+        return self._collect(stream, "history", [{"key": as_text(key), "from": as_text(start), "to": as_text(end)}])
+
+    def _collect(self, stream: str, route: str, queries: list[dict[str, Any]]) -> Call[Result]:
+        tables, abouts = [], []
+        for query in queries:
+            cursor, token = None, self.write_tokens.get(stream.partition(":")[0])
+            while True:
+                params = {**query, "limit": _PAGE_ROWS, "cursor": cursor, "write_token": token}
+                request = Request("GET", f"{stream_path(stream)}/{route}", params, headers={"Accept": _ARROW})
+                response = yield from self.send(request)
+                if response.headers.get("content-type") != _ARROW:
+                    raise self._refusal(response)
+                table = pa.ipc.open_stream(response.content).read_all()
+                tables.append(table.replace_schema_metadata())
+                abouts.append(parse_json(table.schema.metadata[b"kbridge"], exact=False))
+                if (cursor := abouts[-1]["next"]) is None:
+                    break
+        if any(about["stream"] != abouts[0]["stream"] for about in abouts):
+            return (yield from self._collect(stream, route, queries))  # a new version came between two pages
+        snipped, pending = (any(about[mark] for about in abouts) for mark in ("snipped", "pending"))
+        return Result(parse_definition(abouts[0]["stream"]), pa.concat_tables(tables), snipped, pending)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

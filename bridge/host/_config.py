@@ -1,0 +1,194 @@
+"""The configuration file."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, ByteSize, ConfigDict, Field, ValidationError, ValidationInfo
+
+from bridge._documents import Duration, StrictModel, explain, load_document
+from bridge.errors import ConfigError, MalformedDefinition
+from bridge.host._hooks import Kind, Plugins
+from bridge.host._roles import Plugin, PluginConfig
+from bridge.streams import StreamDefinition, parse_definition
+
+_Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")]
+_Positive = Annotated[Duration, Field(gt=timedelta(0))]
+_VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+
+
+def _beside_configuration(path: Path, info: ValidationInfo) -> Path:
+    return Path((info.context or {}).get("directory", Path())) / path.expanduser()
+
+
+ConfigPath = Annotated[Path, AfterValidator(_beside_configuration)]
+"""A path which, if relative, starts at the configuration file."""
+
+
+class PluginEntry(StrictModel):
+    """One use of a plugin. Its other keys are the plugin's own settings."""
+
+    model_config = ConfigDict(extra="allow")
+    plugin: str
+    """The plugin's name, as `kbridge plugins` lists it."""
+    stream: str
+    """The name or id of the stream that it writes or reads."""
+
+
+class CacheSettings(StrictModel):
+    """What the cache keeps of a stream. Kafka keeps everything regardless."""
+
+    store_everything: bool | list[str] = True
+    """Which keys are held without a subscriber: all, none, or those that match these globs."""
+    max_points: Annotated[int, Field(ge=1)] | None = None
+    """Points per key of a history."""
+    max_bytes: Annotated[ByteSize, Field(ge=1)] | None = None
+    """Roughly what the rows may take, such as `2GB`."""
+    max_age: _Positive | None = None
+    """How old a history's points may be by their time field, and other rows by their arrival."""
+    stale_after: _Positive | None = None
+    """Keys with no event for this long are removed."""
+    tail: Annotated[int, Field(ge=0)] = 10_000
+    """Recent events kept of a stream with the stream contract."""
+    event_time: bool = False
+    """Whether subscribers are told when Kafka received each event."""
+
+
+class Timeouts(StrictModel):
+    """How long the bridge waits."""
+
+    kafka: _Positive = timedelta(seconds=10)
+    """For one answer from Kafka."""
+    query: _Positive = timedelta(seconds=15)
+    """For the cache to catch up before a query is answered 503."""
+    stale: _Positive = timedelta(seconds=15)
+    """How far the cache may fall behind Kafka before it counts as stale."""
+    listing: _Positive = timedelta(seconds=10)
+    """For a publisher's listing to move. After one to two of these, waiting snapshots end as cut short."""
+    demand_lease: _Positive = timedelta(seconds=15)
+    """How long the demand of a dead bridge process lasts."""
+    shutdown: _Positive = timedelta(seconds=10)
+    """For plugins to stop."""
+
+
+def _as_settings(value: Any) -> Any:
+    return {"bootstrap.servers": value} if isinstance(value, str) else value
+
+
+class Config(StrictModel):
+    """A kbridge configuration. In any text, ${NAME} or ${NAME:-default} stands for an environment variable."""
+
+    kafka: Annotated[
+        dict[str, str | int | float | bool], BeforeValidator(_as_settings, json_schema_input_type=str | dict[str, Any])
+    ] = Field({}, repr=False)
+    """librdkafka settings. Without `bootstrap.servers`, the embedded broker runs."""
+    namespace: _Name = "kbridge"
+    """Sets this deployment's own topics, groups and transactional ids apart from others on the cluster."""
+    streams: list[str | dict[str, Any]] = []
+    """Definitions, inline or as paths."""
+    cache: dict[str, CacheSettings] = {}
+    """By glob of stream names. Where several match, later settings win."""
+    publishers: dict[_Name, PluginEntry] = {}
+    collectors: dict[_Name, PluginEntry] = {}
+    """Each is queried and subscribed to under its name here."""
+    emitters: dict[_Name, PluginEntry] = {}
+    timeouts: Timeouts = Timeouts()
+
+    def cache_of(self, stream: str) -> CacheSettings:
+        matching = (settings for glob, settings in self.cache.items() if glob == stream or fnmatchcase(stream, glob))
+        return CacheSettings().model_copy(
+            update={name: getattr(one, name) for one in matching for name in one.model_fields_set}
+        )
+
+
+@dataclass(frozen=True)
+class Configured:
+    """A plugin with its checked settings."""
+
+    kind: Kind
+    name: str
+    plugin_name: str
+    plugin: type[Plugin]
+    stream: str
+    config: PluginConfig
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A configuration with all that it refers to loaded and checked."""
+
+    config: Config
+    definitions: list[StreamDefinition]
+    configured: list[Configured]
+    plugins: Plugins
+
+
+def load_setup(source: Path | Mapping[str, Any] | None = None, plugins: Plugins | None = None) -> Setup:
+    """Raises ConfigError. Touches neither Kafka nor any plugin's system."""
+    directory = source.absolute().parent if isinstance(source, Path) else Path.cwd()
+    plugins = plugins or Plugins()
+    try:
+        document = load_document(source.read_bytes()) if isinstance(source, Path) else source
+        sections = _expand(document or {})
+        if isinstance(sections, dict):
+            sections = {name: section for name, section in sections.items() if section is not None}
+        config = Config.model_validate(sections)
+        definitions = [_definition(entry, directory) for entry in config.streams]
+        entries: dict[Kind, dict[str, PluginEntry]] = {
+            "publisher": config.publishers,
+            "collector": config.collectors,
+            "emitter": config.emitters,
+        }
+        configured = [
+            _configure(kind, name, entry, plugins, directory)
+            for kind, named in entries.items()
+            for name, entry in named.items()
+        ]
+    except (OSError, ValueError, ConfigError, MalformedDefinition) as error:
+        cause = explain(error) if isinstance(error, ValidationError) else str(error)
+        if isinstance(error, OSError):
+            cause = f"cannot read {error.filename}: {error.strerror}"
+        raise ConfigError(f"{source if isinstance(source, Path) else 'configuration'}: {cause}") from None
+    return Setup(config, definitions, configured, plugins)
+
+
+def _expand(node: Any) -> Any:
+    def value_of(match: re.Match[str]) -> str:
+        if match[1] is None:
+            return "${"
+        if match[2] is not None:
+            return os.environ.get(match[1]) or match[2]
+        if match[1] not in os.environ:
+            raise ValueError(f"the environment variable {match[1]} is not set")
+        return os.environ[match[1]]
+
+    if isinstance(node, Mapping):
+        return {name: _expand(value) for name, value in node.items()}
+    if isinstance(node, list):
+        return list(map(_expand, node))
+    return _VARIABLE.sub(value_of, node) if isinstance(node, str) else node
+
+
+def _definition(entry: str | dict[str, Any], directory: Path) -> StreamDefinition:
+    if not isinstance(entry, str):
+        return parse_definition(entry)
+    try:
+        return parse_definition((directory / entry).read_bytes())
+    except MalformedDefinition as error:
+        raise ConfigError(f"{entry}: {error}") from None
+
+
+def _configure(kind: Kind, name: str, entry: PluginEntry, plugins: Plugins, directory: Path) -> Configured:
+    try:
+        plugin = plugins.get(kind, entry.plugin)
+        config = plugin.Config.model_validate(entry.model_extra, context={"directory": directory})
+    except ConfigError as error:
+        raise ConfigError(f"{kind}s.{name}: {error}") from None
+    except ValidationError as error:
+        raise ConfigError(explain(error, f"{kind}s.{name}")) from None
+    return Configured(kind, name, entry.plugin, plugin, entry.stream, config)

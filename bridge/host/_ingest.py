@@ -1,0 +1,200 @@
+"""The way into Kafka: checked rows are encoded, written and acknowledged."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bridge.codec._messages import Messages
+from bridge.errors import BadRequest, Refusal, Unavailable
+from bridge.files import BadRow, Chunk
+from bridge.kafka._catalog import Stream
+from bridge.kafka._cluster import Cluster, Offsets
+from bridge.kafka._dead_letters import DeadLetter, DeadLetters
+from bridge.kafka._named import NamedWriters, Position
+from bridge.kafka._registry import Registry
+from bridge.kafka._writer import Writer
+from bridge.streams import Events, Rows, StreamDefinition
+from bridge.streams._check import check_rows, refused
+from bridge.streams._events import Int64s
+from bridge.streams._json import dump_json
+from bridge.streams._render import json_rows
+
+_MESSAGE_OVERHEAD = 300
+_log = logging.getLogger("bridge")
+
+
+@dataclass(frozen=True)
+class Load:
+    """What a publisher gave, checked."""
+
+    events: Events
+    rows: Int64s
+    """Each event's number in the input."""
+    numbers: pa.Array | None = None
+    bad: Sequence[BadRow] = ()
+
+    @classmethod
+    def of(cls, definition: StreamDefinition, given: Rows | Events) -> "Load":
+        if isinstance(given, Events):
+            if not given.rows.schema.equals(definition.arrow_schema):
+                raise BadRequest(f"the events were not checked against {definition.id}")
+            return cls(given, np.arange(len(given)))
+        rows: Any = pa.table(given) if hasattr(given, "__arrow_c_stream__") else list(given)
+        checked = check_rows(definition, rows)
+        bad = [BadRow(refusal, _original(rows, refusal.row), None) for refusal in checked.refusals]
+        return cls(checked.events, checked.positions, checked.numbers, bad)
+
+    @classmethod
+    def of_chunks(cls, definition: StreamDefinition, chunks: Sequence[Chunk]) -> "Load":
+        if not chunks:
+            return cls.of(definition, [])
+        flags = [
+            np.zeros(len(one.events), np.uint8) if one.events.flags is None else one.events.flags for one in chunks
+        ]
+        numbers = [pa.nulls(len(one.events), pa.int64()) if one.numbers is None else one.numbers for one in chunks]
+        return cls(
+            Events(pa.concat_batches([one.events.rows for one in chunks]), np.concatenate(flags)),
+            np.concatenate([one.records for one in chunks]),
+            pa.concat_arrays(numbers) if any(one.numbers is not None for one in chunks) else None,
+            [bad for one in chunks for bad in one.bad],
+        )
+
+    def take(self, positions: Int64s) -> "Load":
+        numbers = None if self.numbers is None else self.numbers.take(positions)
+        return Load(self.events.take(positions), self.rows[positions], numbers, self.bad)
+
+
+def _original(rows: list[Any] | pa.Table, at: int) -> bytes:
+    try:
+        row = rows.slice(at, 1).to_pylist()[0] if isinstance(rows, pa.Table) else rows[at]
+    except (ValueError, OverflowError):
+        return str(rows[at : at + 1]).encode()
+    try:
+        return dump_json(row)
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        return repr(row).encode(errors="backslashreplace")
+
+
+@dataclass(frozen=True)
+class Receipt:
+    accepted: int
+    duplicates: int = 0
+    rejected: list[Refusal] = field(default_factory=list)
+    last_sequence: int | None = None
+    offsets: Offsets | None = None
+    """Past all that was written. None if Kafka went away before it could be asked."""
+
+
+class Ingest:
+    def __init__(self, cluster: Cluster, registry: Registry, writer: Writer) -> None:
+        self.dead_letters = DeadLetters(cluster)
+        self.named = NamedWriters(cluster)
+        self._cluster, self._registry, self._writer = cluster, registry, writer
+        self._lock = threading.Lock()
+        self._written: dict[str, Offsets] = {}
+        self._unlocated: set[str] = set()
+
+    def publish(
+        self,
+        stream: Stream,
+        load: Load,
+        *,
+        origin: str,
+        keep_bad: bool = False,
+        publisher: str | None = None,
+        resume: tuple[str | None, str] | None = None,
+    ) -> Receipt:
+        """Returns once Kafka has the rows. With a `publisher`, they are there all or none, and never twice.
+
+        A bad row refuses them all, unless `keep_bad` makes it a dead letter. `resume` is a plugin's position before
+        and after these rows.
+        """
+        load, messages = self._encode(stream, load)
+        rejected = [bad.refusal for bad in load.bad]
+        if rejected and not keep_bad:
+            raise refused(rejected)
+        letters = self.dead_letters.as_write([_dead_letter(stream, origin, bad) for bad in load.bad])
+        numbers = _sequence_numbers(load, publisher)
+        if publisher is None:
+            self._writer.write({stream.topic: messages, **letters})
+            return Receipt(len(messages), 0, rejected, None, self._locate(stream))
+        with self.named.session(stream.topic, publisher) as session:
+            position, duplicates = session.position, 0
+            if resume is not None and resume[0] != position.resume:
+                raise Unavailable(f"another bridge has moved the position of {publisher}")
+            if len(numbers):
+                duplicates = 0 if position.sequence is None else int(numbers.searchsorted(position.sequence, "right"))
+                position = replace(position, sequence=int(numbers[-1])) if duplicates < len(numbers) else position
+            position = Position(position.sequence, position.resume if resume is None else resume[1])
+            if duplicates < len(messages) or letters or position != session.position:
+                session.commit({stream.topic: messages.after(duplicates), **letters}, position)
+        return Receipt(len(messages) - duplicates, duplicates, rejected, position.sequence, self._locate(stream))
+
+    def set_aside(self, letters: Sequence[DeadLetter]) -> None:
+        self._writer.write(self.dead_letters.as_write(letters))
+
+    def _encode(self, stream: Stream, load: Load) -> tuple[Load, Messages]:
+        """Rows that Kafka would refuse for their size join the bad ones before anything is written."""
+        codec, limit = self._registry.codec(stream), self._cluster.max_message_bytes
+        messages = codec.encode(load.events)
+        oversized = messages.larger_than(limit - _MESSAGE_OVERHEAD)
+        if not oversized:
+            return load, messages
+        reason = f"the row does not fit in a Kafka message, which holds {limit:,} bytes"
+        originals = json_rows(stream.definition.fields, load.events.rows.take(oversized))
+        bad = [
+            BadRow(Refusal(int(load.rows[at]), None, reason), dump_json(row), None)
+            for at, row in zip(oversized, originals, strict=True)
+        ]
+        load = load.take(np.delete(np.arange(len(messages)), oversized))
+        return replace(load, bad=sorted([*load.bad, *bad], key=lambda one: one.refusal.row)), codec.encode(load.events)
+
+    def _locate(self, stream: Stream) -> Offsets | None:
+        try:
+            return self._note_end(stream)
+        except Unavailable as error:
+            _log.warning("a write was acknowledged, but %s", error)
+            self._unlocated.add(stream.topic)
+            return None
+
+    def _note_end(self, stream: Stream) -> Offsets:
+        end = self._cluster.offsets(stream.topic, stream.partitions, "end")
+        with self._lock:
+            known = self._written.get(stream.topic, {})
+            self._written[stream.topic] = {one: max(offset, known.get(one, 0)) for one, offset in end.items()}
+        return end
+
+    def written(self, stream: Stream, *, by_anyone: bool = False) -> Offsets:
+        """Offsets past all that this process has acknowledged, or past all that is in Kafka now."""
+        if by_anyone or stream.topic in self._unlocated:
+            self._note_end(stream)
+            self._unlocated.discard(stream.topic)
+        return self._written.get(stream.topic, {})
+
+    def forget(self, topic: str) -> None:
+        """The topic was replaced, so its offsets start again."""
+        self._written.pop(topic, None)
+
+
+def _dead_letter(stream: Stream, origin: str, bad: BadRow) -> DeadLetter:
+    return DeadLetter(stream.definition.name, f"{origin}, {bad.refusal.place}", bad.refusal.cause, bad.original)
+
+
+def _sequence_numbers(load: Load, publisher: str | None) -> Int64s:
+    if load.numbers is None or load.numbers.null_count == len(load.numbers):
+        return load.rows[:0]
+    if publisher is None:
+        raise BadRequest("`_sequence` needs a publisher's name, by which duplicates are told: add ?publisher=NAME")
+    if load.numbers.null_count:
+        row = load.rows[load.numbers.is_null().to_numpy(zero_copy_only=False)][0]
+        raise refused([Refusal(int(row), "_sequence", "missing, though other rows have one")])
+    numbers: Int64s = load.numbers.to_numpy()
+    for at in np.flatnonzero(numbers[1:] <= numbers[:-1])[:1].tolist():
+        reason = f"{numbers[at + 1]} follows {numbers[at]}, but sequence numbers must rise"
+        raise refused([Refusal(int(load.rows[at + 1]), "_sequence", reason)])
+    return numbers

@@ -1,0 +1,36 @@
+"""The way out of Kafka: messages become events, and those that cannot are set aside."""
+
+import logging
+from dataclasses import replace
+
+from bridge.host._ingest import Ingest
+from bridge.kafka._catalog import Stream
+from bridge.kafka._dead_letters import DeadLetter
+from bridge.kafka._reader import Received
+from bridge.kafka._registry import Registry
+from bridge.streams import Events
+
+_log = logging.getLogger("bridge")
+
+
+class Decoder:
+    def __init__(self, registry: Registry, stream: Stream, *, with_arrival: bool, ingest: Ingest | None = None) -> None:
+        """With `ingest`, a message that cannot be read becomes a dead letter. Without, it is only left out."""
+        self.unreadable = 0
+        self._stream, self._codec = stream, registry.codec(stream)
+        self._with_arrival, self._ingest = with_arrival, ingest
+
+    def events(self, received: Received) -> Events:
+        decoded = self._codec.decode(received.messages)
+        if decoded.faults and self._ingest is not None:
+            letters = [self._letter(received, at, reason) for at, reason in sorted(decoded.faults.items())]
+            self._ingest.set_aside(letters)
+            _log.warning("%d messages were set aside, first %s: %s", len(letters), letters[0].origin, letters[0].reason)
+        self.unreadable += len(decoded.faults)
+        arrival = received.arrivals()[decoded.positions] if self._with_arrival else None
+        return replace(decoded.events, sequence=received.sequences()[decoded.positions], arrival=arrival)
+
+    def _letter(self, received: Received, at: int, reason: str) -> DeadLetter:
+        origin = f"topic {received.topic.name}, partition {received.partitions[at]}, offset {received.offsets[at]}"
+        original = received.messages.values[at]
+        return DeadLetter(self._stream.definition.name, origin, reason, original or received.messages.keys[at] or b"")

@@ -1,0 +1,106 @@
+"""Keeping a job running on its own thread."""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, TypeVar
+
+from bridge.errors import BridgeError
+from bridge.host._roles import Plugin, Retry, Stop
+
+State = Literal["starting", "waiting", "running", "retrying", "finished", "stopped"]
+_PluginT = TypeVar("_PluginT", bound=Plugin)
+_FIRST_DELAY, _LONGEST_DELAY = 0.2, 30.0
+_log = logging.getLogger("bridge")
+
+
+def backoff(failures: int) -> float:
+    """Doubles with each failure in a row. The jitter keeps replicas from retrying in step."""
+    return min(_LONGEST_DELAY, _FIRST_DELAY * 2.0 ** min(failures - 1, 20)) * random.uniform(0.5, 1)
+
+
+class NotYet(Exception):
+    """What the job needs does not exist yet. That is no failure."""
+
+
+class Worker:
+    """Runs `job` until it returns or raises Stop. After any other exception it waits, and runs it again."""
+
+    def __init__(self, label: str, job: Callable[["Worker"], None]) -> None:
+        self.label = label
+        self.stopping = threading.Event()
+        self.state: State = "starting"
+        self.error: str | None = None
+        self.rows = 0
+        self._job = job
+        self._failures = self._restarts = 0
+        # A daemon, so that a plugin which never returns cannot keep the process alive.
+        self._thread = threading.Thread(target=self._run, name=label, daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def made_progress(self, rows: int = 0) -> None:
+        if self._failures:
+            _log.info("%s has recovered", self.label)
+        self.state, self.error, self._failures = "running", None, 0
+        self.rows += rows
+
+    def has_started(self) -> None:
+        """Starting alone is no proof that an earlier failure is over."""
+        if not self._failures:
+            self.state, self.error = "running", None
+
+    def join(self, deadline: float) -> None:
+        if self._thread.is_alive():
+            self._thread.join(max(0, deadline - time.monotonic()))
+        if self._thread.is_alive():
+            _log.warning("%s did not stop in time, and is abandoned", self.label)
+
+    def status(self) -> dict[str, Any]:
+        return {"state": self.state, "error": self.error, "restarts": self._restarts, "rows": self.rows}
+
+    def _run(self) -> None:
+        while not self.stopping.is_set():
+            try:
+                self._job(self)
+            except NotYet as reason:
+                self.state, self.error = "waiting", str(reason)
+                self.stopping.wait(_FIRST_DELAY)
+                continue
+            except Stop as stop:
+                self.state, self.error = "stopped", str(stop)
+                _log.error("%s has stopped: %s", self.label, stop)
+            except (Exception, SystemExit) as error:
+                self._back_off(error)
+                continue
+            else:
+                self.state = "finished"
+            return
+
+    def _back_off(self, error: BaseException) -> None:
+        is_expected = isinstance(error, BridgeError | Retry)
+        message = str(error) if is_expected else f"{type(error).__name__}: {error}"
+        if message != self.error and not self.stopping.is_set():
+            _log.warning("%s will try again: %s", self.label, message, exc_info=None if is_expected else error)
+        self.state, self.error = "retrying", message
+        self._failures += 1
+        asked = error.after if isinstance(error, Retry) else None
+        self.stopping.wait(backoff(self._failures) if asked is None else asked)
+        self._restarts += 1
+
+
+@contextmanager
+def opened(plugin: _PluginT) -> Iterator[_PluginT]:
+    """A failure to close is logged, and never hides why the plugin ended."""
+    try:
+        plugin.open()
+        yield plugin
+    finally:
+        try:
+            plugin.close()
+        except Exception:
+            plugin.log.exception("%s failed to close", plugin.name)

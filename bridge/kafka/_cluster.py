@@ -1,0 +1,187 @@
+"""One Kafka cluster: the settings of its clients, and its topics."""
+
+import logging
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from confluent_kafka import (
+    Consumer,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType
+from confluent_kafka.cimpl import NewTopic
+
+from bridge.errors import BadRequest, ConfigError, Unavailable
+
+Offsets = dict[int, int]
+"""The next offset, by partition."""
+_Result = TypeVar("_Result")
+
+_PRODUCER_DEFAULTS = {"compression.type": "lz4", "linger.ms": 2, "message.timeout.ms": 30_000}
+_CONSUMER_DEFAULTS = {"fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 250, "session.timeout.ms": 10_000}
+# The promises rest on these, so the configuration may not change them.
+_PRODUCER_RULES = {
+    "acks": "all",
+    "enable.idempotence": True,
+    "partitioner": "murmur2_random",
+    "delivery.report.only.error": True,
+}
+_CONSUMER_RULES = {
+    "isolation.level": "read_committed",
+    "enable.auto.commit": False,
+    "enable.auto.offset.store": False,
+    "auto.offset.reset": "error",
+    "allow.auto.create.topics": False,
+}
+_OURS = {**_PRODUCER_RULES, **_CONSUMER_RULES}
+_NEVER_GIVEN = ("group.id", "transactional.id", "request.required.acks", "enable.partition.eof")
+_PERMANENT = {
+    KafkaError.TOPIC_EXCEPTION,
+    KafkaError.INVALID_PARTITIONS,
+    KafkaError.INVALID_CONFIG,
+    KafkaError.POLICY_VIOLATION,
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+}
+_log = logging.getLogger("bridge.kafka")
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    id: str
+    """Differs once a topic has been deleted and made again."""
+    partitions: int
+
+
+class Cluster:
+    """Each method waits at most `timeout` seconds for an answer, and then raises Unavailable."""
+
+    def __init__(self, settings: Mapping[str, Any], namespace: str = "kbridge", timeout: float = 10) -> None:
+        """`settings` are librdkafka's. `namespace` sets a deployment's own topics, groups and ids apart."""
+        for name, value in settings.items():
+            if name in _NEVER_GIVEN or str(_OURS.get(name, value)).lower() != str(value).lower():
+                raise ConfigError(f"kafka.{name}: kbridge sets this itself, since its guarantees depend on it")
+        self.address = str(settings["bootstrap.servers"])
+        self.namespace, self.timeout = namespace, timeout
+        self.max_message_bytes = int(settings.get("message.max.bytes", 1_000_000))
+        self._last_error = ""
+        quiet = {} if "debug" in settings else {"log_level": 0}
+        self._common: dict[str, Any] = {
+            "client.id": namespace,
+            "reconnect.backoff.max.ms": 1000,
+            **quiet,
+            "error_cb": self._note_error,
+        }
+        self._settings = dict(settings)
+        try:
+            self._admin = AdminClient(self._common | self._settings)
+        except KafkaException as error:
+            raise ConfigError(f"kafka: {error.args[0].str()}") from None
+
+    def own_topic(self, purpose: str) -> str:
+        return f"_{self.namespace}.{purpose}"
+
+    def producer(self, extra: Mapping[str, Any] | None = None) -> Producer:
+        return Producer(self._common | _PRODUCER_DEFAULTS | self._settings | _PRODUCER_RULES | dict(extra or {}))
+
+    def consumer(self, group: str, extra: Mapping[str, Any] | None = None) -> Consumer:
+        ours = _CONSUMER_RULES | {"group.id": f"{self.namespace}.{group}"} | dict(extra or {})
+        return Consumer(self._common | _CONSUMER_DEFAULTS | self._settings | ours)
+
+    def setting(self, name: str, default: Any) -> Any:
+        return self._settings.get(name, default)
+
+    def describe(self, name: str) -> Topic | None:
+        (answer,) = self._admin.describe_topics(TopicCollection([name]), request_timeout=self.timeout).values()
+        try:
+            found = self._await(answer, f"describe the topic {name!r}", KafkaError.UNKNOWN_TOPIC_OR_PART)
+        except KafkaException:
+            return None
+        return Topic(name, str(found.topic_id), len(found.partitions))
+
+    def topic_settings(self, name: str) -> dict[str, str]:
+        resource = ConfigResource(ResourceType.TOPIC, name)
+        (answer,) = self._admin.describe_configs([resource], request_timeout=self.timeout).values()
+        return {key: entry.value for key, entry in self._await(answer, f"read the settings of {name!r}").items()}
+
+    def try_topic(self, name: str, partitions: int, settings: Mapping[str, object]) -> None:
+        """Raise what creating the topic would."""
+        self._create(name, partitions, settings, validate_only=True)
+
+    def ensure_topic(self, name: str, partitions: int, settings: Mapping[str, object]) -> Topic:
+        """Create the topic unless it exists, with three replicas where the cluster has them."""
+        if (topic := self.describe(name)) is None:
+            self._create(name, partitions, settings, validate_only=False)
+        deadline = time.monotonic() + self.timeout
+        while topic is None and (topic := self.describe(name)) is None:
+            if time.monotonic() > deadline:
+                raise self.unavailable(f"find the new topic {name!r}", "it has not appeared")
+            time.sleep(0.02)
+        return topic
+
+    def _create(self, name: str, partitions: int, settings: Mapping[str, object], validate_only: bool) -> None:
+        nodes = self._await(self._admin.describe_cluster(request_timeout=self.timeout), "list its brokers").nodes
+        replicas = min(3, len(nodes))
+        config = {key: str(value) for key, value in settings.items()} | {"min.insync.replicas": str(1 + replicas // 3)}
+        wanted = [NewTopic(name, partitions, replicas, config=config)]
+        (answer,) = self._admin.create_topics(
+            wanted, request_timeout=self.timeout, validate_only=validate_only
+        ).values()
+        try:
+            self._await(answer, f"create the topic {name!r}", KafkaError.TOPIC_ALREADY_EXISTS)
+        except KafkaException:
+            _log.debug("the topic %s was created by another", name)
+
+    def offsets(self, topic: str, partitions: int, at: Literal["start", "end", "stable"] | int) -> Offsets:
+        """Where each partition starts, ends, or ends for readers while a transaction is open; or its first offset
+        at a time in milliseconds, which is -1 if there is none."""
+        spec = (
+            OffsetSpec.for_timestamp(at)
+            if isinstance(at, int)
+            else OffsetSpec.earliest()
+            if at == "start"
+            else OffsetSpec.latest()
+        )
+        level = IsolationLevel.READ_COMMITTED if at == "stable" else IsolationLevel.READ_UNCOMMITTED
+        deadline = time.monotonic() + self.timeout
+        while True:
+            request = {TopicPartition(topic, partition): spec for partition in range(partitions)}
+            answers = self._admin.list_offsets(request, isolation_level=level, request_timeout=self.timeout)
+            try:
+                doing = f"find the offsets of {topic!r}"
+                return {place.partition: self._await(answer, doing).offset for place, answer in answers.items()}
+            except Unavailable:
+                # A new partition, or one whose leader has just moved, refuses for a moment.
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.05)
+
+    def _await(self, answer: Future[_Result], doing: str, expected: int | None = None) -> _Result:
+        try:
+            return answer.result(self.timeout + 1)
+        except TimeoutError:
+            raise self.unavailable(doing, "no answer") from None
+        except KafkaException as exception:
+            error = exception.args[0]
+            if error.code() == expected:
+                raise
+            if error.code() in _PERMANENT:
+                raise BadRequest(f"Kafka refuses to {doing}: {error.str()}") from None
+            raise self.unavailable(doing, error.str()) from None
+
+    def unavailable(self, doing: str, cause: str) -> Unavailable:
+        self._admin.poll(0)
+        detail, self._last_error = f" ({self._last_error})" if self._last_error else "", ""
+        return Unavailable(f"Kafka at {self.address} could not {doing}: {cause}{detail}")
+
+    def _note_error(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._last_error = error.str()

@@ -1,0 +1,124 @@
+"""The bridge's own records: the letter `k`, a format version in one byte, then Avro."""
+
+import io
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import fastavro
+
+from bridge.errors import StartError
+
+_MAGIC = b"k"
+
+
+@dataclass(frozen=True)
+class RecordFormat:
+    version: int
+    schema: dict[str, Any]
+
+    @cached_property
+    def _parsed(self) -> Any:
+        return fastavro.parse_schema(self.schema)
+
+    def write(self, record: dict[str, Any]) -> bytes:
+        out = io.BytesIO()
+        fastavro.schemaless_writer(out, self._parsed, record, strict=True)
+        return _MAGIC + bytes([self.version]) + out.getvalue()
+
+    def read(self, value: bytes | None) -> Any:
+        """None for what no kbridge wrote. A later format is an error, since skipping it would lose its meaning."""
+        if value is None or len(value) < 2 or not value.startswith(_MAGIC) or not 0 < value[1] < 9:
+            return None
+        if value[1] > self.version:
+            raise StartError(
+                f"a newer kbridge wrote {self.schema['name']} records in format {value[1]}; upgrade this one"
+            )
+        try:
+            return fastavro.schemaless_reader(io.BytesIO(value[2:]), self._parsed)
+        except (EOFError, ValueError, IndexError, OverflowError, MemoryError):
+            return None
+
+
+def _record(name: str, doc: str, **fields: tuple[Any, str]) -> dict[str, Any]:
+    listed = [{"name": field, "type": type_, "doc": about} for field, (type_, about) in fields.items()]
+    return {"type": "record", "name": f"kbridge.{name}", "doc": doc, "fields": listed}
+
+
+def _list(items: Any) -> dict[str, Any]:
+    return {"type": "array", "items": items}
+
+
+_SCHEMA = _record(
+    "SchemaVersion",
+    "The next version of a subject.",
+    subject=("string", "Such as quotes-value."),
+    id=("int", "The same schema has the same id under every subject."),
+    schema=("string", "Avro, as JSON."),
+)
+_STREAM = _record(
+    "StreamVersion",
+    "A definition and its place.",
+    definition=("string", "The native form as JSON, with topic and partitions."),
+    value_id=("int", "The schema id of its values."),
+    key_id=(["null", "int"], "The schema id of its keys, unless they are plain text."),
+)
+_LEVEL = _record(
+    "CompatibilityLevel",
+    "What later schemas are checked against.",
+    subject=(["null", "string"], "Null for the default of all subjects."),
+    level=("string", "Such as BACKWARD."),
+)
+REGISTRY = RecordFormat(
+    1,
+    _record(
+        "RegistryChange",
+        "One atomic change to the registry.",
+        basis=("long", "How many valid changes its writer had read. It is valid only if exactly that many precede it."),
+        schemas=(_list(_SCHEMA), "Schemas that it registers."),
+        streams=(_list(_STREAM), "Streams that it defines."),
+        levels=(_list(_LEVEL), "Levels that it sets."),
+    ),
+)
+POSITION = RecordFormat(
+    1,
+    _record(
+        "PublisherPosition",
+        "How far a named publisher has come. The message's key is the topic, a slash and the name.",
+        sequence=(["null", "long"], "The highest _sequence stored."),
+        resume=(["null", "string"], "A publisher plugin's own position, as JSON."),
+    ),
+)
+DEAD_LETTER = RecordFormat(
+    1,
+    _record(
+        "DeadLetter",
+        "Something that could not be stored or delivered. The message's key is its id.",
+        stream=("string", "The stream's name."),
+        origin=("string", "Where it came from."),
+        reason=("string", "Why it was set aside."),
+        time=({"type": "long", "logicalType": "timestamp-micros"}, "When it was set aside."),
+        original=("bytes", "The line, row or message as it came."),
+        truncated=("boolean", "Whether the original was cut to fit in a message."),
+    ),
+)
+_WANTED = _record(
+    "WantedKey",
+    "A key that someone subscribes to.",
+    key=(["null", "string"], "As JSON. Null for every key."),
+    from_time=(["null", "long"], "The earliest time wanted, as the time field stores it. Null for the present only."),
+)
+DEMAND = RecordFormat(
+    1,
+    _record(
+        "Demand",
+        "What the subscribers of one bridge process want of one topic.",
+        process=("string", "New at every start."),
+        topic=("string", "The stream's topic."),
+        lease_ms=("long", "How long the added keys stay wanted unless they are named again."),
+        renewal=("boolean", "Whether this only renews leases, and asks for no fresh state."),
+        added=(_list(_WANTED), "Keys that are wanted."),
+        removed=(_list(["null", "string"]), "Keys that no longer are."),
+    ),
+)
+FORMATS = (REGISTRY, POSITION, DEAD_LETTER, DEMAND)

@@ -1,0 +1,126 @@
+"""Writing messages. A write that returns has been acknowledged by all in-sync replicas."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import repeat
+from operator import length_hint
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+
+from bridge.codec._messages import Messages
+from bridge.errors import BridgeError, TooLarge
+from bridge.kafka._cluster import Cluster
+
+Write = Mapping[str, Messages]
+"""Messages by topic."""
+
+_POOL_SIZE = 8
+
+
+class Channel:
+    """A producer with one user at a time, so that each failure it reports belongs to that user's write."""
+
+    def __init__(self, cluster: Cluster, settings: Mapping[str, object] | None = None) -> None:
+        self._cluster = cluster
+        self._failures: list[KafkaError] = []
+        failures = self._failures
+
+        def note(error: KafkaError | None, message: Message) -> None:
+            if error is not None and not failures:
+                failures.append(error)
+
+        self.producer: Producer = cluster.producer({**(settings or {}), "on_delivery": note})
+
+    def send(self, write: Write) -> None:
+        """Returns once every message is acknowledged. After an error, the channel is good only for `close`."""
+        try:
+            for topic, messages in write.items():
+                self._enqueue(topic, messages)
+            # Every message leaves the queue by its delivery timeout. Only the reports tell how.
+            while self.producer.flush(0.1) and not self._failures:
+                pass
+            self._raise_failure()
+        except KafkaException as exception:
+            raise self._explain(exception.args[0]) from None
+
+    def _enqueue(self, topic: str, messages: Messages) -> None:
+        start = 0
+        for at in [*sorted(messages.headers), len(messages)]:
+            self._enqueue_plain(topic, messages, start, at)
+            while at < len(messages):
+                try:
+                    headers = messages.headers[at]
+                    self.producer.produce(topic, messages.values[at], messages.keys[at], headers=list(headers))
+                    break
+                except BufferError:
+                    self._wait_for_room()
+            start = at + 1
+
+    def _enqueue_plain(self, topic: str, messages: Messages, start: int, stop: int) -> None:
+        while start < stop:
+            values, keys = iter(messages.values[start:stop]), messages.keys[start:stop]
+            try:
+                # A loop in C. It beats `produce_batch`, which needs a dict for each message.
+                deque(map(self.producer.produce, repeat(topic), values, keys), maxlen=0)
+                return
+            except BufferError:
+                start = stop - length_hint(values) - 1
+                self._wait_for_room()
+
+    def _wait_for_room(self) -> None:
+        self.producer.flush(0.02)
+        self._raise_failure()
+
+    def _raise_failure(self) -> None:
+        if self._failures:
+            raise KafkaException(self._failures[0])
+
+    def _explain(self, error: KafkaError) -> BridgeError:
+        if error.code() in (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE):
+            return TooLarge(
+                "Kafka refused a message as too large; keep kafka.message.max.bytes within the topic's limit"
+            )
+        return self._cluster.unavailable("take the write", error.str())
+
+    def close(self) -> None:
+        """Drops what is not yet sent, so that a write which was reported as failed cannot arrive much later."""
+        self.producer.purge(blocking=False)
+        self.producer.poll(0)
+        del self.producer
+
+
+class Writer:
+    """Writes without a transaction: after an error, some of the messages may be in Kafka."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._turns = threading.BoundedSemaphore(_POOL_SIZE)
+        self._idle: list[Channel] = []
+
+    def write(self, write: Write) -> None:
+        with self._channel() as channel:
+            channel.send(write)
+
+    @contextmanager
+    def _channel(self) -> Iterator[Channel]:
+        if not self._turns.acquire(timeout=self._cluster.timeout):
+            raise self._cluster.unavailable("take the write", f"{_POOL_SIZE} others are waiting for it")
+        try:
+            try:
+                channel = self._idle.pop()
+            except IndexError:
+                channel = Channel(self._cluster)
+            try:
+                yield channel
+            except BaseException:
+                channel.close()
+                raise
+            self._idle.append(channel)
+        finally:
+            self._turns.release()
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()

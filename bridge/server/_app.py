@@ -1,0 +1,63 @@
+"""The application, and the server that runs it."""
+
+import errno
+import socket
+from collections.abc import Callable
+
+import uvicorn
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
+from starlette.exceptions import HTTPException
+
+from bridge import __version__
+from bridge.errors import BridgeError, StartError
+from bridge.host._bridge import Bridge
+from bridge.server import _events, _health, _queries, _registry, _streams, _subscribe
+from bridge.server._http import problem_response
+
+_DRAIN_SECONDS = 5
+
+
+def create_app(bridge: Bridge | None, is_closing: Callable[[], bool] = lambda: False) -> FastAPI:
+    """Without a bridge, the application is good only for its OpenAPI document."""
+    app = FastAPI(title="kbridge", version=__version__, redoc_url=None)
+    app.state.bridge, app.state.is_closing, app.state.writes = bridge, is_closing, _events.WriteQueue()
+    for routes in (_streams, _events, _queries, _subscribe, _health, _registry):
+        app.include_router(routes.router)
+    for error in (BridgeError, RequestValidationError, HTTPException, Exception):
+        app.add_exception_handler(error, problem_response)
+    app.add_api_route("/", lambda: RedirectResponse("docs"), include_in_schema=False)
+    return app
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Connections wait here until the server runs, so a client that comes early is served and not refused."""
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+        )
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise StartError(f"port {port} is in use. Stop what uses it, or choose another --port") from None
+        raise StartError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def http_server(bridge: Bridge) -> uvicorn.Server:
+    """Runs until its `should_exit` is set, by a signal or from another thread."""
+    config = uvicorn.Config(
+        create_app(bridge, lambda: server.should_exit),
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        lifespan="off",
+        ws_per_message_deflate=False,
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
+    )
+    server: uvicorn.Server = uvicorn.Server(config)
+    return server

@@ -1,0 +1,125 @@
+"""Publishing, and dead letters."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Annotated, Any, Literal
+
+from anyio import CapacityLimiter, WouldBlock, to_thread
+from fastapi import APIRouter, Path, Query, Request, Response
+from pydantic import TypeAdapter, ValidationError
+
+from bridge._documents import explain
+from bridge.errors import BadRequest, Unavailable
+from bridge.kafka._dead_letters import DeadLetter
+from bridge.server._bodies import JSON_LINES, load_of
+from bridge.server._http import (
+    ARROW,
+    MAX_BODY_BYTES,
+    MAX_LISTED_REFUSALS,
+    TheBridge,
+    from_token,
+    integers,
+    json_response,
+    media_type,
+    read_body,
+    refuse_unknown_parameters,
+    to_token,
+)
+from bridge.server._shapes import PROBLEMS, LastSequence, Letters, NewLetter, Published, body_of
+
+router = APIRouter(prefix="/v1/streams/{stream}", tags=["events"], responses=PROBLEMS)
+_PUBLISHER_NAME = r"^[A-Za-z0-9][A-Za-z0-9._@-]{0,199}$"
+_NEW_LETTERS = TypeAdapter(list[NewLetter])
+
+
+class WriteQueue:
+    """Writes have their own threads, so that a stalled Kafka cannot starve queries."""
+
+    def __init__(self) -> None:
+        self._threads, self._places = CapacityLimiter(16), CapacityLimiter(256)
+
+    async def run(self, request: Request, write: Callable[[bytes], dict[str, Any]]) -> Response:
+        try:
+            self._places.acquire_nowait()
+        except WouldBlock:
+            raise Unavailable("too many writes are waiting, and this one was not started; send it again") from None
+        try:
+            body = await read_body(request, MAX_BODY_BYTES)
+            return json_response(await to_thread.run_sync(write, body, limiter=self._threads))
+        finally:
+            self._places.release()
+
+
+@router.post(
+    "/events", response_model=Published, openapi_extra=body_of("application/json", JSON_LINES[0], "text/csv", ARROW)
+)
+async def publish(
+    request: Request,
+    bridge: TheBridge,
+    stream: str,
+    publisher: Annotated[
+        str | None, Query(pattern=_PUBLISHER_NAME, description="Makes the write atomic, and `_sequence` count.")
+    ] = None,
+    on_error: Annotated[
+        Literal["refuse", "dead-letter"], Query(description="Whether a bad row refuses the whole request.")
+    ] = "refuse",
+) -> Response:
+    """Answers once Kafka has the rows. A row may carry `_sequence`, `_delete` and `_flags`."""
+    refuse_unknown_parameters(request, "publisher", "on_error")
+
+    def write(body: bytes) -> dict[str, Any]:
+        target = bridge.writable(stream)
+        load = load_of(target.definition, body, media_type(request))
+        origin = "HTTP request" if publisher is None else f"publisher {publisher}"
+        receipt = bridge.services.ingest.publish(
+            target, load, origin=origin, keep_bad=on_error == "dead-letter", publisher=publisher
+        )
+        offsets = None if receipt.offsets is None else [receipt.offsets[one] for one in sorted(receipt.offsets)]
+        return {
+            "accepted": receipt.accepted,
+            "duplicates": receipt.duplicates,
+            "rejected": [asdict(refusal) for refusal in receipt.rejected[:MAX_LISTED_REFUSALS]],
+            "rejected_count": len(receipt.rejected),
+            "last_sequence": receipt.last_sequence,
+            "write_token": to_token([target.topic, offsets]),
+        }
+
+    response: Response = await request.app.state.writes.run(request, write)
+    return response
+
+
+@router.get("/publishers/{name}")
+def last_sequence(bridge: TheBridge, stream: str, name: Annotated[str, Path(pattern=_PUBLISHER_NAME)]) -> LastSequence:
+    """The highest `_sequence` that this publisher has stored, through any bridge."""
+    position = bridge.services.ingest.named.position(bridge.writable(stream).topic, name)
+    return LastSequence(last_sequence=position.sequence)
+
+
+@router.post("/dead-letters", response_model=dict[str, int], openapi_extra=body_of("application/json"))
+async def add_dead_letters(request: Request, bridge: TheBridge, stream: str) -> Response:
+    """Keeps input that a client could not make into rows: a list of `origin`, `reason` and `original` in base64."""
+
+    def write(body: bytes) -> dict[str, Any]:
+        name = bridge.writable(stream).definition.name
+        try:
+            letters = _NEW_LETTERS.validate_json(body)
+        except ValidationError as error:
+            raise BadRequest(explain(error)[:1000]) from None
+        bridge.services.ingest.set_aside([DeadLetter(name, one.origin, one.reason, one.original) for one in letters])
+        return {"accepted": len(letters)}
+
+    response: Response = await request.app.state.writes.run(request, write)
+    return response
+
+
+@router.get("/dead-letters", response_model=Letters)
+def list_dead_letters(
+    bridge: TheBridge, stream: str, limit: Annotated[int, Query(ge=1, le=1000)] = 100, cursor: str | None = None
+) -> Response:
+    """Oldest first."""
+    (start,) = integers(from_token(cursor, "cursor", 1), "cursor") if cursor else [0]
+    letters, following = bridge.services.ingest.dead_letters.page(bridge.writable(stream).definition.name, start, limit)
+    listed = [
+        {"id": one.id, **{name: value for name, value in asdict(one).items() if name != "stream"}} for one in letters
+    ]
+    return json_response({"letters": listed, "next": None if following is None else to_token([following])})

@@ -1,0 +1,97 @@
+"""The shapes of answers, for OpenAPI."""
+
+from typing import Any
+
+from pydantic import Base64Bytes, BaseModel, ConfigDict
+
+
+class Shape(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class Rejected(Shape):
+    row: int
+    """Counted from 0."""
+    field: str | None
+    reason: str
+    line: int | None
+    """Counted from 1, for a body of lines."""
+
+
+class Problem(Shape):
+    """RFC 9457."""
+
+    type: str
+    title: str
+    status: int
+    detail: str
+    """The cause, and the cure."""
+    rejected: list[Rejected] = []
+
+
+class Info(Shape):
+    version: str
+    kafka: str
+
+
+class Defined(Shape):
+    """The definition in its native form."""
+
+    model_config = ConfigDict(extra="allow")
+    id: str
+    topic: str | None
+    """Null for a configured collector, which has a `source` stream instead."""
+
+
+class Published(Shape):
+    accepted: int
+    duplicates: int
+    """Rows at or below the publisher's last sequence, which were skipped."""
+    rejected: list[Rejected]
+    """The first 1,000 rows that became dead letters."""
+    rejected_count: int
+    last_sequence: int | None
+    write_token: str
+    """Given to a query on any replica, makes it wait for this write."""
+
+
+class LastSequence(Shape):
+    last_sequence: int | None
+
+
+class RowsPage(Shape):
+    rows: list[dict[str, Any]]
+    next: str | None
+    """The `cursor` of the next page."""
+    snipped: bool
+    """Whether rows may be missing because the cache does not keep them all."""
+    pending: bool
+    """Whether a publisher's transaction on the key is still open."""
+
+
+class NewLetter(Shape):
+    origin: str
+    reason: str
+    original: Base64Bytes
+
+
+class Letter(NewLetter):
+    id: str
+    time: str
+    truncated: bool
+
+
+class Letters(Shape):
+    letters: list[Letter]
+    next: str | None
+
+
+PROBLEMS: dict[int | str, dict[str, Any]] = {
+    status: {"description": description, "model": Problem}
+    for status, description in (("4XX", "The request is at fault."), (503, "Try again after `Retry-After`."))
+}
+
+
+def body_of(*media_types: str) -> dict[str, Any]:
+    """Documents a body that the route reads itself."""
+    return {"requestBody": {"required": True, "content": {one: {"schema": {}} for one in media_types}}}

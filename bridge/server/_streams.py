@@ -1,0 +1,51 @@
+"""Defining and listing streams."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from bridge.errors import Unavailable
+from bridge.host._feed import Feed
+from bridge.server._http import MAX_DOCUMENT_BYTES, TheBridge, json_response, read_body
+from bridge.server._shapes import PROBLEMS, Defined, body_of
+from bridge.streams import StreamDefinition, native_form, parse_definition
+from bridge.streams._definition import version_order
+
+router = APIRouter(prefix="/v1/streams", tags=["streams"], responses=PROBLEMS)
+
+
+def described(definition: StreamDefinition) -> dict[str, Any]:
+    return {"id": definition.id, "topic": definition.topic, **native_form(definition)}
+
+
+def _derived(feed: Feed) -> dict[str, Any] | None:
+    cache = feed.cache
+    return None if cache is None else {**described(cache.collector.definition), "source": feed.configured.stream}
+
+
+@router.post("", response_model=Defined, openapi_extra=body_of("application/json", "application/yaml"))
+async def define_stream(request: Request, bridge: TheBridge) -> Response:
+    """Defining the same thing again does nothing. A different definition under the same id is refused with 409."""
+    body = await read_body(request, MAX_DOCUMENT_BYTES)
+    stream, _ = await run_in_threadpool(lambda: bridge.define(parse_definition(body)))
+    return json_response(described(stream.definition))
+
+
+@router.get("", response_model=list[Defined])
+def list_streams(bridge: TheBridge) -> Response:
+    """Every version of every stream, then the configured collectors."""
+    definitions = [stream.definition for stream in bridge.services.registry.sync().streams.values()]
+    definitions.sort(key=lambda one: (one.name, version_order(one)))
+    return json_response([*map(described, definitions), *filter(None, map(_derived, bridge.derived()))])
+
+
+@router.get("/{stream}", response_model=Defined)
+def get_stream(stream: str, bridge: TheBridge) -> Response:
+    """By id, or the highest version of a name."""
+    if not bridge.is_derived(stream):
+        return json_response(described(bridge.services.registry.find(stream).definition))
+    feed = bridge.feed(stream)
+    if (description := _derived(feed)) is None:
+        raise Unavailable(f"the collector {feed.name!r} has not started: {feed.problem()}")
+    return json_response(description)
