@@ -25,6 +25,7 @@ from bridge.streams._json import dump_json
 from bridge.streams._render import json_rows
 
 _MESSAGE_OVERHEAD = 300
+_STAMP_BYTES = 270
 _log = logging.getLogger("bridge")
 
 
@@ -108,13 +109,16 @@ class Ingest:
         keep_bad: bool = False,
         publisher: str | None = None,
         resume: tuple[str | None, str] | None = None,
+        stamp: bool = False,
     ) -> Receipt:
         """Returns once Kafka has the rows. With a `publisher`, they are there all or none, and never twice.
 
         A bad row refuses them all, unless `keep_bad` makes it a dead letter. `resume` is a plugin's position before
-        and after these rows.
+        and after these rows. `stamp` puts the publisher's name and each row's number in headers.
         """
-        load, messages = self._encode(stream, load)
+        if stamp and publisher is None:
+            raise BadRequest("`stamp` needs a publisher's name: add ?publisher=NAME")
+        load, messages = self._encode(stream, load, _MESSAGE_OVERHEAD + _STAMP_BYTES * stamp)
         rejected = [bad.refusal for bad in load.bad]
         if rejected and not keep_bad:
             raise refused(rejected)
@@ -123,6 +127,8 @@ class Ingest:
         if publisher is None:
             self._writer.write({stream.topic: messages, **letters})
             return Receipt(len(messages), 0, rejected, None, self._locate(stream))
+        if stamp:
+            messages = _stamped(messages, publisher, numbers)
         with self.named.session(stream.topic, publisher) as session:
             position, duplicates = session.position, 0
             if resume is not None and resume[0] != position.resume:
@@ -133,16 +139,19 @@ class Ingest:
             position = Position(position.sequence, position.resume if resume is None else resume[1])
             if duplicates < len(messages) or letters or position != session.position:
                 session.commit({stream.topic: messages.after(duplicates), **letters}, position)
+            else:
+                # Only a commit would show that another replica has taken over the name and gone further.
+                position = self.named.position(stream.topic, publisher)
         return Receipt(len(messages) - duplicates, duplicates, rejected, position.sequence, self._locate(stream))
 
     def set_aside(self, letters: Sequence[DeadLetter]) -> None:
         self._writer.write(self.dead_letters.as_write(letters))
 
-    def _encode(self, stream: Stream, load: Load) -> tuple[Load, Messages]:
+    def _encode(self, stream: Stream, load: Load, overhead: int) -> tuple[Load, Messages]:
         """Rows that Kafka would refuse for their size join the bad ones before anything is written."""
         codec, limit = self._registry.codec(stream), self._cluster.max_message_bytes
         messages = codec.encode(load.events)
-        oversized = messages.larger_than(limit - _MESSAGE_OVERHEAD)
+        oversized = messages.larger_than(limit - overhead)
         if not oversized:
             return load, messages
         reason = f"the row does not fit in a Kafka message, which holds {limit:,} bytes"
@@ -183,6 +192,14 @@ class Ingest:
 
 def _dead_letter(stream: Stream, origin: str, bad: BadRow) -> DeadLetter:
     return DeadLetter(stream.definition.name, f"{origin}, {bad.refusal.place}", bad.refusal.cause, bad.original)
+
+
+def _stamped(messages: Messages, publisher: str, numbers: Int64s) -> Messages:
+    name = ("kbridge.publisher", publisher.encode())
+    headers = {at: [*messages.headers.get(at, ()), name] for at in range(len(messages))}
+    for at, number in enumerate(numbers.tolist()):
+        headers[at].append(("kbridge.sequence", b"%d" % number))
+    return replace(messages, headers=headers)
 
 
 def _sequence_numbers(load: Load, publisher: str | None) -> Int64s:

@@ -3,21 +3,22 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from weakref import WeakValueDictionary
 
 from confluent_kafka import KafkaError, KafkaException
 
 from bridge.codec._messages import Messages
-from bridge.errors import Unavailable
+from bridge.errors import BridgeError, Unavailable
 from bridge.kafka._cluster import Cluster
 from bridge.kafka._log import COMPACTED, Log
 from bridge.kafka._records import POSITION
-from bridge.kafka._writer import Channel, Write
+from bridge.kafka._writer import FENCED, Channel, Write
 
 _MAX_IDLE = 32
 _MAX_ACTIVE = 32
+_ABORT_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,13 @@ class Session:
         record = Messages([self._name.encode()], [POSITION.write(asdict(position))])
         with self._explained():
             self._channel.producer.begin_transaction()
-            self._channel.send({**write, self._log.name: record})
+            try:
+                self._channel.send({**write, self._log.name: record})
+            except BridgeError:
+                # Left open, it would hold readers back until its timeout.
+                with suppress(KafkaException):
+                    self._channel.producer.abort_transaction(_ABORT_SECONDS)
+                raise
             self._channel.producer.commit_transaction(self._cluster.timeout)
         self.position = position
 
@@ -56,7 +63,7 @@ class Session:
         except KafkaException as exception:
             error = exception.args[0]
             if error.code() == KafkaError._FENCED:
-                raise Unavailable(f"another bridge has taken over the publisher {self._name}; send again") from None
+                raise Unavailable(FENCED) from None
             raise self._cluster.unavailable("commit the write", error.str()) from None
 
     def close(self) -> None:

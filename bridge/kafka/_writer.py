@@ -10,12 +10,13 @@ from operator import length_hint
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from bridge.codec._messages import Messages
-from bridge.errors import BridgeError, TooLarge
+from bridge.errors import BridgeError, TooLarge, Unavailable
 from bridge.kafka._cluster import Cluster
 
 Write = Mapping[str, Messages]
 """Messages by topic."""
 
+FENCED = "another bridge has taken over this publisher, or its transaction timed out; send again"
 _POOL_SIZE = 8
 
 
@@ -82,6 +83,8 @@ class Channel:
             return TooLarge(
                 "Kafka refused a message as too large; keep kafka.message.max.bytes within the topic's limit"
             )
+        if error.code() == KafkaError._FENCED:
+            return Unavailable(FENCED)
         return self._cluster.unavailable("take the write", error.str())
 
     def close(self) -> None:

@@ -63,16 +63,19 @@ async def publish(
     on_error: Annotated[
         Literal["refuse", "dead-letter"], Query(description="Whether a bad row refuses the whole request.")
     ] = "refuse",
+    stamp: Annotated[
+        bool, Query(description="Gives each message the headers `kbridge.publisher` and `kbridge.sequence`.")
+    ] = False,
 ) -> Response:
     """Answers once Kafka has the rows. A row may carry `_sequence`, `_delete` and `_flags`."""
-    refuse_unknown_parameters(request, "publisher", "on_error")
+    refuse_unknown_parameters(request, "publisher", "on_error", "stamp")
 
     def write(body: bytes) -> dict[str, Any]:
         target = bridge.writable(stream)
         load = load_of(target.definition, body, media_type(request))
         origin = "HTTP request" if publisher is None else f"publisher {publisher}"
         receipt = bridge.services.ingest.publish(
-            target, load, origin=origin, keep_bad=on_error == "dead-letter", publisher=publisher
+            target, load, origin=origin, keep_bad=on_error == "dead-letter", publisher=publisher, stamp=stamp
         )
         offsets = None if receipt.offsets is None else [receipt.offsets[one] for one in sorted(receipt.offsets)]
         return {
