@@ -1,8 +1,29 @@
-"""The Python client, blocking and asyncio. It imports neither the server nor Kafka's client."""
+"""The Python client, blocking and asyncio, and its publishers. It imports neither the server nor Kafka's client."""
 
 from bridge.client._clients import AsyncClient, Client
+from bridge.client._failures import Failure, Undelivered
 from bridge.client._following import Update
+from bridge.client._publishers import DataPublisher, TablePublisher
 from bridge.client._results import Receipt, Result
+from bridge.client._sqlite_store import SQLiteStore
+from bridge.client._store import Batch, Event, EventStore, MemoryStore
 from bridge.client._subscriptions import AsyncSubscription, Subscription
 
-__all__ = ["AsyncClient", "AsyncSubscription", "Client", "Receipt", "Result", "Subscription", "Update"]
+__all__ = [
+    "AsyncClient",
+    "AsyncSubscription",
+    "Batch",
+    "Client",
+    "DataPublisher",
+    "Event",
+    "EventStore",
+    "Failure",
+    "MemoryStore",
+    "Receipt",
+    "Result",
+    "SQLiteStore",
+    "Subscription",
+    "TablePublisher",
+    "Undelivered",
+    "Update",
+]

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from bridge import errors
 from bridge.client._results import Receipt, Result
-from bridge.errors import BadRequest, BridgeError, Refusal, RowsRefused, Unavailable
+from bridge.errors import BadRequest, BridgeError, Refusal, RowsRefused, TooLarge, Unavailable
 from bridge.streams import Events, Rows, StreamDefinition, native_form, parse_definition
 from bridge.streams._check import check_rows, refused
 from bridge.streams._json import dump_json, parse_json
@@ -32,6 +32,7 @@ _ERRORS = {
     for error in vars(errors).values()
     if isinstance(error, type) and issubclass(error, BridgeError)
 }
+_BY_STATUS: dict[int, type[BridgeError]] = {413: TooLarge, **dict.fromkeys((429, 502, 503, 504), Unavailable)}
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,7 @@ Call = Generator[Request | float, Any, Outcome]
 
 
 def error_of(problem: Mapping[str, Any]) -> BridgeError:
-    kind = _ERRORS.get(
-        problem.get("type", ""), Unavailable if problem["status"] in (429, 502, 503, 504) else BridgeError
-    )
+    kind = _ERRORS.get(problem.get("type", "")) or _BY_STATUS.get(problem["status"], BridgeError)
     if kind is RowsRefused:
         return RowsRefused(problem["detail"], [Refusal(**one) for one in problem["rejected"]])
     return kind(problem["detail"])
@@ -90,11 +89,15 @@ def stream_path(stream: str) -> str:
 class Calls:
     """Until a bridge has answered once, a failure to reach it is reported at once: it is likely a wrong address."""
 
-    def __init__(self, url: str | None, token: str | None, patience: float) -> None:
+    def __init__(
+        self, url: str | None, token: str | None, patience: float, login: tuple[str, str] | None = None
+    ) -> None:
         url = url or os.environ.get("KBRIDGE_URL") or DEFAULT_URL
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
         token = token or os.environ.get("KBRIDGE_TOKEN")
         self.headers = {"Authorization": f"Bearer {token}"} if token else {}
+        if login:
+            self.headers = {"Authorization": f"Basic {base64.b64encode(':'.join(login).encode()).decode()}"}
         self.patience = patience
         self.has_answered = False
         self.write_tokens: dict[str, str] = {}

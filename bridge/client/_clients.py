@@ -27,6 +27,22 @@ def _arguments(calls: Calls, request: Request) -> dict[str, Any]:
     }
 
 
+def run_call(calls: Calls, http: httpx2.Client, call: Call[Outcome]) -> Outcome:
+    answer: Any = None
+    while True:
+        try:
+            step = call.send(answer)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        if not isinstance(step, Request):
+            time.sleep(step)
+            continue
+        try:
+            answer = http.request(**_arguments(calls, step))
+        except httpx2.TransportError as error:
+            answer = error
+
+
 class Client:
     """Talks to a bridge, and may be shared between threads. Queries see this client's writes, on any replica."""
 
@@ -86,19 +102,7 @@ class Client:
         return Subscription(Following(self._calls, stream, keys, options))
 
     def _run(self, call: Call[Outcome]) -> Outcome:
-        answer: Any = None
-        while True:
-            try:
-                step = call.send(answer)
-            except StopIteration as end:
-                return end.value  # type: ignore[no-any-return]
-            if not isinstance(step, Request):
-                time.sleep(step)
-                continue
-            try:
-                answer = self._http.request(**_arguments(self._calls, step))
-            except httpx2.TransportError as error:
-                answer = error
+        return run_call(self._calls, self._http, call)
 
 
 class AsyncClient:

@@ -1,0 +1,87 @@
+"""A batch, divided into what can travel in one request. No I/O."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bridge.client._store import Batch, Event
+from bridge.streams._columns import _python_values
+from bridge.streams._events import Int64s
+
+
+@dataclass(frozen=True)
+class Run:
+    """Rows for one stream, from one publisher, with rising numbers."""
+
+    stream: str
+    definition: bytes | None
+    publisher: str
+    rows: list[dict[str, Any]] | pa.RecordBatch
+    numbers: Int64s
+    places: Int64s
+    """Where each row stood among all that the publisher has had."""
+    sent_through: int | None
+    """If an earlier publisher on this store may have sent these rows, the highest number that it can have sent."""
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def take(self, positions: Int64s) -> "Run":
+        rows = [self.rows[at] for at in positions] if isinstance(self.rows, list) else self.rows.take(positions)
+        return replace(self, rows=rows, numbers=self.numbers[positions], places=self.places[positions])
+
+    def dicts(self) -> list[dict[str, Any]]:
+        if isinstance(self.rows, list):
+            return self.rows
+        try:
+            return list(self.rows.to_pylist())
+        except (ValueError, OverflowError):
+            columns = zip(*map(_python_values, self.rows.columns), strict=True)
+            return [dict(zip(self.rows.schema.names, values, strict=True)) for values in columns]
+
+
+def runs_of(batch: Batch, first_place: int) -> Iterator[Run]:
+    """Order holds within a stream's name, whose versions may share a topic and so a publisher's position."""
+    lanes: dict[str, list[list[tuple[Event, int, bool]]]] = {}
+    sent_through: dict[tuple[str, str | None], int] = {}
+    place = first_place
+    for at, event in enumerate(batch.events):
+        name, was_taken = event.stream.partition(":")[0], at < batch.taken_before
+        lane = lanes.setdefault(name, [])
+        if not lane or lane[-1][-1][2] != was_taken or not _follows(lane[-1][-1][0], event):
+            lane.append([])
+        lane[-1].append((event, place, was_taken))
+        place += len(event)
+        if was_taken:
+            last = event.sequence if isinstance(event.rows, dict) else int(_numbers(event)[-1])
+            sent_through[name, event.publisher] = max(last, sent_through.get((name, event.publisher), last))
+    for name, lane in lanes.items():
+        for members in lane:
+            first, place, was_taken = members[0]
+            if isinstance(first.rows, dict):
+                rows: Any = [event.rows for event, _, _ in members]
+                numbers = np.array([event.sequence for event, _, _ in members], np.int64)
+                places = np.array([place for _, place, _ in members], np.int64)
+            else:
+                rows, numbers, places = first.rows, _numbers(first), place + np.arange(len(first))
+            through = sent_through[name, first.publisher] if was_taken else None
+            yield Run(first.stream, first.definition, first.publisher or "", rows, numbers, places, through)
+
+
+def _follows(earlier: Event, later: Event) -> bool:
+    return (
+        isinstance(earlier.rows, dict)
+        and isinstance(later.rows, dict)
+        and earlier.sequence < later.sequence
+        and (earlier.stream, earlier.publisher, earlier.definition) == (later.stream, later.publisher, later.definition)
+    )
+
+
+def _numbers(piece: Event) -> Int64s:
+    rows: pa.RecordBatch = piece.rows
+    if "_sequence" in rows.schema.names:
+        return np.asarray(rows.column("_sequence"), np.int64)
+    return piece.sequence + np.arange(len(rows))
