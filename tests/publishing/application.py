@@ -1,0 +1,39 @@
+"""An application to be killed. Arguments: URL, stream, the last number, and optionally a store's file.
+
+It prints the number after which it resumes, and later `accepted`. Beside the store it notes its last accepted number.
+"""
+
+import os
+import signal
+import sys
+
+from bridge.client import SQLiteStore, TablePublisher
+
+KEYS = 1000
+
+
+def from_disk(url, stream, last, path):
+    note = os.open(f"{path}.accepted", os.O_WRONLY | os.O_CREAT)
+    with TablePublisher(stream, url, name="application", store=SQLiteStore(path)) as publisher:
+        publisher.flush(timeout=None)
+        done = publisher.last_sequence or 0
+        print(done, flush=True)
+        for number in range(done + 1, last + 1):
+            publisher.publish({"k": f"k{number % KEYS}", "v": number}, sequence=number)
+            os.pwrite(note, number.to_bytes(8), 0)
+        print("accepted", flush=True)
+        sys.stdin.read()
+        publisher.flush(timeout=None)
+
+
+def from_memory(url, stream, last):
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
+    publisher = TablePublisher(stream, url)
+    publisher.publish({"k": "k", "v": number} for number in range(1, last + 1))
+    print("accepted", flush=True)
+    sys.stdin.read()
+
+
+if __name__ == "__main__":
+    url, stream, last, *path = sys.argv[1:]
+    (from_disk if path else from_memory)(url, stream, int(last), *path)
