@@ -33,7 +33,7 @@ def kafka():
 @pytest.fixture(scope="session")
 def fragile_broker(tmp_path_factory):
     """A broker that tests may freeze or kill, as long as they leave it running."""
-    with EmbeddedKafka(tmp_path_factory.mktemp("fragile")) as broker:
+    with EmbeddedKafka(tmp_path_factory.mktemp("fragile"), settings={"log.cleaner.backoff.ms": 200}) as broker:
         yield broker
 
 

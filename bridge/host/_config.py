@@ -15,6 +15,7 @@ from bridge._documents import Duration, StrictModel, explain, load_document
 from bridge.errors import ConfigError, MalformedDefinition
 from bridge.host._hooks import Kind, Plugins
 from bridge.host._roles import Plugin, PluginConfig
+from bridge.kafka._cluster import check_settings
 from bridge.streams import StreamDefinition, parse_definition
 
 _Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")]
@@ -138,6 +139,7 @@ def load_setup(source: Path | Mapping[str, Any] | None = None, plugins: Plugins 
         if isinstance(sections, dict):
             sections = {name: section for name, section in sections.items() if section is not None}
         config = Config.model_validate(sections)
+        check_settings(config.kafka)
         definitions = [_definition(entry, directory) for entry in config.streams]
         entries: dict[Kind, dict[str, PluginEntry]] = {
             "publisher": config.publishers,

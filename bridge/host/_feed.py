@@ -15,7 +15,7 @@ from bridge.host._source import Decoder
 from bridge.host._supervisor import Worker, opened
 from bridge.kafka._catalog import Stream
 from bridge.kafka._cluster import Cluster, Offsets, Topic
-from bridge.kafka._reader import Reader, TopicReplaced, has_reached
+from bridge.kafka._reader import Gap, Reader, TopicReplaced, has_reached
 from bridge.kafka._registry import Registry
 from bridge.streams._keys import nanos_per_tick, time_type
 
@@ -40,6 +40,8 @@ class Cache:
     positions: Offsets
     target: Offsets
     """Where the topic ended when the rebuild began."""
+    gaps: list[Gap] = field(default_factory=list)
+    """The last few stretches that Kafka deleted before they were read."""
     lock: threading.Lock = field(default_factory=threading.Lock)
     """Held while the collector and `positions` move together."""
 
@@ -65,7 +67,6 @@ class Feed:
         self._level_at: float | None = None
         """The last moment as of which the cache is known to have held all that Kafka had."""
         self._trouble: str | None = None
-        self._gaps: list[str] = []
         self._decoder: Decoder | None = None
 
     # For other threads
@@ -98,8 +99,8 @@ class Feed:
     def status(self) -> dict[str, Any]:
         cache, problem = self.cache, self.problem()
         unreadable = self._decoder.unreadable if self._decoder else 0
-        held = cache.collector.stats() if cache else {}
-        return {"ready": problem is None, "problem": problem, "gaps": self._gaps, "unreadable": unreadable, **held}
+        held = {"gaps": list(map(str, cache.gaps)), **cache.collector.stats()} if cache else {}
+        return {"ready": problem is None, "problem": problem, "unreadable": unreadable, **held}
 
     @staticmethod
     def _backlog(cache: Cache) -> int:
@@ -159,8 +160,7 @@ class Feed:
                 with cache.lock:
                     if events:
                         plugin.collect(events, cache.collector)
-                    cache.positions, received = dict(reader.positions), None
-                self._gaps = list(map(str, reader.gaps[-10:]))
+                    cache.gaps, cache.positions, received = reader.gaps[-10:], dict(reader.positions), None
                 if mark and reader.has_reached(mark[1]):
                     self._now_level(worker, cache, mark[0])
                     mark = None

@@ -43,6 +43,7 @@ _CONSUMER_RULES = {
 }
 _OURS = {**_PRODUCER_RULES, **_CONSUMER_RULES}
 _NEVER_GIVEN = ("group.id", "transactional.id", "request.required.acks", "enable.partition.eof")
+_ADDRESSES = ("bootstrap.servers", "metadata.broker.list")
 _PERMANENT = {
     KafkaError.TOPIC_EXCEPTION,
     KafkaError.INVALID_PARTITIONS,
@@ -51,6 +52,19 @@ _PERMANENT = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
 }
 _log = logging.getLogger("bridge.kafka")
+
+
+def check_settings(settings: Mapping[str, Any]) -> None:
+    """Raises ConfigError for what librdkafka does not know, or the bridge cannot allow. Connects to nothing."""
+    for name, value in settings.items():
+        if name in _NEVER_GIVEN or str(_OURS.get(name, value)).lower() != str(value).lower():
+            raise ConfigError(f"kafka.{name}: kbridge sets this itself, since its guarantees depend on it")
+    offline = {name: value for name, value in settings.items() if name not in _ADDRESSES}
+    try:
+        if offline:
+            Producer({"log_level": 0} | _PRODUCER_DEFAULTS | offline | _PRODUCER_RULES)
+    except KafkaException as error:
+        raise ConfigError(f"kafka: {error.args[0].str()}") from None
 
 
 @dataclass(frozen=True)
@@ -66,9 +80,6 @@ class Cluster:
 
     def __init__(self, settings: Mapping[str, Any], namespace: str = "kbridge", timeout: float = 10) -> None:
         """`settings` are librdkafka's. `namespace` sets a deployment's own topics, groups and ids apart."""
-        for name, value in settings.items():
-            if name in _NEVER_GIVEN or str(_OURS.get(name, value)).lower() != str(value).lower():
-                raise ConfigError(f"kafka.{name}: kbridge sets this itself, since its guarantees depend on it")
         self.address = str(settings["bootstrap.servers"])
         self.namespace, self.timeout = namespace, timeout
         self.max_message_bytes = int(settings.get("message.max.bytes", 1_000_000))
@@ -81,10 +92,7 @@ class Cluster:
             "error_cb": self._note_error,
         }
         self._settings = dict(settings)
-        try:
-            self._admin = AdminClient(self._common | self._settings)
-        except KafkaException as error:
-            raise ConfigError(f"kafka: {error.args[0].str()}") from None
+        self._admin = AdminClient(self._common | self._settings)
 
     def own_topic(self, purpose: str) -> str:
         return f"_{self.namespace}.{purpose}"

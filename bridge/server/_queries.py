@@ -110,7 +110,7 @@ def _position(cache: Cache, cursor: str | None, query: str) -> Any:
 
 def _answer(request: Request, cache: Cache, page: Page, cursor: str | None, int64: str) -> Response:
     definition = cache.collector.definition
-    about = {"next": cursor, "snipped": page.snipped, "pending": page.pending}
+    about = {"next": cursor, "snipped": page.snipped or bool(cache.gaps), "pending": page.pending}
     if ARROW not in request.headers.get("accept", ""):
         return json_response(
             {"rows": json_rows(definition.fields, page.rows, longs_as_text=int64 == "string"), **about}
