@@ -6,11 +6,12 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from benchmarks.harness import Clock, Settings, compare, expect, fresh_name, new_bridge, race
 from benchmarks.pipeline import publish, write_path
 from benchmarks.workloads import KEYS, symbols, trades, trades_definition
-from bridge.cache import Agent, Collector, Event, Flag
+from bridge.cache import Agent, Collector
 from bridge.streams import Events
 
 _SUBSCRIBERS = 1000
@@ -60,15 +61,19 @@ def _intake(settings: Settings, contract: str, batches: list[pa.RecordBatch], su
             bridge.wait_until_connected(60)
             cache = bridge.cache(name)
             woken: queue.SimpleQueue[Agent | None] = queue.SimpleQueue()
-            received: dict[str, Event] = {}
+            last_rows: dict[str, object] = {}
+            counts: list[int] = []
             for symbol in symbols(subscribers):
                 agent = cache.collector.agent()
                 agent.set_listener(woken.put)
                 agent.subscribe([symbol])
+                agent.retrieve()
 
             def drain() -> None:
                 while agent := woken.get():
-                    received.update((event.key, event) for event in agent.retrieve(1_000_000))
+                    events = agent.retrieve(1_000_000)
+                    counts.append(len(events))
+                    last_rows[events[-1].key] = events[-1].row
 
             reader = threading.Thread(target=drain)
             with cache.lock:  # holds the feed back, so that writing is not on the clock
@@ -82,4 +87,7 @@ def _intake(settings: Settings, contract: str, batches: list[pa.RecordBatch], su
             reader.join()
             timed.__exit__(None, None, None)
             latest = cache.collector.latest(symbols(subscribers)).rows.to_pylist()
-    expect([event.row for _, event in sorted(received.items()) if not event.flags & Flag.REMOVE_EVENT], latest)
+    expect([last_rows[key] for key in sorted(last_rows)], latest)
+    if contract == "history":
+        wanted = pc.is_in(pa.Table.from_batches(batches)["symbol"], pa.array(symbols(subscribers), pa.string()))
+        expect(sum(counts), pc.sum(wanted).as_py())

@@ -142,7 +142,7 @@ class Agent(Endpoint):
 
     def _detach(self) -> None:
         self._apply([(key, None) for key in self._from_times])
-        self._hub.agents.pop(self)
+        self._hub.detach(self)
 
     def _stats(self) -> dict[str, Any]:
         return {

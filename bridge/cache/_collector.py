@@ -130,7 +130,7 @@ class Collector:
             agent = (TickerAgent if contract == "ticker" else StreamAgent)(self._hub, options)
         with self._guard:
             self._require_open()
-            self._hub.agents[agent] = None
+            self._hub.attach(agent)
         return agent
 
     def distributor(

@@ -8,7 +8,6 @@ import logging
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any, Self
 
 from bridge.cache._filters import KeyFilter, predicate
@@ -140,11 +139,12 @@ class Endpoint(ABC):
             self._release_waiters()
         if not self._woken and self._listener is not None:
             self._woken = True
-            self._guard.later(partial(self._call, self._listener))
+            self._guard.later(self._call_listener)
 
-    def _call(self, listener: Callable[[Any], object]) -> None:
+    def _call_listener(self) -> None:
         try:
-            listener(self)
+            if listener := self._listener:
+                listener(self)
         except Exception as error:
             self._woken = False
             self._guard.report(self, error)

@@ -54,15 +54,16 @@ class Heap:
             self.nbytes += size
 
     def take(self, numbers: Int64s) -> Events:
-        """A copy of these rows, in the order given."""
-        columns = self._gather(numbers).columns
-        rows = pa.RecordBatch.from_arrays(columns[: self._width], schema=self._row_schema)
-        arrival = columns[-1].to_numpy() if self._with_arrival else None
-        return Events(rows, None, columns[self._width].to_numpy(), arrival)
+        """These rows, in the order given. They stay as they are whatever happens to the heap."""
+        rows = self._gather(numbers)
+        arrival = rows.column(self._width + 1).to_numpy() if self._with_arrival else None
+        return Events(rows.select(range(self._width)), None, rows.column(self._width).to_numpy(), arrival)
 
     def _gather(self, numbers: Int64s) -> pa.RecordBatch:
         if len(numbers) == 0:
             return pa.RecordBatch.from_arrays([pa.nulls(0, one.type) for one in self._schema], schema=self._schema)
+        if len(numbers) == 1:
+            return self._slice(int(numbers[0]))
         order = np.argsort(numbers)
         pieces = self._pieces(numbers[order])
         rows = pieces[0] if len(pieces) == 1 else pa.concat_batches(pieces)
@@ -78,11 +79,12 @@ class Heap:
 
     def same_row(self, one: int, other: int) -> bool:
         """Whether two rows hold equal values. A NaN equals nothing."""
-        return bool(self._row(one).equals(self._row(other)))
+        fields = range(self._width)
+        return bool(self._slice(one).select(fields).equals(self._slice(other).select(fields)))
 
-    def _row(self, number: int) -> pa.RecordBatch:
+    def _slice(self, number: int) -> pa.RecordBatch:
         at = bisect_right(self._starts, number) - 1
-        return self._chunks[at].slice(number - self._starts[at], 1).select(range(self._width))
+        return self._chunks[at].slice(number - self._starts[at], 1)
 
     def same_rows(self, ones: Int64s, others: Int64s) -> NDArray[np.bool_]:
         """`same_row` for many pairs."""

@@ -198,6 +198,13 @@ class Follower:
         if not self._live or self in self._agent._loading:
             self._refresh()
 
+    def offer_new(self, block: Block, at: int, position: Index) -> None:
+        """`offer` for a plain new point that displaced nothing."""
+        if not self._live or self._held:
+            self.offer([], Change(position, 0, block, at, changed=True))
+        elif position[0] >= self._from:
+            self._enqueue(block.event(at, self._state.key, 0, self._agent._options.render))
+
     def _has_read(self, position: Index) -> bool:
         return position[0] >= self._from and (self._live or (self._read_to is not None and position >= self._read_to))
 
@@ -223,7 +230,7 @@ class Follower:
 
     def _enqueue(self, event: Event) -> None:
         agent, queue = self._agent, self._agent._queue
-        if self._framed and not self._live:
+        if not self._live and self._framed:
             self._hold()
         if self._held:
             event = event._replace(flags=event.flags | TX)

@@ -107,13 +107,25 @@ class HistoryRules:
 
     def take_in(self, state: KeyState, slot: int, flags: int, row: int, block: Block, at: int) -> None:
         """Apply the block's event `at`, whose row is already in the heap."""
+        position = block.positions[at]
+        # The usual event, a plain new point on a key at rest, leaves every rule below with nothing to do.
+        is_at_rest = not (flags or state.in_transaction or state.differs or state.keeps_latest)
+        if (
+            is_at_rest
+            and position
+            and position[0] >= state.frontier
+            and self.store.append(slot, position[0], row, self._max_points)
+        ):
+            for follower in state.followers:
+                follower.offer_new(block, at, position)
+            return
         if flags & (BEGIN | MODE) and not state.has_listings:
             state.has_listings = True
             for follower in state.followers:
                 follower.restart()
         was_busy, state.in_transaction = state.busy, bool(flags & TX)
         gone: list[Index] = []
-        if (position := block.positions[at]) is None:
+        if position is None:
             self._delete(state, slot, *self.store.span(slot), gone)
             self.store.clear_cut(slot)
             change = Change(NOWHERE, REMOVE)

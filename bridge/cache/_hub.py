@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Container, Iterator, Sequence
+from collections import Counter
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -54,6 +55,8 @@ class Hub:
     ) -> None:
         self.definition, self.guard, self.limits, self.min_time = definition, guard, limits, min_time
         self.agents: dict[Agent, None] = {}
+        self._contracts: Counter[str] = Counter()
+        self._blocking: list[StreamAgent] = []
         self.distributors: dict[Distributor, None] = {}
         self.watchers: dict[Key, dict[Agent, int]] = {}
         """For each subscribed key, `ALL` included, its agents and their from-times."""
@@ -86,12 +89,24 @@ class Hub:
         wanted = key in self.watchers or any(agent._wants(key) for agent in self.watchers.get(ALL, ()))
         return self.owns(key) and (self.stores_every_key or wanted or self.stores_all(key))
 
-    def _watchers_of(self, key: Key) -> Iterator[Agent]:
-        named = self.watchers.get(key, {})
-        yield from named
-        yield from (agent for agent in self.watchers.get(ALL, ()) if agent not in named and agent._accepts(key))
+    def _watchers_of(self, key: Key) -> Iterable[Agent]:
+        named = self.watchers.get(key, ())
+        if ALL not in self.watchers:
+            return named
+        return [*named, *(agent for agent in self.watchers[ALL] if agent not in named and agent._accepts(key))]
 
     # Subscriptions
+
+    def attach(self, agent: Agent) -> None:
+        self.agents[agent] = None
+        self._contracts[agent.contract] += 1
+        if isinstance(agent, StreamAgent) and agent._options.overflow == "block":
+            self._blocking.append(agent)
+
+    def detach(self, agent: Agent) -> None:
+        del self.agents[agent]
+        self._contracts[agent.contract] -= 1
+        self._blocking = [one for one in self._blocking if one is not agent]
 
     def demand(self, key: Key) -> int | None:
         return max(min(self.watchers[key].values()), self.min_time) if key in self.watchers else None
@@ -148,8 +163,7 @@ class Hub:
             done = fitting
 
     def _fitting(self, keys: list[Key], start: int) -> int:
-        blocking = (one for one in self.agents if isinstance(one, StreamAgent) and one._options.overflow == "block")
-        return min((agent._fitting(keys, start) for agent in blocking), default=len(keys))
+        return min((agent._fitting(keys, start) for agent in self._blocking), default=len(keys))
 
     def _take_in(self, events: Events, keys: list[Key]) -> None:
         if events.sequence is None:
@@ -157,14 +171,13 @@ class Hub:
         if self._with_arrival and events.arrival is None:
             events = replace(events, arrival=np.full(len(events), time.time_ns() // 10**6))
         self.received += len(events)
-        contracts = {agent.contract for agent in self.agents}
-        if "stream" in contracts:
+        if self._contracts["stream"]:
             self._offer_to_streams(events, keys)
         if not self.stores_every_key:
             held = np.flatnonzero(_among(keys, {key for key in set(keys) if self.holds(key)}))
             events, keys = events.take(held), _pick(keys, held)
         if keys:
-            self._store_and_offer(events, keys, "ticker" in contracts)
+            self._store_and_offer(events, keys, self._contracts["ticker"] > 0)
         enforce_limits(self)
         self.store.tidy()
 
@@ -180,7 +193,7 @@ class Hub:
         flags = [0] * len(events) if events.flags is None else events.flags.tolist()
         for at, key in enumerate(_pick(keys, watched)):
             for agent in self._watchers_of(key):
-                if isinstance(agent, StreamAgent):
+                if type(agent) is StreamAgent:
                     agent._offer(block, at, key, flags[at])
 
     def _store_and_offer(self, events: Events, keys: list[Key], has_tickers: bool) -> None:
@@ -233,6 +246,7 @@ class Hub:
         states = {key: rules.state(key) for key in dict.fromkeys(keys)}
         for state in states.values():
             state.keeps_latest |= not state.stores_all and state.key not in self.watchers
+        rules.store.make_room(*np.unique(slots[chosen], return_counts=True))
         block = Block(self.definition, events)
         flags = [0] * len(keys) if events.flags is None else events.flags.tolist()
         for at, (key, slot, row) in enumerate(zip(keys, slots[chosen].tolist(), rows[chosen].tolist(), strict=True)):
@@ -262,7 +276,7 @@ class Hub:
         places = dict(zip(named.tolist(), range(len(named)), strict=True))
         for at, (key, row) in enumerate(zip(keys, rows.tolist(), strict=True)):
             for agent in self._watchers_of(key):
-                if not isinstance(agent, TickerAgent):
+                if type(agent) is not TickerAgent:
                     continue
                 if row == ABSENT:
                     agent._offer(key, removal(key, None))

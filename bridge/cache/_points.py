@@ -87,10 +87,21 @@ class PointStore(Store):
         cut = self.cut(slot)
         return time < cut or (time == cut != NEVER_CUT and self.replaces)
 
+    def append(self, slot: int, time: int, row: int, limit: int | None) -> bool:
+        """Add a point that is later than all of the key's others, if it is, and there is room. False if not."""
+        lengths = self.by_slot["length"]
+        length = lengths.item(slot)
+        stop = self.by_slot["start"].item(slot) + length
+        if length in (0, limit, self.by_slot["room"].item(slot)) or time <= self.times.item(stop - 1):
+            return False
+        self.times[stop], self.rows[stop], lengths[slot] = time, row, length + 1
+        self._points += 1
+        return True
+
     def insert(self, slot: int, at: int, time: int, row: int) -> None:
         start, stop = self.span(slot)
         if stop - start == self.by_slot["room"].item(slot):
-            self._make_room(np.array([slot]), np.array([1]))
+            self.make_room(np.array([slot]), np.array([1]))
             moved_to, stop = self.span(slot)
             at += moved_to - start
         for column, value in ((self.times, time), (self.rows, row)):
@@ -126,7 +137,7 @@ class PointStore(Store):
         slots, times = slots[order], times[order]
         firsts = np.flatnonzero(np.diff(slots, prepend=ABSENT))
         touched, counts = slots[firsts], np.diff(firsts, append=len(slots))
-        self._make_room(touched, counts)
+        self.make_room(touched, counts)
         starts, lengths = self.by_slot["start"][touched], self.by_slot["length"][touched]
         places = _ranges(starts + lengths, counts)
         self.times[places], self.rows[places] = times, rows[order]
@@ -166,7 +177,7 @@ class PointStore(Store):
         places = _ranges(firsts, counts)
         self.times[places], self.rows[places] = times, rows
 
-    def _make_room(self, slots: Int64s, extra: Int64s) -> None:
+    def make_room(self, slots: Int64s, extra: Int64s) -> None:
         needed = self.by_slot["length"][slots] + extra
         cramped = needed > self.by_slot["room"][slots]
         if not cramped.any():

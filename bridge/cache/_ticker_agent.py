@@ -43,8 +43,9 @@ class TickerAgent(Agent):
                 self._unseen.discard(key)
 
     def _pull(self, limit: int) -> list[Event]:
-        taken = dict(islice(self._queue.items(), limit))
-        if unread := [key for key, event in taken.items() if event is None]:
+        taken = dict(self._queue if len(self._queue) <= limit else islice(self._queue.items(), limit))
+        if None in taken.values():
+            unread = [key for key, event in taken.items() if event is None]
             store = self._hub.store
             rows = store.latest(store.keys.find(unread))
             block = Block(self._hub.definition, store.heap.take(rows[rows != ABSENT]))
@@ -53,7 +54,7 @@ class TickerAgent(Agent):
         for key in taken:
             del self._queue[key]
         self._unseen.difference_update(taken)
-        return [event for event in taken.values() if event is not None]
+        return list(filter(None, taken.values()))
 
     def _queued(self) -> int:
         return len(self._queue)

@@ -153,10 +153,13 @@ class Feed:
         mark: tuple[float, Offsets] | None = (time.monotonic(), cache.target)
         next_check = next_release = time.monotonic() + _CHECK_SECONDS
         received = None
-        while not worker.stopping.is_set() and self._source() == cache.source:
+        while not worker.stopping.is_set():
             try:
                 received = received or reader.read(0 if mark and reader.has_reached(mark[1]) else 0.1)
                 events = decoder.events(received) if received else None
+                # Decoding has read the registry as far as these messages need, so a new version is known by now.
+                if self._source() != cache.source:
+                    return
                 with cache.lock:
                     if events:
                         plugin.collect(events, cache.collector)

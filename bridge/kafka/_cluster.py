@@ -165,7 +165,11 @@ class Cluster:
             answers = self._admin.list_offsets(request, isolation_level=level, request_timeout=self.timeout)
             try:
                 doing = f"find the offsets of {topic!r}"
-                return {place.partition: self._await(answer, doing).offset for place, answer in answers.items()}
+                found = {place.partition: self._await(answer, doing).offset for place, answer in answers.items()}
+                # When no broker answers, librdkafka reports success with an invalid offset.
+                if min(found.values()) < (-1 if isinstance(at, int) else 0):
+                    raise self.unavailable(doing, "no answer")
+                return found
             except Unavailable:
                 # A new partition, or one whose leader has just moved, refuses for a moment.
                 if time.monotonic() > deadline:

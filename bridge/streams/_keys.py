@@ -14,7 +14,7 @@ from bridge.errors import BadRequest
 from bridge.streams._definition import StreamDefinition, key_fields, zone_of
 from bridge.streams._json import dump_json, parse_json
 from bridge.streams._render import json_values, python_values
-from bridge.streams._types import INTEGERS, PER_SECOND, Type, integer_bounds
+from bridge.streams._types import INTEGERS, PER_SECOND, TEXT, Type, integer_bounds
 from bridge.streams._values import Refused, checker, instant_nanos, shown
 
 Key = Any
@@ -37,10 +37,12 @@ def parse_keys(definition: StreamDefinition, given: Sequence[Any]) -> list[Key]:
     for at, member in enumerate(fields):
         check = checker(member.type, zone_of(definition), text=True)
         try:
-            columns.append(pa.array([check(parts[at]) for parts in split], member.type.arrow))
+            stored = [check(parts[at]) for parts in split]
         except Refused as refused:
             raise BadRequest(f"key field {member.name!r}: {refused.reason}") from None
-    return keys_of(definition, pa.record_batch(columns, names=definition.key))
+        is_python_value = member.type.kind in TEXT or member.type.kind in INTEGERS
+        columns.append(stored if is_python_value else python_values(pa.array(stored, member.type.arrow), member.type))
+    return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
 
 
 def _parts(definition: StreamDefinition, key: Any) -> Sequence[Any]:

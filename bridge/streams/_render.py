@@ -3,7 +3,7 @@
 import base64
 import math
 from collections.abc import Callable, Sequence
-from datetime import UTC
+from datetime import UTC, datetime
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from bridge.streams._columns import as_entry_lists
 from bridge.streams._types import BINARY, TIMES_OF_DAY, TIMESTAMPS, Field, Type
 
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _Leaf = Callable[[pa.Array, Type], list[Any]]
 
 
@@ -73,8 +74,10 @@ def _python_leaf(array: pa.Array, type_: Type) -> list[Any]:
     if type_.kind not in TIMESTAMPS and type_.kind != "date":
         return list(array.to_pylist())
     # NumPy makes these objects many times faster than Arrow does.
-    moments: list[Any] = array.to_numpy(zero_copy_only=False).tolist()
-    return [one and one.replace(tzinfo=UTC) for one in moments] if getattr(array.type, "tz", None) else moments
+    moments = array.to_numpy(zero_copy_only=False)
+    if not getattr(array.type, "tz", None):
+        return list(moments.tolist())
+    return [None if since is None else _EPOCH + since for since in (moments - np.datetime64(0, "s")).tolist()]
 
 
 def _json_leaf(array: pa.Array, type_: Type, longs_as_text: bool) -> list[Any]:

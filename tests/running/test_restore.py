@@ -54,43 +54,38 @@ def test_a_cold_start_waits_for_rows_behind_an_open_transaction(start_bridge, ka
     assert keys(bridge, name) == ["A", "C"]
 
 
-def test_c1_a_log_that_ends_in_a_marker_is_caught_up_also_once_it_is_compacted_away(start_bridge, fragile_broker, name):
+def test_c1_a_log_that_ends_in_a_marker_is_caught_up_also_after_compaction(start_bridge, fragile_broker, name):
     kafka = PlainKafka(fragile_broker.address)
-    eager = {
-        "segment_ms": "100",
-        "delete_retention_ms": "0",
-        "min_cleanable_dirty_ratio": "0.001",
-        "max_compaction_lag_ms": "100",
-    }
-    kafka.create(name, cleanup_policy="compact", **eager)
+    kafka.create(name, cleanup_policy="compact", segment_ms="1", delete_retention_ms="0", min_cleanable_dirty_ratio="0")
     bridge = start_bridge(address=kafka.address)
     bridge.define(name)
     bridge.post(name, {"k": "A", "v": 1})
-    in_transaction(kafka, name, {"key": b"A", "value": None}).abort_transaction(60)
-    bridge.stop()
-    bridge = start_bridge(address=kafka.address)
-    assert keys(bridge, name) == ["A"]
     bridge.stop()
 
-    def records_on_disk():
-        segments = (fragile_broker.log_file.parent / "data" / f"{name}-0").glob("*.log")
+    def is_first_marker_gone():
+        # Kafka never cleans the newest segment, so each try adds an aborted delete, and with it another marker.
+        in_transaction(kafka, name, {"key": b"A", "value": None}).abort_transaction(60)
         try:
-            return sum(batch_record_counts(segment.read_bytes()) for segment in segments)
+            segments = [
+                one.read_bytes() for one in (fragile_broker.log_file.parent / "data" / f"{name}-0").glob("*.log")
+            ]
         except FileNotFoundError:
-            return None
+            return False
+        return {offset for segment in segments for offset in offsets_with_records(segment)} & {0, 1, 2} == {0}
 
-    # The cleaner drops an aborted row at its first pass, and its marker at a later one.
-    eventually(lambda: records_on_disk() == 1, timeout=120)
+    assert not is_first_marker_gone()
+    assert keys(start_bridge(address=kafka.address), name) == ["A"]
+    eventually(is_first_marker_gone, timeout=120)
     assert keys(start_bridge(address=kafka.address), name) == ["A"]
 
 
-def batch_record_counts(segment):
-    """A batch has its length at byte 8 and its number of records at byte 57."""
-    count = at = 0
+def offsets_with_records(segment):
+    """A batch has its first offset at byte 0, its length at byte 8, and its number of records at byte 57."""
+    at = 0
     while at + 61 <= len(segment):
-        count += int.from_bytes(segment[at + 57 : at + 61])
+        if int.from_bytes(segment[at + 57 : at + 61]):
+            yield int.from_bytes(segment[at : at + 8])
         at += 12 + int.from_bytes(segment[at + 8 : at + 12])
-    return count
 
 
 def test_c3_a_log_emptied_at_offset_500_is_ready_and_empty(start_bridge, kafka, name):

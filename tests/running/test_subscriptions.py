@@ -204,7 +204,8 @@ def test_server_sent_events_resume_from_the_last_event_id_on_any_replica(start_b
                 if line.startswith("data: "):
                     received += [event["row"]["v"] for event in json.loads(line[6:]).get("events", ())]
                     if len(received) >= wanted:
-                        return sorted(received), last_id
+                        break
+        return sorted(received), last_id
 
     def rows(start):
         return [{"k": key, "v": start + at} for at, key in enumerate("ABCX")]
@@ -274,7 +275,8 @@ def test_the_async_client(bridge, name):
                         await updates.add(["B"])
                         await client.publish(name, {"k": "B", "t": 1, "v": 7})
                     if ("B", 7) in values(taken):
-                        return values(taken)
+                        break
+        return values(taken)
 
     assert asyncio.run(asyncio.wait_for(main(), 120)) == [("A", 2), ("B", 7)]
 
