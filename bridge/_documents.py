@@ -2,6 +2,7 @@
 
 import difflib
 import io
+import json
 import re
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
@@ -10,6 +11,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, WithJsonSchema, model_validator
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.reader import ReaderError
 
 _MAX_NODES = 200_000
 _MAX_DEPTH = 100
@@ -20,7 +22,7 @@ _DURATION = r"^(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h|d|w)$"
 def load_document(text: str | bytes) -> Any:
     """Parse YAML 1.2 or JSON, in which `no` is text and a repeated key is an error. Raises ValueError."""
     try:
-        document = YAML(typ="safe", pure=True).load(text)
+        document = _parse(text)
     except MarkedYAMLError as error:
         place = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         # The rest of a duplicate-key message quotes both values, which may be secrets.
@@ -29,6 +31,24 @@ def load_document(text: str | bytes) -> Any:
         raise ValueError(f"not YAML or JSON: {str(error).splitlines()[0]}") from error
     check_size(document)
     return document
+
+
+def _parse(text: str | bytes) -> Any:
+    try:
+        # Not all JSON is YAML: tabs and escaped surrogate pairs are not.
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except ValueError:
+        pass
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except ReaderError:
+        raise ValueError("it is not text in UTF-8 or UTF-16; save it as UTF-8") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        raise ValueError  # YAML's parser says where
+    return mapping
 
 
 def dump_document(document: Any) -> bytes:

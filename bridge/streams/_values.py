@@ -222,6 +222,8 @@ def _decimal(value: Any, type_: Type) -> Decimal:
     number = _number(value)
     if number is None:
         raise Refused(f"{shown(value)} is not a decimal number")
+    if isinstance(value, float) and len(number.normalize().as_tuple().digits) > 15:
+        raise Refused(f"{shown(value)} is a floating-point number too long to be exact; write it as a string")
     try:
         exactly = Context(prec=type_.precision, traps=[Inexact, InvalidOperation])
         return number.quantize(Decimal(1).scaleb(-type_.scale), context=exactly)

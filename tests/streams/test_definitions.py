@@ -57,6 +57,12 @@ def test_the_contract_follows_from_key_and_time(options, contract):
     assert parse_definition({"name": "s", "fields": {"k": "string", "t": "date"}, **options}).contract == contract
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_json_is_read_however_it_was_saved(encoding):
+    form = {"name": "s", "fields": {"😀": "long"}}
+    assert parse_definition(json.dumps(form, indent="\t").encode(encoding)) == parse_definition(form)
+
+
 def test_yaml_leaves_words_as_words():
     definition = parse_definition("name: s\nfields:\n  no: {type: enum, symbols: [NO, on, yes], default: NO}")
     assert (definition.fields[0].name, definition.fields[0].type.symbols) == ("no", ("NO", "on", "yes"))
@@ -95,6 +101,9 @@ def test_yaml_leaves_words_as_words():
             + "".join(f"{n}: &{n} [{f'*{m}, ' * 9}]\n" for m, n in zip("abcdefgh", "bcdefghi", strict=True)),
             "entries",
         ),
+        ("{name: s, fields: {p: {type: 'decimal(30,20)', default: 0.12345678901234567890}}}", "as a string"),
+        ('{"name": "s", "fields": {"p": "long", "p": "int"}}', "duplicate key"),
+        ("name: größe".encode("cp1252"), "save it as UTF-8"),
         ("[1, 2]", "expected a mapping"),
         ("name: [", "line 1"),
     ],
