@@ -24,7 +24,7 @@ from bridge.server._app import http_server, listen, url_of
 from bridge.streams import avro_schema
 from bridge.streams._json import dump_json
 
-_MAX_DICTS = 100_000
+_MAX_DICTS = 30_000
 _BURST = 5000
 
 

@@ -11,6 +11,8 @@ from bridge.client._store import Batch, Event
 from bridge.streams._columns import _python_values
 from bridge.streams._events import Int64s
 
+_MAX_JOINED_BYTES = 100_000
+
 
 @dataclass(frozen=True)
 class Run:
@@ -56,28 +58,38 @@ def runs_of(batch: Batch, first_place: int) -> Iterator[Run]:
         lane[-1].append((event, place, was_taken))
         place += len(event)
         if was_taken:
-            last = event.sequence if isinstance(event.rows, dict) else int(_numbers(event)[-1])
+            last = _last_number(event)
             sent_through[name, event.publisher] = max(last, sent_through.get((name, event.publisher), last))
     for name, lane in lanes.items():
         for members in lane:
-            first, place, was_taken = members[0]
+            first, _, was_taken = members[0]
             if isinstance(first.rows, dict):
                 rows: Any = [event.rows for event, _, _ in members]
                 numbers = np.array([event.sequence for event, _, _ in members], np.int64)
                 places = np.array([place for _, place, _ in members], np.int64)
             else:
-                rows, numbers, places = first.rows, _numbers(first), place + np.arange(len(first))
+                rows = pa.concat_batches([event.rows for event, _, _ in members]) if members[1:] else first.rows
+                numbers = np.concatenate([_numbers(event) for event, _, _ in members])
+                places = np.concatenate([place + np.arange(len(event)) for event, place, _ in members])
             through = sent_through[name, first.publisher] if was_taken else None
             yield Run(first.stream, first.definition, first.publisher or "", rows, numbers, places, through)
 
 
 def _follows(earlier: Event, later: Event) -> bool:
+    if isinstance(earlier.rows, dict) or isinstance(later.rows, dict):
+        is_alike = isinstance(earlier.rows, dict) and isinstance(later.rows, dict)
+    else:
+        # Only small pieces are joined, so that the whole stays within what an Arrow array holds.
+        is_alike = earlier.rows.schema == later.rows.schema and later.rows.nbytes < _MAX_JOINED_BYTES
     return (
-        isinstance(earlier.rows, dict)
-        and isinstance(later.rows, dict)
-        and earlier.sequence < later.sequence
+        is_alike
+        and _last_number(earlier) < later.sequence
         and (earlier.stream, earlier.publisher, earlier.definition) == (later.stream, later.publisher, later.definition)
     )
+
+
+def _last_number(event: Event) -> int:
+    return event.sequence if isinstance(event.rows, dict) else int(_numbers(event)[-1])
 
 
 def _numbers(piece: Event) -> Int64s:

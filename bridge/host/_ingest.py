@@ -15,7 +15,7 @@ from bridge.files import BadRow, Chunk
 from bridge.kafka._catalog import Stream
 from bridge.kafka._cluster import Cluster, Offsets
 from bridge.kafka._dead_letters import DeadLetter, DeadLetters
-from bridge.kafka._named import NamedWriters, Position
+from bridge.kafka._named import NamedWriters, Position, finding_leaders
 from bridge.kafka._registry import Registry
 from bridge.kafka._writer import Writer
 from bridge.streams import Events, Rows, StreamDefinition
@@ -172,7 +172,8 @@ class Ingest:
             return None
 
     def _note_end(self, stream: Stream) -> Offsets:
-        end = self._cluster.offsets(stream.topic, stream.partitions, "end")
+        with finding_leaders(self._cluster, stream.topic):
+            end = self._cluster.offsets(stream.topic, stream.partitions, "end")
         with self._lock:
             known = self._written.get(stream.topic, {})
             self._written[stream.topic] = {one: max(offset, known.get(one, 0)) for one, offset in end.items()}

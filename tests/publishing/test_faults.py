@@ -13,7 +13,7 @@ import pytest
 from bridge.client import SQLiteStore, TablePublisher
 from tests.plain_kafka import PlainKafka, frozen, java_of
 from tests.publishing import application
-from tests.publishing.outside import numbered, sequenced, value_of, values
+from tests.publishing.outside import FIELDS, numbered, sequenced, value_of, values
 from tests.support import eventually
 
 
@@ -94,16 +94,16 @@ def test_l12_sigterm_right_after_accepting_loses_nothing(kafka, serve_on, start_
     assert spooled | set(values(kafka, name)) == {*range(1, 501), *range(1000, 1500)}
 
 
-def test_an_application_that_just_ends_sends_what_it_holds(bridge, kafka, start_application, name):
+def test_an_application_that_just_ends_sends_or_reports_what_it_holds(bridge, kafka, start_application, name):
     bridge.define(name)
-    bridge.post(name, numbered(0, 1), publisher="warm-up")
     client = start_application(bridge.url, name, 10, stderr=subprocess.PIPE)
     _, log = client.communicate(timeout=60)
-    assert values(kafka, name) == list(range(11)) or "10 undelivered" in log
+    # On a busy machine the time allowed at exit may not be enough, and then it must say so.
+    assert values(kafka, name) == list(range(1, 11)) or "10 undelivered" in log
 
 
-def test_b7_sigterm_without_a_broker_ends_and_reports_the_count(fragile_broker, serve_on, start_application, name):
-    bridge = serve_on(fragile_broker)
+def test_b7_sigterm_without_a_broker_ends_and_reports_the_count(fragile_broker, start_bridge, start_application, name):
+    bridge = start_bridge(address=fragile_broker.address)
     bridge.define(name)
     with frozen(fragile_broker):
         client = start_application(bridge.url, name, 1000, stderr=subprocess.PIPE)
@@ -116,7 +116,7 @@ def test_b7_sigterm_without_a_broker_ends_and_reports_the_count(fragile_broker, 
 def test_b6_a_stalled_broker_makes_publishers_wait_or_retry(fragile_broker, start_bridge, name):
     impatient = {"timeouts": {"kafka": "3s"}, "kafka": {"transaction.timeout.ms": 3000}}
     bridge = start_bridge(impatient, address=fragile_broker.address)
-    bridge.define(name)
+    eventually(lambda: bridge.http.post("/v1/streams", json={"name": name, "fields": FIELDS}).is_success)
 
     def post(at):
         return bridge.post(name, sequenced(at, at + 1), publisher=f"p{at}")

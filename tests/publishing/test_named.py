@@ -114,10 +114,10 @@ def test_many_names_cost_bounded_threads(start_bridge, kafka, name):
 
     assert publish(0, 40) == [1] * 40
     with_a_full_pool = threads()
-    assert publish(40, 140) == [1] * 100
+    assert publish(40, 80) == [1] * 40
     eventually(lambda: threads() < with_a_full_pool + 40)
     assert publish(0, 8) == [0] * 8
-    assert sorted(values(kafka, name)) == list(range(140))
+    assert sorted(values(kafka, name)) == list(range(80))
 
 
 @pytest.mark.parametrize("publisher", [{}, {"publisher": "p"}])

@@ -80,6 +80,14 @@ def test_tables_and_frames_larger_than_the_store(bridge, kafka, stream, store):
     assert values(kafka, stream) == [*range(25_020), None]
 
 
+def test_small_tables_share_a_request(bridge, kafka, stream, relay):
+    relay.target = bridge.url
+    with TablePublisher(stream, relay.url, linger=NEVER) as publisher:
+        for start in range(0, 50, 5):
+            publisher.publish(pa.Table.from_pylist(numbered(start, start + 5)))
+    assert (values(kafka, stream), len(relay.writes())) == (list(range(50)), 1)
+
+
 def test_rows_are_exact_and_their_objects_may_be_reused(bridge, name, store):
     fields = {"k": "long", "at": "timestamp?", "price": "decimal(20,2)?", "tags": "list<string>?"}
     bridge.define(name, key="k", fields=fields)
@@ -105,7 +113,9 @@ def test_flush_raises_bad_rows_once_and_the_others_land(bridge, kafka, stream, s
     assert values(kafka, stream) == [0, 2, 3]
 
 
-@pytest.mark.parametrize("size", [2_000_000, 70_000_000])
+@pytest.mark.parametrize(
+    ("store", "size"), [("memory", 2_000_000), ("sqlite", 2_000_000), ("memory", 70_000_000)], indirect=["store"]
+)
 def test_b3_a_row_that_is_too_large_blocks_nothing(bridge, kafka, name, store, size):
     bridge.define(name, key="k", fields={**FIELDS, "note": "string"})
     failures = []
