@@ -58,7 +58,7 @@ def test_the_main_job_gives_the_same_answers_after_kill_9(serve, tmp_path):
     (java,) = brokers_of(restarted)
     java.kill()
     eventually(lambda: any(one.pid != java.pid for one in brokers_of(restarted)))
-    restarted.define("after")
+    eventually(lambda: restarted.http.post("/v1/streams", content="{name: after, fields: {n: long}}").is_success, 240)
     assert answers(restarted) == expected
 
     (java,) = brokers_of(restarted)
