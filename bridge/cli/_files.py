@@ -173,6 +173,7 @@ class _Load:
                 "origin": f"file {self.filename}, {bad.refusal.place}",
                 "reason": bad.refusal.cause,
                 "original": base64.b64encode(bad.original[:_MAX_LETTER_BYTES]).decode(),
+                "as_json": bad.as_json.decode() if bad.as_json and len(bad.as_json) <= _MAX_LETTER_BYTES else None,
             }
             for bad in chunk.bad
         ]

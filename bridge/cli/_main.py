@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from bridge import __version__
-from bridge.cli import _files, _queries, _serve
+from bridge.cli import _dead_letters, _files, _queries, _serve
 from bridge.cli._common import say
 from bridge.errors import BridgeError
 
@@ -12,7 +12,7 @@ app = typer.Typer(name="kbridge", no_args_is_help=True, add_completion=False, pr
 for panel, commands in {
     "Run": (_serve.demo, _serve.serve, _serve.check, _serve.plugins, _queries.status),
     "Write": (_files.publish, _files.define, _files.validate),
-    "Read": (_queries.streams, _queries.examine, _queries.history, _queries.tail, _queries.dead_letters),
+    "Read": (_queries.streams, _queries.examine, _queries.history, _queries.tail, _dead_letters.dead_letters),
 }.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)

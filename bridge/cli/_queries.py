@@ -1,6 +1,5 @@
 """Commands that ask a bridge."""
 
-import base64
 from typing import Annotated, Any
 
 import typer
@@ -9,7 +8,6 @@ from bridge.cache import Event, HistoryModel
 from bridge.cli._common import Format, OutputFormat, Raw, StreamName, Token, Url, command_name, counted, say
 from bridge.cli._output import Printer
 from bridge.client import Client, Result
-from bridge.client._calls import stream_path
 from bridge.errors import BadRequest
 from bridge.streams import StreamDefinition
 from bridge.streams._check import check_all
@@ -149,16 +147,3 @@ def status(url: Url = None, token: Token = None) -> None:
     if not state["ready"]:
         say("Not ready: " + "; ".join(f"{name}: {problem}" for name, problem in state["problems"].items()), "red")
         raise typer.Exit(1)
-
-
-def dead_letters(stream: StreamName, form: OutputFormat = Format.table, url: Url = None, token: Token = None) -> None:
-    """List what could not be stored or read, with the reason. As JSON Lines, originals are in base64."""
-    printer, cursor = Printer(form, ["time", "origin", "reason", "original"]), None
-    with Client(url, token=token) as client:
-        while True:
-            page = client._run(client._calls.get(f"{stream_path(stream)}/dead-letters", limit=1000, cursor=cursor))
-            for letter in page["letters"] if form is not Format.jsonl else ():
-                letter["original"] = base64.b64decode(letter["original"]).decode(errors="backslashreplace")
-            printer.write(page["letters"])
-            if (cursor := page["next"]) is None:
-                return

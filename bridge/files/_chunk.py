@@ -18,6 +18,8 @@ class BadRow:
     """The source lines without the last line end, in UTF-8 if they could be decoded. JSON for binary formats."""
     as_json: bytes | None
     """The row as the events route takes it. None if it cannot be split into fields."""
+    origin: str | None = None
+    """Where it came from, if its source and its row or line do not say that."""
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,15 @@ def row_values(block: Block, at: int, definition: StreamDefinition) -> dict[str,
     return row
 
 
+def row_as_json(rows: list[Any] | pa.Table, at: int) -> bytes | None:
+    """None if the row is not an object."""
+    if isinstance(rows, pa.Table):
+        return to_json(
+            {name: _from_arrow(column[at]) for name, column in zip(rows.schema.names, rows.columns, strict=True)}
+        )
+    return to_json(rows[at]) if isinstance(rows[at], Mapping) else None
+
+
 def to_json(row: Mapping[str, Any]) -> bytes | None:
     try:
         return _ENCODER.encode(_finite(row))

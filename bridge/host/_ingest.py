@@ -12,6 +12,7 @@ import pyarrow as pa
 from bridge.codec._messages import Messages
 from bridge.errors import BadRequest, Refusal, Unavailable
 from bridge.files import BadRow, Chunk
+from bridge.files._replay import row_as_json
 from bridge.kafka._catalog import Stream
 from bridge.kafka._cluster import Cluster, Offsets
 from bridge.kafka._dead_letters import DeadLetter, DeadLetters
@@ -46,7 +47,10 @@ class Load:
             return cls(given, np.arange(len(given)))
         rows: Any = pa.table(given) if hasattr(given, "__arrow_c_stream__") else list(given)
         checked = check_rows(definition, rows)
-        bad = [BadRow(refusal, _original(rows, refusal.row), None) for refusal in checked.refusals]
+        bad = [
+            BadRow(refusal, _original(rows, refusal.row), row_as_json(rows, refusal.row))
+            for refusal in checked.refusals
+        ]
         return cls(checked.events, checked.positions, checked.numbers, bad)
 
     @classmethod
@@ -182,7 +186,8 @@ class Ingest:
 
 
 def _dead_letter(stream: Stream, origin: str, bad: BadRow) -> DeadLetter:
-    return DeadLetter(stream.definition.name, f"{origin}, {bad.refusal.place}", bad.refusal.cause, bad.original)
+    origin = bad.origin or f"{origin}, {bad.refusal.place}"
+    return DeadLetter(stream.definition.name, origin, bad.refusal.cause, bad.original, bad.as_json)
 
 
 def _sequence_numbers(load: Load, publisher: str | None) -> Int64s:

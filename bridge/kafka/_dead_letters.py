@@ -1,7 +1,7 @@
 """What could not be stored or delivered, kept in Kafka with its reason."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 
@@ -14,6 +14,7 @@ from bridge.kafka._writer import Write
 
 _MAX_TEXT = 1000
 _ENVELOPE_BYTES = 10_000
+_PAGE_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class DeadLetter:
     origin: str
     reason: str
     original: bytes
+    as_json: bytes | None = None
+    """The row that a replay tries."""
     time: datetime = field(default_factory=lambda: datetime.now(UTC))
     truncated: bool = False
 
@@ -36,40 +39,59 @@ class DeadLetters:
         self._cluster = cluster
         self._topic = cluster.ensure_topic(cluster.own_topic("dead-letters"), 1, COMPACTED)
 
-    def as_write(self, letters: Sequence[DeadLetter]) -> Write:
-        """Each is cut to fit a message, so that none can block the others."""
-        room = max(0, self._cluster.max_message_bytes - _ENVELOPE_BYTES)
-        fitted = [
-            replace(
-                letter,
-                origin=_tidy(letter.origin),
-                reason=_tidy(letter.reason),
-                original=letter.original[:room],
-                truncated=len(letter.original) > room,
-            )
-            for letter in letters
-        ]
-        messages = Messages([one.id.encode() for one in fitted], [DEAD_LETTER.write(asdict(one)) for one in fitted])
-        return {self._topic.name: messages} if letters else {}
+    @property
+    def topic(self) -> str:
+        return self._topic.name
 
-    def page(self, stream: str, start: int, limit: int) -> tuple[list[DeadLetter], int | None]:
-        """Up to `limit` letters from offset `start`, oldest first, and the offset of the next page."""
-        seen: set[bytes | None] = set()
+    def as_write(self, letters: Sequence[DeadLetter], without: Sequence[DeadLetter] = ()) -> Write:
+        """Adds `letters`, in place of any with the same ids, and removes those in `without`."""
+        fitted = list(map(self._fitted, letters))
+        values: dict[bytes | None, bytes | None] = {one.id.encode(): None for one in without}
+        values |= {one.id.encode(): DEAD_LETTER.write(asdict(one)) for one in fitted}
+        return {self.topic: Messages(list(values), list(values.values()))} if values else {}
+
+    def _fitted(self, letter: DeadLetter) -> DeadLetter:
+        """Cut to fit a message, so that it cannot block the others. The row is kept whole or not at all."""
+        room = max(0, self._cluster.max_message_bytes - _ENVELOPE_BYTES)
+        as_json = letter.as_json if len(letter.as_json or b"") <= room else None
+        room -= len(as_json or b"")
+        return replace(
+            letter,
+            origin=_tidy(letter.origin),
+            reason=_tidy(letter.reason),
+            original=letter.original[:room],
+            as_json=as_json,
+            truncated=letter.truncated or len(letter.original) > room,
+        )
+
+    def end(self) -> int:
+        return self._cluster.offsets(self.topic, 1, "end")[0]
+
+    def page(self, stream: str, start: int, limit: int, stop: int | None = None) -> tuple[list[DeadLetter], int | None]:
+        """Up to `limit` letters from offset `start` to `stop`, in the order written, and the next page's offset."""
+        end = self.end()
+        latest: dict[bytes | None, int] = {}
+        for offset, key, value in self._messages(start, end):
+            latest.pop(key, None)
+            if (stop is None or offset < stop) and (record := DEAD_LETTER.read(value)) and record["stream"] == stream:
+                latest[key] = offset
+        # Only offsets were kept, so that memory does not grow with the size of all letters.
         letters: list[DeadLetter] = []
-        end = self._cluster.offsets(self._topic.name, 1, "end")
-        with Reader(self._cluster, self._topic) as reader:
-            for received in reader.read_until(end, 2 * self._cluster.timeout):
-                for offset, key, value in zip(
-                    received.offsets.tolist(), received.messages.keys, received.messages.values, strict=True
-                ):
-                    if key in seen or not (record := DEAD_LETTER.read(value)) or record["stream"] != stream:
-                        continue
-                    seen.add(key)
-                    if offset >= start and len(letters) == limit:
-                        return letters, offset
-                    if offset >= start:
-                        letters.append(DeadLetter(**record))
+        size = 0
+        for offset, key, value in self._messages(min(latest.values(), default=end), end):
+            if latest.get(key) == offset:
+                if len(letters) == limit or size > _PAGE_BYTES:
+                    return letters, offset
+                letters.append(DeadLetter(**DEAD_LETTER.read(value)))
+                size += len(value or b"")
         return letters, None
+
+    def _messages(self, start: int, end: int) -> Iterator[tuple[int, bytes | None, bytes | None]]:
+        if start < end:
+            with Reader(self._cluster, self._topic, {0: max(0, start)}) as reader:
+                for received in reader.read_until({0: end}, 2 * self._cluster.timeout):
+                    messages = received.messages
+                    yield from zip(received.offsets.tolist(), messages.keys, messages.values, strict=True)
 
 
 def _tidy(text: str) -> str:

@@ -93,12 +93,13 @@ DEAD_LETTER = RecordFormat(
     1,
     _record(
         "DeadLetter",
-        "Something that could not be stored or delivered. The message's key is its id.",
+        "Something that could not be stored or delivered. The message's key is its id; a replayed one is deleted.",
         stream=("string", "The stream's name."),
         origin=("string", "Where it came from."),
         reason=("string", "Why it was set aside."),
         time=({"type": "long", "logicalType": "timestamp-micros"}, "When it was set aside."),
         original=("bytes", "The line, row or message as it came."),
+        as_json=(["null", "bytes"], "The row that a replay tries, as JSON. Null if there is none."),
         truncated=("boolean", "Whether the original was cut to fit in a message."),
     ),
 )

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from bridge import __version__
 from bridge.errors import BridgeError, StartError
 from bridge.host._bridge import Bridge
-from bridge.server import _events, _health, _queries, _registry, _streams, _subscribe
+from bridge.server import _dead_letters, _events, _health, _queries, _registry, _streams, _subscribe
 from bridge.server._http import problem_response
 
 _DRAIN_SECONDS = 5
@@ -23,7 +23,7 @@ def create_app(bridge: Bridge | None, is_closing: Callable[[], bool] = lambda: F
     """Without a bridge, the application is good only for its OpenAPI document."""
     app = FastAPI(title="kbridge", version=__version__, redoc_url=None)
     app.state.bridge, app.state.is_closing, app.state.writes = bridge, is_closing, _events.WriteQueue()
-    for routes in (_streams, _events, _queries, _subscribe, _health, _registry):
+    for routes in (_streams, _events, _dead_letters, _queries, _subscribe, _health, _registry):
         app.include_router(routes.router)
     for error in (BridgeError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(error, problem_response)

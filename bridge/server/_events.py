@@ -1,4 +1,4 @@
-"""Publishing, and dead letters."""
+"""Publishing."""
 
 from collections.abc import Callable
 from dataclasses import asdict
@@ -6,30 +6,24 @@ from typing import Annotated, Any, Literal
 
 from anyio import CapacityLimiter, WouldBlock, to_thread
 from fastapi import APIRouter, Path, Query, Request, Response
-from pydantic import TypeAdapter, ValidationError
 
-from bridge._documents import explain
-from bridge.errors import BadRequest, Unavailable
-from bridge.kafka._dead_letters import DeadLetter
+from bridge.errors import Unavailable
 from bridge.server._bodies import JSON_LINES, load_of
 from bridge.server._http import (
     ARROW,
     MAX_BODY_BYTES,
     MAX_LISTED_REFUSALS,
     TheBridge,
-    from_token,
-    integers,
     json_response,
     media_type,
     read_body,
     refuse_unknown_parameters,
     to_token,
 )
-from bridge.server._shapes import PROBLEMS, LastSequence, Letters, NewLetter, Published, body_of
+from bridge.server._shapes import PROBLEMS, LastSequence, Published, body_of
 
 router = APIRouter(prefix="/v1/streams/{stream}", tags=["events"], responses=PROBLEMS)
 _PUBLISHER_NAME = r"^[A-Za-z0-9][A-Za-z0-9._@-]{0,199}$"
-_NEW_LETTERS = TypeAdapter(list[NewLetter])
 
 
 class WriteQueue:
@@ -93,33 +87,3 @@ def last_sequence(bridge: TheBridge, stream: str, name: Annotated[str, Path(patt
     """The highest `_sequence` that this publisher has stored, through any bridge."""
     position = bridge.services.ingest.named.position(bridge.writable(stream).topic, name)
     return LastSequence(last_sequence=position.sequence)
-
-
-@router.post("/dead-letters", response_model=dict[str, int], openapi_extra=body_of("application/json"))
-async def add_dead_letters(request: Request, bridge: TheBridge, stream: str) -> Response:
-    """Keeps input that a client could not make into rows: a list of `origin`, `reason` and `original` in base64."""
-
-    def write(body: bytes) -> dict[str, Any]:
-        name = bridge.writable(stream).definition.name
-        try:
-            letters = _NEW_LETTERS.validate_json(body)
-        except ValidationError as error:
-            raise BadRequest(explain(error)[:1000]) from None
-        bridge.services.ingest.set_aside([DeadLetter(name, one.origin, one.reason, one.original) for one in letters])
-        return {"accepted": len(letters)}
-
-    response: Response = await request.app.state.writes.run(request, write)
-    return response
-
-
-@router.get("/dead-letters", response_model=Letters)
-def list_dead_letters(
-    bridge: TheBridge, stream: str, limit: Annotated[int, Query(ge=1, le=1000)] = 100, cursor: str | None = None
-) -> Response:
-    """Oldest first."""
-    (start,) = integers(from_token(cursor, "cursor", 1), "cursor") if cursor else [0]
-    letters, following = bridge.services.ingest.dead_letters.page(bridge.writable(stream).definition.name, start, limit)
-    listed = [
-        {"id": one.id, **{name: value for name, value in asdict(one).items() if name != "stream"}} for one in letters
-    ]
-    return json_response({"letters": listed, "next": None if following is None else to_token([following])})
