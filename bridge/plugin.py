@@ -3,6 +3,7 @@
 from bridge._documents import Duration
 from bridge.host._config import ConfigPath
 from bridge.host._hooks import hookimpl
+from bridge.host._inbox import HttpRequest
 from bridge.host._roles import Batch, CollectorPlugin, Delivery, Emitter, PluginConfig, Publisher, Retry, Stop
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "Delivery",
     "Duration",
     "Emitter",
+    "HttpRequest",
     "PluginConfig",
     "Publisher",
     "Retry",

@@ -2,6 +2,7 @@
 
 from bridge.files._chunk import BadRow, Chunk
 from bridge.files._file import DataFile
+from bridge.files._growing import GrowingFile, Mark, Part
 from bridge.files._options import FileOptions
 
-__all__ = ["BadRow", "Chunk", "DataFile", "FileOptions"]
+__all__ = ["BadRow", "Chunk", "DataFile", "FileOptions", "GrowingFile", "Mark", "Part"]

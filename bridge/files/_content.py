@@ -54,6 +54,16 @@ class Content:
             raise UnreadableInput("the file shrank while it was being read; try again once it is complete")
         return data
 
+    def status(self) -> os.stat_result:
+        assert isinstance(self._held, int)
+        return os.fstat(self._held)
+
+    def head(self, size: int) -> "Content":
+        """The first `size` bytes."""
+        head = Content(self._held if isinstance(self._held, bytes) else os.dup(self._held), self.suffix, self.limit)
+        head.size = size
+        return head
+
     def pieces(self) -> Iterator[bytes]:
         return (self.read(start, PIECE) for start in range(0, self.size, PIECE))
 
@@ -100,7 +110,15 @@ class _Cursor(io.RawIOBase):
 
 def load(source: Path | bytes) -> Content:
     """Compressed data is unpacked whole, so that damage anywhere in it shows before any row is read."""
-    content = Content(source, "", MAX_UNPACKED_BODY) if isinstance(source, bytes) else _opened(source)
+    return unpacked(Content(source, "", MAX_UNPACKED_BODY) if isinstance(source, bytes) else opened(source))
+
+
+def is_packed(content: Content) -> bool:
+    head = content.read(0, 16)
+    return head.startswith(b"PK\x03\x04") or any(re.match(magic, head) for magic, _ in _COMPRESSIONS.values())
+
+
+def unpacked(content: Content) -> Content:
     head = content.read(0, 16)
     for name, (magic, opener) in _COMPRESSIONS.items():
         if re.match(magic, head):
@@ -112,7 +130,7 @@ def _suffix(name: str) -> str:
     return Path(re.sub(r"\.(gz|bz2|xz|zstd?|zip)$", "", name.lower())).suffix
 
 
-def _opened(path: Path) -> Content:
+def opened(path: Path) -> Content:
     try:
         with path.open("rb") as file:
             if file.seekable():

@@ -21,13 +21,18 @@ _TELLTALES = {
 def as_utf8(content: Content, encoding: str | None, note: Note) -> Content:
     """Text that is UTF-8 already is left as it is, with its byte-order mark and any damaged lines."""
     if encoding is None:
-        head = content.read(0, 6)
-        encoding = next((name for name, start in _TELLTALES.items() if re.match(start, head)), None) or _guess(content)
+        encoding = told_encoding(content) or _guess(content)
         if encoding != "utf-8":
             note(f"text read as {encoding} (--encoding sets another)")
     if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
         return content
     return content.rewritten(_recoded(content, encoding))
+
+
+def told_encoding(content: Content) -> str | None:
+    """The encoding that the first bytes give away."""
+    head = content.read(0, 6)
+    return next((name for name, start in _TELLTALES.items() if re.match(start, head)), None)
 
 
 def _guess(content: Content) -> str:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from bridge._documents import did_you_mean
 from bridge.errors import BadRequest, Refusal
 from bridge.files._chunk import BadRow, Chunk
+from bridge.files._content import Content
 from bridge.files._epochs import as_instants, epoch_unit, time_type, with_unit
 from bridge.files._formats import open_reader
 from bridge.files._header import find_name, listed
@@ -28,7 +29,7 @@ class DataFile:
     A fault of the whole file raises UnreadableInput, or TooLarge for a limit.
     """
 
-    def __init__(self, source: Path | bytes, options: FileOptions | None = None) -> None:
+    def __init__(self, source: Path | bytes | Content, options: FileOptions | None = None) -> None:
         self._source, self._options = source, options or FileOptions()
         self.notes: list[str] = []
         """What was worked out that a user should see."""

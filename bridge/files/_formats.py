@@ -1,13 +1,14 @@
 """The reader for a file, by its content and then its name."""
 
 import re
+from codecs import BOM_UTF8
 from functools import partial
 from pathlib import Path
 
 from bridge.errors import UnreadableInput
 from bridge.files._content import Content, load
 from bridge.files._csv import CsvReader
-from bridge.files._encoding import as_utf8, text_start
+from bridge.files._encoding import as_utf8, text_start, told_encoding
 from bridge.files._json import JsonReader
 from bridge.files._json_values import read_json, read_json_lines
 from bridge.files._options import FileOptions, Format
@@ -24,8 +25,8 @@ _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
 _HEAD = 1 << 16
 
 
-def open_reader(source: Path | bytes, options: FileOptions, note: Note) -> Reader:
-    content = load(source)
+def open_reader(source: Path | bytes | Content, options: FileOptions, note: Note) -> Reader:
+    content = source if isinstance(source, Content) else load(source)
     head = content.read(0, 8)
     if head.startswith(_OLD_WORKBOOK):
         raise UnreadableInput("the file is an .xls workbook or has a password; save it as plain .xlsx or CSV")
@@ -43,6 +44,17 @@ def open_reader(source: Path | bytes, options: FileOptions, note: Note) -> Reade
             return JsonReader(partial(read_json, content), sound=False)
     delimiter = options.delimiter or ("\t" if format_ == "tsv" else None)
     return CsvReader(content, Dialect(delimiter) if delimiter else None, options, note)
+
+
+def line_format(content: Content, options: FileOptions) -> Format | None:
+    """The format, if its records end with lines that can be told in the bytes as they are."""
+    head = content.read(0, 8)
+    if head.startswith(_OLD_WORKBOOK) or any(re.match(magic, head) for magic in _MAGIC.values()):
+        return None
+    if "\n".encode(options.encoding or told_encoding(content) or "utf-8").removeprefix(BOM_UTF8) != b"\n":
+        return None
+    format_ = options.format or _text_format(content.read(text_start(content), _HEAD).lstrip(), content.suffix, options)
+    return format_ if format_ in ("csv", "tsv", "jsonl") else None
 
 
 def _text_format(head: bytes, suffix: str, options: FileOptions) -> Format:

@@ -43,13 +43,20 @@ def matches(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
     return found
 
 
-def read_records(content: Content, dialect: Dialect, start: int, line: int, size: int = PIECE) -> Iterator[Records]:
-    """The records from `start`, which is on `line`. They are the same wherever the pieces are cut."""
+def read_records(
+    content: Content, dialect: Dialect, start: int, line: int, size: int = PIECE, growing: bool = False
+) -> Iterator[Records]:
+    """The records from `start`, which is on `line`. They are the same wherever the pieces are cut.
+
+    With `growing`, a last record whose quote is still open is left out.
+    """
     reach = size
     while start < content.size:
         data, bounds = read_lines(content, start, line, reach)
         may_grow = start + len(data) < content.size
-        starts, misquoted, stop = _find_starts(data, bounds, dialect, may_grow, reach < MAX_ROW)
+        starts, misquoted, stop = _find_starts(data, bounds, dialect, may_grow or growing, reach < MAX_ROW)
+        if stop == 0 and not may_grow:
+            return
         if stop == 0:
             reach = min(2 * reach, MAX_ROW)
             continue

@@ -11,6 +11,7 @@ from bridge.errors import BadRequest, BridgeError, ConfigError, DifferentDefinit
 from bridge.host._config import Configured, Setup
 from bridge.host._demand import Announcer
 from bridge.host._feed import Cache, Feed, Services
+from bridge.host._inbox import Inbox
 from bridge.host._ingest import Ingest
 from bridge.host._runners import run_emitter, run_publisher, stream_to_read
 from bridge.host._supervisor import Worker
@@ -33,6 +34,8 @@ class Bridge:
         self.cluster = Cluster(kafka, setup.config.namespace, self.timeouts.kafka.total_seconds())
         self.fatal: BridgeError | None = None
         """Set if the bridge can never become ready."""
+        self.inboxes = {name: Inbox() for name in setup.config.publishers}
+        self._kafka = kafka
         self._writer = Writer(self.cluster)
         self._services: Services | None = None
         self._announcer: Announcer | None = None
@@ -117,7 +120,9 @@ class Bridge:
                 source = partial(stream_to_read, services, configured.stream)
                 self._start_feed(self._derived, configured.name, configured, source)
             else:
-                run = run_publisher if configured.kind == "publisher" else run_emitter
+                run: Callable[[Services, Configured, Worker], None] = run_emitter
+                if configured.kind == "publisher":
+                    run = partial(run_publisher, inbox=self.inboxes[configured.name], kafka=self._kafka)
                 worker = Worker(f"the {configured.kind} {configured.name}", partial(run, services, configured))
                 self._plugins.append((configured, worker))
                 worker.start()

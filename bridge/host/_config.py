@@ -14,11 +14,12 @@ from pydantic import AfterValidator, BeforeValidator, ByteSize, ConfigDict, Fiel
 from bridge._documents import Duration, StrictModel, explain, load_document
 from bridge.errors import ConfigError, MalformedDefinition
 from bridge.host._hooks import Kind, Plugins
-from bridge.host._roles import Plugin, PluginConfig
+from bridge.host._roles import Plugin, PluginConfig, Publisher
 from bridge.streams import StreamDefinition, parse_definition
 
 _Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")]
 _Positive = Annotated[Duration, Field(gt=timedelta(0))]
+_OWN_PATHS = ("v1", "registry", "healthz", "readyz", "metrics", "docs", "openapi.json")
 _VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 
 
@@ -36,8 +37,8 @@ class PluginEntry(StrictModel):
     model_config = ConfigDict(extra="allow")
     plugin: str
     """The plugin's name, as `kbridge plugins` lists it."""
-    stream: str
-    """The name or id of the stream that it writes or reads."""
+    stream: str | None = None
+    """The name or id of the stream that it writes or reads. Needed unless the plugin has a default."""
 
 
 class CacheSettings(StrictModel):
@@ -116,6 +117,8 @@ class Configured:
     plugin: type[Plugin]
     stream: str
     config: PluginConfig
+    paths: tuple[str, ...] = ()
+    """The HTTP paths that a publisher serves."""
 
 
 @dataclass(frozen=True)
@@ -149,6 +152,7 @@ def load_setup(source: Path | Mapping[str, Any] | None = None, plugins: Plugins 
             for kind, named in entries.items()
             for name, entry in named.items()
         ]
+        _check_paths(configured)
     except (OSError, ValueError, ConfigError, MalformedDefinition) as error:
         cause = explain(error) if isinstance(error, ValidationError) else str(error)
         if isinstance(error, OSError):
@@ -191,4 +195,16 @@ def _configure(kind: Kind, name: str, entry: PluginEntry, plugins: Plugins, dire
         raise ConfigError(f"{kind}s.{name}: {error}") from None
     except ValidationError as error:
         raise ConfigError(explain(error, f"{kind}s.{name}")) from None
-    return Configured(kind, name, entry.plugin, plugin, entry.stream, config)
+    if (stream := entry.stream or plugin.default_stream) is None:
+        raise ConfigError(f"{kind}s.{name}.stream: missing")
+    paths = tuple(plugin.paths(config)) if issubclass(plugin, Publisher) else ()
+    return Configured(kind, name, entry.plugin, plugin, stream, config, paths)
+
+
+def _check_paths(configured: list[Configured]) -> None:
+    owners: dict[str, str] = {}
+    for name, path in [(one.name, path) for one in configured for path in one.paths]:
+        if not re.fullmatch(r"(/[\w.~-]+)+", path) or path.split("/")[1] in _OWN_PATHS:
+            raise ConfigError(f"publishers.{name}: {path!r} is not a plain path, or is one of the bridge's own")
+        if owners.setdefault(path, name) != name:
+            raise ConfigError(f"publishers.{name}: the publisher {owners[path]} serves {path} already")

@@ -2,14 +2,15 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
 from bridge._documents import StrictModel
 from bridge.cache import Collector, Demand
 from bridge.files import BadRow
+from bridge.host._inbox import HttpRequest
 from bridge.streams import Events, Rows, StreamDefinition
 from bridge.streams._events import REMOVE, flag_names
 from bridge.streams._json import dump_json
@@ -39,12 +40,16 @@ class Context:
     name: str
     stopping: threading.Event
     demand: Callable[[float], Demand] | None = None
+    requests: Callable[[float], list[HttpRequest]] | None = None
+    kafka: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
 
 class Plugin:
     """Each instance is made, used and closed on one thread. After a failure the host makes a new one."""
 
     Config: ClassVar[type[PluginConfig]] = PluginConfig
+    default_stream: ClassVar[str | None] = None
+    """The stream of a configuration that names none."""
     stream: StreamDefinition
     """The stream that the configuration names. Set before `open`."""
 
@@ -67,7 +72,11 @@ class Plugin:
 
 @dataclass(frozen=True)
 class Batch:
-    """Rows from a publisher. Those that the stream refuses become dead letters, and the others are stored."""
+    """Rows from a publisher. Those that the stream refuses become dead letters, and the others are stored.
+
+    An empty batch costs nothing. An idle publisher yields one now and then, to show that it is well and to be
+    started anew when its stream has a new version.
+    """
 
     rows: Rows | Events
     position: Any = None
@@ -76,10 +85,22 @@ class Batch:
     """Input that could not even be made into rows."""
     origin: str | None = None
     """Where the rows came from, for dead letters."""
+    sources: Sequence[tuple[str, bytes]] = ()
+    """For each row, where it came from and its bytes as they came, if a dead letter should have those instead."""
 
 
 class Publisher(Plugin):
     """Brings events in."""
+
+    @classmethod
+    def paths(cls, config: Any) -> Sequence[str]:
+        """The paths on the bridge's HTTP port whose requests come to `requests`."""
+        return ()
+
+    @property
+    def kafka_settings(self) -> dict[str, Any]:
+        """The librdkafka settings with which the bridge reaches its own cluster."""
+        return dict(self._context.kafka)
 
     def define(self, name: str) -> StreamDefinition | None:
         """The definition to create if no stream has this name. With None, the host waits and asks again."""
@@ -100,6 +121,14 @@ class Publisher(Plugin):
         """
         assert self._context.demand is not None
         return self._context.demand(timeout)
+
+    def requests(self, timeout: float = 0) -> list[HttpRequest]:
+        """The requests that wait, oldest first. Waits up to `timeout` seconds for one.
+
+        Any that has no answer when this instance ends, or in time, is answered 503.
+        """
+        assert self._context.requests is not None
+        return self._context.requests(timeout)
 
 
 @dataclass(frozen=True)

@@ -1,44 +1,67 @@
 """One run of a publisher or an emitter, from making the plugin until it ends or fails."""
 
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
+from typing import Any
 
 from bridge.errors import UnknownStream
 from bridge.host._config import Configured
 from bridge.host._demand import DemandListener
 from bridge.host._feed import Services
+from bridge.host._inbox import Inbox
 from bridge.host._ingest import Load
 from bridge.host._roles import Batch, Context, Delivery, Emitter, Publisher, Stop
 from bridge.host._source import Decoder
 from bridge.host._supervisor import NotYet, Worker, opened
 from bridge.kafka._catalog import Stream
 from bridge.kafka._group import GroupReader
+from bridge.streams import Events
 from bridge.streams._json import dump_json, parse_json
 
 _EMIT_ROWS = 10_000
 
 
-def run_publisher(services: Services, configured: Configured, worker: Worker) -> None:
+def run_publisher(
+    services: Services, configured: Configured, worker: Worker, *, inbox: Inbox, kafka: Mapping[str, Any]
+) -> None:
+    """Each version of the stream gets an instance of its own."""
+    lease, is_outdated = services.timeouts.demand_lease.total_seconds(), True
+    while is_outdated and not worker.stopping.is_set():
+        with closing(DemandListener(services.cluster, lease, worker.stopping)) as demand:
+            context = Context(configured.name, worker.stopping, demand.poll, inbox.take, kafka)
+            plugin = configured.plugin(configured.config, context)
+            assert isinstance(plugin, Publisher)
+            try:
+                demand.stream = stream = _stream_to_write(services, configured.stream, plugin)
+                is_outdated = _pull(services, configured, worker, plugin, stream)
+            finally:
+                inbox.refuse_taken()
+
+
+def _pull(services: Services, configured: Configured, worker: Worker, plugin: Publisher, stream: Stream) -> bool:
+    """Stores the plugin's batches. Returns whether it left off because the stream has a new version."""
     name, ingest = f"plugin:{configured.name}", services.ingest
-    lease = services.timeouts.demand_lease.total_seconds()
-    with closing(DemandListener(services.cluster, lease, worker.stopping)) as demand:
-        plugin = configured.plugin(configured.config, Context(configured.name, worker.stopping, demand.poll))
-        assert isinstance(plugin, Publisher)
-        demand.stream = stream = _stream_to_write(services, configured.stream, plugin)
-        plugin.stream = stream.definition
-        # Opening the session settles a transaction that a crash left open, so the position read here is final.
-        with ingest.named.session(stream.topic, name) as session:
-            resume = session.position.resume
-        with opened(plugin):
-            worker.has_started()
-            for batch in plugin.read(None if resume is None else parse_json(resume, exact=False)):
-                if not isinstance(batch, Batch):
-                    raise Stop(f"read() must yield Batch objects, not {type(batch).__name__}")
-                load = Load.of(stream.definition, batch.rows)
-                position = None if batch.position is None else dump_json(batch.position).decode()
+    plugin.stream = stream.definition
+    # Opening the session settles a transaction that a crash left open, so the position read here is final.
+    with ingest.named.session(stream.topic, name) as session:
+        resume = session.position.resume
+    with opened(plugin):
+        worker.has_started()
+        is_last = False
+        for batch in plugin.read(None if resume is None else parse_json(resume, exact=False)):
+            if not isinstance(batch, Batch):
+                raise Stop(f"read() must yield Batch objects, not {type(batch).__name__}")
+            current = services.registry.find(configured.stream)
+            if current != stream and batch.position is not None:
+                return True  # the next instance reads this batch again
+            position = None if batch.position is None else dump_json(batch.position).decode()
+            target = stream if isinstance(batch.rows, Events) else current
+            load, accepted = _load_of(batch, target), 0
+            if len(load.events) or load.bad or position not in (None, resume):
                 receipt = ingest.publish(
-                    stream,
-                    replace(load, bad=[*load.bad, *batch.bad_rows]),
+                    target,
+                    load,
                     origin=batch.origin or f"publisher {configured.name}, after {worker.rows} rows",
                     keep_bad=True,
                     publisher=None if position is None and load.numbers is None else name,
@@ -48,10 +71,24 @@ def run_publisher(services: Services, configured: Configured, worker: Worker) ->
                     plugin.log.warning(
                         "%d rows became dead letters, first %s", len(receipt.rejected), receipt.rejected[0]
                     )
-                resume = position or resume
-                worker.made_progress(receipt.accepted)
-                if worker.stopping.is_set():
-                    return
+                resume, accepted = position or resume, receipt.accepted
+            elif current != stream:
+                return True  # only when idle, so that no stored batch misses its acknowledgement
+            worker.made_progress(accepted)
+            # The code after a `yield` acknowledges, so a plugin is resumed once more when the bridge stops.
+            if is_last:
+                break
+            is_last = worker.stopping.is_set()
+    return False
+
+
+def _load_of(batch: Batch, stream: Stream) -> Load:
+    load = Load.of(stream.definition, batch.rows)
+    bad = list(load.bad)
+    for at, one in enumerate(bad if batch.sources else ()):
+        origin, original = batch.sources[one.refusal.row]
+        bad[at] = replace(one, origin=origin, original=original)
+    return replace(load, bad=[*bad, *batch.bad_rows])
 
 
 def _stream_to_write(services: Services, name: str, plugin: Publisher) -> Stream:

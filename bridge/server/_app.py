@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from bridge import __version__
 from bridge.errors import BridgeError, StartError
 from bridge.host._bridge import Bridge
-from bridge.server import _dead_letters, _events, _health, _queries, _registry, _streams, _subscribe
+from bridge.server import _dead_letters, _events, _health, _publisher_routes, _queries, _registry, _streams, _subscribe
 from bridge.server._http import problem_response
 
 _DRAIN_SECONDS = 5
@@ -28,6 +28,8 @@ def create_app(bridge: Bridge | None, is_closing: Callable[[], bool] = lambda: F
     for error in (BridgeError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(error, problem_response)
     app.add_api_route("/", lambda: RedirectResponse("docs"), include_in_schema=False)
+    if bridge is not None:
+        app.include_router(_publisher_routes.router_of(bridge))
     return app
 
 

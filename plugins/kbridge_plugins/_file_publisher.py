@@ -1,93 +1,113 @@
-import glob
-import hashlib
-import time
 from collections.abc import Iterator
 from datetime import timedelta
-from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from bridge.errors import BadRequest, Refusal, TooLarge, UnreadableInput
-from bridge.files import BadRow, DataFile, FileOptions
-from bridge.plugin import Batch, ConfigPath, Duration, PluginConfig, Publisher
+from bridge.files import BadRow, FileOptions, GrowingFile, Mark
+from bridge.plugin import Batch, ConfigPath, Duration, Publisher, Retry
 from bridge.streams import StreamDefinition
+from kbridge_plugins._file_ledger import Entry, Ledger
+from kbridge_plugins._file_watch import Stamp, Watch
+from kbridge_plugins._new_stream import NewStreamConfig
+
+_FAULTS = (UnreadableInput, TooLarge, BadRequest)
+_MAX_FILES = 4000  # the position lists them all, and must fit in one Kafka message
 
 
 class FilePublisher(Publisher):
-    """Loads each file that matches a glob, once. Rows added to a file are loaded; so is a file that is replaced."""
+    """Loads each row of the files that match a glob once, as they grow, are rotated or are replaced."""
 
-    class Config(FileOptions, PluginConfig):
+    class Config(FileOptions, NewStreamConfig):
         path: ConfigPath
         """A file or a glob, in which `**` crosses directories."""
-        key: list[str] | str = []
-        """The key, if the stream is new and so defined from the first file."""
-        time: str | None = None
-        """The time field, likewise."""
-        interval: Duration = timedelta(seconds=1)
-        """How often to look. A file is read once it has not changed for this long."""
+        interval: Annotated[Duration, Field(gt=timedelta(0))] = timedelta(seconds=1)
+        """How often to look. A file that cannot be followed is read once it has not changed for this long."""
+        finished_after: Duration = timedelta(seconds=30)
+        """How long a file must be left alone before a last line without a line end counts as whole."""
 
     config: Config
 
     def define(self, name: str) -> StreamDefinition | None:
-        key = [self.config.key] if isinstance(self.config.key, str) else self.config.key
-        for path in filter(self._has_settled, self._matches()):
-            return DataFile(path, self.config).infer(name, key, self.config.time)
+        fault, self._watch = None, Watch(self.config.path)
+        for path, stamp in self._watch.matches().items():
+            try:
+                if file := self._open(path, stamp):
+                    finished = self._is_finished(file, stamp)
+                    if found := file.infer(name, self.config.key, self.config.time, finished=finished):
+                        return found
+            except _FAULTS as error:
+                fault = fault or f"cannot define {name} from {path}: {error}"
+        if fault:
+            raise Retry(fault)
         return None
 
     def read(self, after: Any) -> Iterator[Batch]:
-        """The position holds, for each file, its size and checksum when read and the number of records taken."""
-        loaded: dict[str, dict[str, Any]] = dict(after or {})
-        seen: dict[Path, tuple[int, int]] = {}
+        self._watch = Watch(self.config.path)
+        self._failed: dict[str, Stamp] = {}
+        self._unopened: dict[str, Stamp] = {}
+        ledger = Ledger(after, self._watch, self._try_open)
         while True:
-            paths = self._matches()
-            seen = {path: seen[path] for path in paths if path in seen}
-            for path in filter(self._has_settled, paths):
-                status = path.stat()
-                if seen.get(path) != (status.st_size, status.st_mtime_ns):
-                    for gone in [name for name in loaded if not (self._root() / name).exists()]:
-                        del loaded[gone]
-                    yield from self._load(path, status.st_size, loaded)
-                    seen[path] = (status.st_size, status.st_mtime_ns)
+            # A directory that is away, as when it is not mounted yet, must not make its files be forgotten.
+            if self._watch.root.is_dir():
+                yield from self._look(ledger)
+            yield Batch([], position=ledger.position())
             if not self.wait(self.config.interval.total_seconds()):
                 return
 
-    def _load(self, path: Path, size: int, loaded: dict[str, dict[str, Any]]) -> Iterator[Batch]:
-        name = str(path.relative_to(self._root()))
-        before = loaded.get(name)
-        is_same_start = before is not None and _checksum(path, before["size"]) == before["sha256"]
-        done: dict[str, Any] = {
-            "size": size,
-            "sha256": _checksum(path, size),
-            "records": before["records"] if before and is_same_start else 0,
-        }
+    def _look(self, ledger: Ledger) -> Iterator[Batch]:
+        unread, new = ledger.look()
+        self._failed, self._unopened = (self._watch.unchanged(one) for one in (self._failed, self._unopened))
+        for entry in unread:
+            yield from self._load(ledger, entry)
+        for name, stamp in new.items():
+            if len(ledger.entries) >= _MAX_FILES:
+                raise Retry(f"{name} waits, as {_MAX_FILES:,} files are known already; move loaded ones elsewhere")
+            yield from self._load(ledger, Entry(name, Mark(), stamp), is_new=True)
+
+    def _load(self, ledger: Ledger, entry: Entry, is_new: bool = False) -> Iterator[Batch]:
+        name, stamp = entry.name, entry.stamp
+        if self._failed.get(name) == stamp:
+            return
         try:
-            for chunk in DataFile(path, self.config).chunks(self.stream, skip=done["records"]):
-                loaded[name] = {**done, "records": chunk.end}
-                yield Batch(chunk.events, position=loaded, bad_rows=chunk.bad, origin=f"file {name}")
-        except (UnreadableInput, TooLarge, BadRequest) as error:
-            # One bad file must not hold up the others. It is tried again when it changes, and at every start.
-            unread = BadRow(Refusal(0, None, str(error)), str(path).encode(errors="replace"), None)
-            yield Batch([], bad_rows=[unread], origin=f"file {name}")
+            if (file := self._open(name, stamp)) is None or not file.holds(entry.mark, thorough=False):
+                return
+            if is_new:
+                if ledger.has_file(stamp) or (not self._has_settled(stamp) and ledger.may_be_a_copy(file)):
+                    return
+                ledger.entries.append(entry)
+            for part in file.parts(self.stream, entry.mark, finished=self._is_finished(file, stamp)):
+                entry.mark = part.mark
+                entry.is_done = file.can_be_followed and part.mark.offset == file.size
+                yield Batch(part.events or [], ledger.position(), part.bad, origin=f"file {name}")
+            entry.is_done = not file.can_be_followed or entry.mark.offset == file.size
+        except _FAULTS as error:
+            # One bad file must not hold up the others. It is tried again when it or the stream changes.
+            self._failed[name] = stamp
+            if self._watch.stamps([name]).get(name, Stamp(0, -1, 0)).size >= stamp.size:
+                yield Batch([], bad_rows=[BadRow(Refusal(0, None, str(error)), b"", None, f"file {name}")])
 
-    def _root(self) -> Path:
-        """Positions name files from here, so that moving the whole directory loads nothing again."""
-        return next(parent for parent in self.config.path.parents if parent.is_dir() or not glob.has_magic(str(parent)))
+    def _open(self, name: str, stamp: Stamp) -> GrowingFile | None:
+        """None if another file has taken the name since, or if it cannot be read before it has settled."""
+        file = GrowingFile(self._watch.root / name, self.config)
+        is_ready = Stamp.of(file.status).inode == stamp.inode and (
+            file.can_be_followed or (self._has_settled(stamp) and Stamp.of(file.status) == stamp)
+        )
+        return file if is_ready else None
 
-    def _matches(self) -> list[Path]:
-        root = self._root()
-        if self.config.path.is_file():
-            return [self.config.path]
-        found = glob.glob(str(self.config.path.relative_to(root)), root_dir=root, recursive=True)
-        return [root / name for name in sorted(found) if (root / name).is_file()]
+    def _try_open(self, name: str, stamp: Stamp) -> GrowingFile | None:
+        try:
+            return self._open(name, stamp)
+        except _FAULTS as error:
+            if self._unopened.get(name) != stamp and (self._watch.root / name).exists():
+                self._unopened[name] = stamp
+                self.log.warning("%s", error)
+            return None
 
-    def _has_settled(self, path: Path) -> bool:
-        status = path.stat()
-        return status.st_size > 0 and abs(time.time() - status.st_mtime) >= self.config.interval.total_seconds()
+    def _has_settled(self, stamp: Stamp) -> bool:
+        return self._watch.quiet_for(stamp) >= self.config.interval.total_seconds()
 
-
-def _checksum(path: Path, size: int) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while size > 0 and (block := file.read(min(size, 1 << 20))):
-            digest.update(block)
-            size -= len(block)
-    return digest.hexdigest()[:32]
+    def _is_finished(self, file: GrowingFile, stamp: Stamp) -> bool:
+        is_quiet = self._watch.quiet_for(stamp) >= self.config.finished_after.total_seconds()
+        return file.is_compressed or (is_quiet and Stamp.of(file.status) == stamp)

@@ -1,0 +1,105 @@
+import base64
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.bridges import kbridge
+from tests.sources.landed import log_stream, values
+from tests.support import eventually
+
+
+def widen(bridge, name):
+    bridge.client.define(log_stream(name, note="string?") | {"version": "1.1.0"})
+
+
+def set_aside(bridge, name, rows, **params):
+    assert bridge.post(name, rows, on_error="dead-letter", **params).status_code == 200
+
+
+def replay(bridge, name, **params):
+    return bridge.http.post(f"/v1/streams/{name}/dead-letters/replay", params=params)
+
+
+def test_mended_letters_become_rows_once_and_the_others_stay_with_their_new_reason(bridge, name):
+    bridge.client.define(log_stream(name))
+    rows = [{"k": "a", "v": 1, "note": "n"}, {"k": "b", "v": 1.5, "note": "n"}, "no row", {"k": "c", "v": 3}]
+    set_aside(bridge, name, rows)
+    before = bridge.letters(name)
+    assert replay(bridge, name).json() == {"replayed": 0, "remaining": 3, "next": None}
+    assert bridge.letters(name) == before
+
+    widen(bridge, name)
+    assert replay(bridge, name).json() == {"replayed": 1, "remaining": 2, "next": None}
+    assert bridge.get(name, "rows")["rows"] == [{"k": "c", "v": 3, "note": None}, rows[0]]
+    unsplit, fraction = bridge.letters(name)
+    assert unsplit == before[2]
+    assert "unknown field" in before[1]["reason"]
+    assert fraction == before[1] | {"reason": "field 'v': 1.5 is not a whole number"}
+    assert replay(bridge, name).json()["replayed"] == 0
+    assert len(bridge.rows(name)) == 2
+
+
+def test_a_named_publishers_letter_is_replayed_whatever_its_sequence(bridge, name):
+    bridge.client.define(log_stream(name))
+    rows = [{"k": "a", "v": 1, "note": "n", "_sequence": 1}, {"k": "b", "v": 2, "_sequence": 2}]
+    set_aside(bridge, name, rows, publisher="p")
+    widen(bridge, name)
+    assert replay(bridge, name).json()["replayed"] == 1
+    assert values(bridge, name, 2) == [2, 1]
+    assert bridge.get(name, "publishers/p") == {"last_sequence": 2}
+
+
+def test_pages_visit_each_letter_once(bridge, name):
+    bridge.client.define(log_stream(name))
+    set_aside(bridge, name, [{"k": "a", "v": at if at % 2 else "x", "note": "n"} for at in range(7)])
+    widen(bridge, name)
+    pages = [replay(bridge, name, limit=3).json()]
+    while pages[-1]["next"]:
+        pages.append(replay(bridge, name, limit=3, cursor=pages[-1]["next"]).json())
+    assert [(page["replayed"], page["remaining"]) for page in pages] == [(1, 2), (2, 1), (0, 1)]
+    first = bridge.get(name, "dead-letters", limit=3)
+    second = bridge.get(name, "dead-letters", limit=3, cursor=first["next"])
+    assert [one["origin"][-1] for one in first["letters"] + second["letters"]] == list("0246")
+
+
+def test_replicas_that_replay_at_once_store_each_row_once(start_bridge, kafka, name):
+    replicas = [start_bridge(), start_bridge()]
+    replicas[0].client.define(log_stream(name))
+    set_aside(replicas[0], name, [{"k": "a", "v": at, "note": "n"} for at in range(200)])
+    for replica in replicas:
+        widen(replica, name)
+
+    def replay_some(replica):
+        statuses = {replay(replica, name, limit=20).status_code for _ in range(3)}
+        assert statuses <= {200, 503}
+
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(replay_some, replicas * 2))
+    eventually(lambda: replay(replicas[0], name).status_code == 200)
+    assert sorted(values(replicas[1], name, 200)) == list(range(200))
+    assert len(kafka.read(name)) == 200
+    assert replicas[1].letters(name) == []
+
+
+def test_b4_letters_near_the_message_limit_block_nothing(bridge, name):
+    bridge.client.define(log_stream(name))
+    set_aside(bridge, name, [{"k": "x" * size, "v": size, "note": "n"} for size in (999_990, 700_000, 1)])
+    assert [(one["truncated"], one["as_json"] is None) for one in bridge.letters(name)] == [
+        (True, True),
+        (True, False),
+        (False, False),
+    ]
+    widen(bridge, name)
+    assert replay(bridge, name).json() == {"replayed": 2, "remaining": 1, "next": None}
+    assert values(bridge, name, 2) == [700_000, 1]
+
+
+def test_the_command_replays_the_lines_that_a_load_refused(bridge, name, tmp_path):
+    bridge.client.define(log_stream(name, v="int"))
+    (tmp_path / "a.csv").write_text("k,v\na,5000000000\nb,abc\nc,3\n")
+    assert kbridge("publish", tmp_path / "a.csv", "--stream", name, "--url", bridge.url).returncode == 1
+    bridge.client.define(log_stream(name) | {"version": "1.1.0"})
+    done = kbridge("dead-letters", name, "--replay", "--url", bridge.url)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "Replayed 1 dead letter" in done.stderr and "Kept 1 dead letter" in done.stderr
+    assert values(bridge, name, 2) == [3, 5_000_000_000]
+    assert [base64.b64decode(one["original"]) for one in bridge.letters(name)] == [b"b,abc"]
+    assert "file a.csv, line 3" in kbridge("dead-letters", name, "--url", bridge.url).stdout
