@@ -5,14 +5,17 @@ from kbridge_plugins._bars import Bars
 from kbridge_plugins._contracts import History, Stream, Ticker
 from kbridge_plugins._file_emitter import FileEmitter
 from kbridge_plugins._file_publisher import FilePublisher
+from kbridge_plugins._kafka_publisher import KafkaPublisher
+from kbridge_plugins._mqtt import Mqtt
 from kbridge_plugins._simulate import Simulate
+from kbridge_plugins._snowplow import Snowplow
 
 __all__: list[str] = []
 
 
 @hookimpl
 def bridge_publishers() -> dict[str, type[Publisher]]:
-    return {"file": FilePublisher, "simulate": Simulate}
+    return {"file": FilePublisher, "kafka": KafkaPublisher, "mqtt": Mqtt, "simulate": Simulate, "snowplow": Snowplow}
 
 
 @hookimpl

@@ -1,0 +1,146 @@
+"""The types that Kafka Connect and Debezium name in their schemas, as Avro types and Python values."""
+
+import base64
+from collections.abc import Callable
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+
+Convert = Callable[[Any], Any]
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_CONNECT, _DEBEZIUM = "org.apache.kafka.connect.data.", "io.debezium."
+_DECIMAL, _VARIABLE_DECIMAL = f"{_CONNECT}Decimal", f"{_DEBEZIUM}data.VariableScaleDecimal"
+_AVRO_NAMES = {"int8": "int", "int16": "int", "int32": "int", "int64": "long"}
+_DEFAULT_PRECISION = 38
+
+
+def _date(days: int) -> date:
+    return _EPOCH.date() + timedelta(days)
+
+
+def _instant(nanos_each: int) -> Convert:
+    def convert(count: int) -> str:
+        seconds, nanos = divmod(count * nanos_each, 10**9)
+        return f"{(_EPOCH + timedelta(seconds=seconds)).isoformat()[:19]}.{nanos:09}Z"
+
+    return convert
+
+
+def _time(nanos_each: int) -> Convert:
+    def convert(count: int) -> str:
+        seconds, nanos = divmod(count * nanos_each, 10**9)
+        return f"{time(seconds // 3600, seconds // 60 % 60, seconds % 60)}.{nanos:09}"
+
+    return convert
+
+
+def _logical(carrier: str, name: str) -> dict[str, str]:
+    return {"type": carrier, "logicalType": name}
+
+
+_TIMESTAMP, _TIME = _logical("long", "timestamp-micros"), _logical("long", "time-micros")
+_NAMED: dict[str, tuple[Any, Convert]] = {
+    **dict.fromkeys((f"{_CONNECT}Date", f"{_DEBEZIUM}time.Date"), (_logical("int", "date"), _date)),
+    **dict.fromkeys((f"{_CONNECT}Time", f"{_DEBEZIUM}time.Time"), (_TIME, _time(10**6))),
+    **dict.fromkeys((f"{_CONNECT}Timestamp", f"{_DEBEZIUM}time.Timestamp"), (_TIMESTAMP, _instant(10**6))),
+    f"{_DEBEZIUM}time.MicroTime": (_TIME, _time(1000)),
+    f"{_DEBEZIUM}time.NanoTime": (_TIME, _time(1)),
+    f"{_DEBEZIUM}time.MicroTimestamp": (_TIMESTAMP, _instant(1000)),
+    f"{_DEBEZIUM}time.NanoTimestamp": (_logical("long", "timestamp-nanos"), _instant(1)),
+    f"{_DEBEZIUM}time.ZonedTimestamp": (_TIMESTAMP, str),
+}
+
+
+def _decimal(unscaled: Any, scale: int) -> Decimal:
+    if not isinstance(unscaled, bytes | str):
+        return Decimal(unscaled)
+    raw = base64.b64decode(unscaled, validate=True) if isinstance(unscaled, str) else unscaled
+    return Decimal(f"{int.from_bytes(raw, signed=True)}E{-scale}")
+
+
+def avro_of_connect(schema: dict[str, Any], place: str = "Value") -> Any:
+    """The schema that Connect's JSON converter sends, as its Avro converter would."""
+    kind = schema["type"]
+    avro: dict[str, Any] = {"type": _AVRO_NAMES.get(kind, kind)}
+    if kind == "struct":
+        fields = [
+            {"name": one["field"], "type": avro_of_connect(one, f"{place}_{at}")}
+            for at, one in enumerate(schema["fields"])
+        ]
+        avro = {"type": "record", "name": place, "fields": fields}
+    elif kind in ("array", "map"):
+        inner = "items" if kind == "array" else "values"
+        avro[inner] = avro_of_connect(schema[inner], f"{place}_{inner}")
+    if "name" in schema:
+        avro |= {"connect.name": schema["name"], "connect.parameters": schema.get("parameters") or {}}
+    return ["null", avro] if schema.get("optional") else avro
+
+
+class Typing:
+    """Of an Avro schema: `schema` with Connect's names made into Avro's own types, and `convert` for its values."""
+
+    def __init__(self, schema: Any, named: dict[str, Any] | None = None) -> None:
+        """`named` holds the schemas that it refers to, by full name."""
+        self._named = dict(named or {})
+        self._seen: dict[str, tuple[Any, Convert | None]] = {}
+        self.schema, convert = self._walk(schema, "")
+        self.convert: Convert = convert or (lambda value: value)
+
+    def _walk(self, schema: Any, namespace: str) -> tuple[Any, Convert | None]:
+        """The conversion is None where values stay as they are."""
+        if isinstance(schema, list):
+            branches = [self._walk(branch, namespace) for branch in schema]
+            values = [convert for branch, convert in branches if branch != "null"]
+            inner = values[0] if len(values) == 1 else None
+            return [one for one, _ in branches], inner and (lambda value: None if value is None else inner(value))
+        if isinstance(schema, str):
+            name = schema if "." in schema or not namespace else f"{namespace}.{schema}"
+            if name in self._named:
+                return self._walk(self._named.pop(name), "")
+            return self._seen.get(name, (schema, None))
+        if schema["type"] in ("array", "map"):
+            return self._collection(schema, namespace)
+        if schema["type"] == "record":
+            return self._record(schema, namespace)
+        name = schema.get("connect.name")
+        if "logicalType" in schema or name is None:
+            return schema, None
+        if name == _DECIMAL:
+            given = schema["connect.parameters"]
+            scale, precision = int(given["scale"]), int(given.get("connect.decimal.precision", _DEFAULT_PRECISION))
+            sized = {"precision": precision - min(scale, 0), "scale": max(scale, 0)}
+            return _logical("bytes", "decimal") | sized, lambda value: _decimal(value, scale)
+        return _NAMED.get(name, (schema, None))
+
+    def _collection(self, schema: dict[str, Any], namespace: str) -> tuple[Any, Convert | None]:
+        inner = "items" if schema["type"] == "array" else "values"
+        type_, each = self._walk(schema[inner], namespace)
+        if each is None:
+            return schema | {inner: type_}, None
+
+        def convert(value: Any) -> Any:
+            return list(map(each, value)) if inner == "items" else {key: each(one) for key, one in value.items()}
+
+        return schema | {inner: type_}, convert
+
+    def _record(self, schema: dict[str, Any], namespace: str) -> tuple[Any, Convert | None]:
+        namespace = schema.get("namespace", namespace)
+        name = schema["name"] if "." in schema["name"] or not namespace else f"{namespace}.{schema['name']}"
+        if _VARIABLE_DECIMAL in (name, schema.get("connect.name")):
+            # No one scale holds all its values, so it is text.
+            self._seen[name] = "string", lambda value: format(_decimal(value["value"], value["scale"]), "f")
+            return self._seen[name]
+        fields, converts = [], {}
+        for member in schema["fields"]:
+            type_, convert = self._walk(member["type"], name.rpartition(".")[0])
+            # A default is spelt for the type as it was.
+            fields.append({"name": member["name"], "type": type_} if convert else member | {"type": type_})
+            if convert:
+                converts[member["name"]] = convert
+
+        def convert_record(value: dict[str, Any]) -> dict[str, Any]:
+            return value | {name: one(value[name]) for name, one in converts.items() if value.get(name) is not None}
+
+        self._seen[name] = name, convert_record if converts else None
+        return schema | {"name": name, "fields": fields}, self._seen[name][1]
