@@ -56,7 +56,17 @@ class GrowingFile:
     def __init__(self, path: Path, options: FileOptions | None = None) -> None:
         self._raw, self._options = opened(path), options or FileOptions()
         self.status = self._raw.status()
+        self._last_bytes = self._read_last_bytes()
         self.is_compressed = is_packed(self._raw)
+
+    def _read_last_bytes(self) -> bytes:
+        return self._raw.read(max(0, self._raw.size - _TAIL), _TAIL)
+
+    def was_rewritten(self) -> bool:
+        """Whether it has changed since, other than by growing."""
+        with suppress(UnreadableInput):
+            return self._read_last_bytes() != self._last_bytes
+        return True
 
     @cached_property
     def _content(self) -> Content:
@@ -184,9 +194,11 @@ class GrowingFile:
             yield Part(events, bad, mark)
 
     def _moved(self, mark: Mark, offset: int, line: int, records: int) -> Mark:
-        if not self.holds(mark, thorough=False):
+        moved = Mark(offset, line, records, *self._ends(offset), self._checksum(mark.offset, offset, mark.whole))
+        # Asked last, so that the rows and the checksums are known to come from the same content.
+        if self.was_rewritten():
             raise UnreadableInput("the file was rewritten while it was being read")
-        return Mark(offset, line, records, *self._ends(offset), self._checksum(mark.offset, offset, mark.whole))
+        return moved
 
     def _ends(self, offset: int) -> tuple[int, int]:
         return self._checksum(0, min(offset, _HEAD)), self._checksum(max(0, offset - _TAIL), offset)

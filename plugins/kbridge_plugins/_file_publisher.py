@@ -67,7 +67,7 @@ class FilePublisher(Publisher):
             yield from self._load(ledger, Entry(name, Mark(), stamp), is_new=True)
 
     def _load(self, ledger: Ledger, entry: Entry, is_new: bool = False) -> Iterator[Batch]:
-        name, stamp = entry.name, entry.stamp
+        name, stamp, file = entry.name, entry.stamp, None
         if self._failed.get(name) == stamp:
             return
         try:
@@ -83,10 +83,11 @@ class FilePublisher(Publisher):
                 yield Batch(part.events or [], ledger.position(), part.bad, origin=f"file {name}")
             entry.is_done = not file.can_be_followed or entry.mark.offset == file.size
         except _FAULTS as error:
+            if file.was_rewritten() if file else not self._watch.unchanged({name: stamp}):
+                return  # the next look finds out what became of it
             # One bad file must not hold up the others. It is tried again when it or the stream changes.
             self._failed[name] = stamp
-            if self._watch.stamps([name]).get(name, Stamp(0, -1, 0)).size >= stamp.size:
-                yield Batch([], bad_rows=[BadRow(Refusal(0, None, str(error)), b"", None, f"file {name}")])
+            yield Batch([], bad_rows=[BadRow(Refusal(0, None, str(error)), b"", None, f"file {name}")])
 
     def _open(self, name: str, stamp: Stamp) -> GrowingFile | None:
         """None if another file has taken the name since, or if it cannot be read before it has settled."""

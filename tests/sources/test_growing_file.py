@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bridge.errors import UnreadableInput
 from bridge.files import FileOptions, GrowingFile, Mark
 from bridge.streams import parse_definition
 
@@ -103,3 +104,12 @@ def test_utf_16_is_read_from_the_top_and_gives_only_new_rows(tmp_path):
     mark = read_on(path, Mark())[2]
     path.write_text("k,v\na,1\nb,2\n", "utf-16")
     assert read_on(path, mark)[0] == [{"k": "b", "v": 2}]
+
+
+def test_a_file_that_is_truncated_and_refilled_during_a_reading_moves_no_mark(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("k,v\na,1\n")
+    file = GrowingFile(path)
+    path.write_text("k,v\nb,23456\n")
+    with pytest.raises(UnreadableInput, match="rewritten"):
+        next(file.parts(NOTES, Mark(), finished=False))
