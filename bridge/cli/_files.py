@@ -1,11 +1,10 @@
-"""Commands that read users' files: publish, define and validate."""
+"""The command that publishes a file, and the options of all that read one."""
 
 import base64
 import functools
 import hashlib
 import inspect
 import shlex
-import sys
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -17,13 +16,14 @@ import typer
 from pydantic import ValidationError
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from bridge._documents import dump_document, explain, load_document
+from bridge._documents import explain
 from bridge.cli._common import Token, Url, command_name, counted, messages, rereadable, say
+from bridge.cli._replaced import Replacements
 from bridge.client import Client
 from bridge.client._calls import Request, stream_path
-from bridge.errors import BadRequest, MalformedDefinition, Refusal, Unavailable, UnknownStream, UnreadableInput
+from bridge.errors import BadRequest, Refusal, Unavailable, UnknownStream
 from bridge.files import Chunk, DataFile, FileOptions
-from bridge.streams import StreamDefinition, avro_schema, native_form, parse_definition
+from bridge.streams import StreamDefinition
 from bridge.streams._json import dump_json
 
 Source = Annotated[Path, typer.Argument(metavar="FILE", help="A file, or - for standard input.", allow_dash=True)]
@@ -34,7 +34,6 @@ TimeField = Annotated[
     str | None, typer.Option("--time", metavar="FIELD", help="With a key, makes the stream a history.")
 ]
 _SHOWN_REFUSALS = 20
-_MAX_DEFINITION_BYTES = 1 << 20
 _MAX_LETTER_BYTES = 1 << 20
 
 
@@ -87,7 +86,7 @@ def publish(
             with messages.status(f"Working out the fields of {path.name}"):
                 definition = data.infer(stream, key or (), time)
             definition = definition if dry_run else client.define(definition)
-            _describe(definition, "Would define" if dry_run else "Defined")
+            describe(definition, "Would define" if dry_run else "Defined")
         # Input from a pipe is new each time, whatever it holds.
         load = _Load(client, definition, path.name, _publisher_name(path, options, again or path != file))
         load.run(data, dry_run)
@@ -150,11 +149,13 @@ class _Load:
             TaskProgressColumn(),
             TimeRemainingColumn(),
         )
+        replacements = Replacements(self.definition)
         with Progress(*columns, console=messages, transient=True, disable=not messages.is_terminal) as bar:
             task = bar.add_task(self.filename, total=1)
             for chunk in data.chunks(self.definition):
                 for bad in chunk.bad:
                     self._report(bad.refusal)
+                replacements.add(chunk.events)
                 if dry_run:
                     self.accepted += len(chunk.events)
                 else:
@@ -164,6 +165,13 @@ class _Load:
                 )
         for note in data.notes:
             say(f"Note: {note}")
+        if replaced := replacements.count():
+            same, cure = (
+                ("key", " With --time, a new stream keeps them all.")
+                if self.definition.contract == "ticker"
+                else ("key and time", "")
+            )
+            say(f"Note: {counted(replaced, 'row')} replaced an earlier row of the file with the same {same}.{cure}")
         self._conclude(dry_run, resumed=last is not None)
 
     def _send(self, chunk: Chunk, last: int | None) -> None:
@@ -210,67 +218,9 @@ class _Load:
             say(f"Refused {counted(self.refused, 'row')}. `{listing}` lists them.", "red")
 
 
-def _describe(definition: StreamDefinition, verb: str) -> None:
+def describe(definition: StreamDefinition, verb: str) -> None:
     roles = dict.fromkeys(definition.key, "  (key)") | {definition.time: "  (time)"}
     width = max(len(member.name) for member in definition.fields)
     say(f"{verb} {definition.id}, a {definition.contract}:", "bold")
     for member in definition.fields:
         say(f"  {member.name:{width}}  {member.type}{roles.get(member.name, '')}")
-
-
-def _read_definition(
-    path: Path, name: str | None, key: list[str] | None, time: str | None, options: FileOptions
-) -> StreamDefinition:
-    """From the native form if the file holds that, and otherwise from its rows."""
-    document = None
-    try:
-        if path.stat().st_size <= _MAX_DEFINITION_BYTES and path.suffix.lower() in ("", ".yaml", ".yml", ".json"):
-            document = load_document(path.read_bytes())
-    except OSError as error:
-        raise UnreadableInput(f"cannot read {path}: {error.strerror}") from None
-    except ValueError as error:
-        if path.suffix.lower() in (".yaml", ".yml"):
-            raise MalformedDefinition(f"{path.name}: {error}") from None
-    if path.suffix.lower() in (".yaml", ".yml") or (isinstance(document, dict) and "fields" in document):
-        given = {setting: value for setting, value in (("name", name), ("key", key), ("time", time)) if value}
-        definition = parse_definition(document | given if isinstance(document, dict) else path.read_bytes())
-    else:
-        data = DataFile(path, options)
-        definition = data.infer(name or path.name.partition(".")[0], key or (), time)
-        for note in data.notes:
-            say(f"Note: {note}")
-    avro_schema(definition)
-    return definition
-
-
-NewName = Annotated[
-    str | None, typer.Option("--stream", help="The stream's name.", show_default="the definition's, or the file's")
-]
-
-
-@with_file_options
-def define(
-    file: Source,
-    stream: NewName = None,
-    key: KeyFields = None,
-    time: TimeField = None,
-    url: Url = None,
-    token: Token = None,
-    *,
-    options: FileOptions,
-) -> None:
-    """Define a stream from a definition or from a file of rows, and print its id."""
-    with rereadable(file) as path, Client(url, token=token) as client:
-        definition = client.define(_read_definition(path, stream, key, time, options))
-    _describe(definition, "Defined")
-    print(definition.id)
-
-
-@with_file_options
-def validate(
-    file: Source, stream: NewName = None, key: KeyFields = None, time: TimeField = None, *, options: FileOptions
-) -> None:
-    """Check a definition, or infer one from a file of rows, and print it. Needs no bridge."""
-    with rereadable(file) as path:
-        definition = _read_definition(path, stream, key, time, options)
-    sys.stdout.buffer.write(dump_document(native_form(definition)))

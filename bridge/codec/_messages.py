@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,8 @@ from bridge.streams._versions import row_type
 Headers = list[tuple[str, bytes | None]]
 FLAGS_HEADER, TIME_HEADER = "kbridge.flags", "kbridge.time"
 _FRAME = 5
+_FIRST_STAND_IN = 0xFF000000
+"""Ids from here on stand for GUIDs. A registry's own are positive 32-bit numbers."""
 
 
 @dataclass(frozen=True)
@@ -61,14 +64,19 @@ class StreamCodec:
     """Writes one version of a stream, and reads whatever that version can read."""
 
     def __init__(
-        self, definition: StreamDefinition, value_id: int, key_id: int | None, schema: Callable[[int], Type | None]
+        self,
+        definition: StreamDefinition,
+        value_id: int,
+        key_id: int | None,
+        schema: Callable[[int | UUID], Type | None],
     ) -> None:
-        """`schema` gives the type registered under an id. Without `key_id`, a key is plain UTF-8."""
+        """`schema` gives the type registered under an id or GUID. Without `key_id`, a key is plain UTF-8."""
         self.definition = definition
         self._value_id, self._key_id, self._schema = value_id, key_id, schema
         self._row = row_type(definition)
         self._key = Type("record", fields=key_fields(definition))
         self._deletes_by_time = definition.time is not None and definition.contract != "ticker"
+        self._guids: list[UUID] = []
         self._unreadable: dict[tuple[int, bool], str | None] = {}
 
     def encode(self, events: Events) -> Messages:
@@ -102,6 +110,7 @@ class StreamCodec:
 
     def decode(self, messages: Messages) -> Decoded:
         """Never raises for what a message holds. An upsert's key is read from its value."""
+        messages = self._with_prefixes(messages) if messages.headers else messages
         values, faults = pa.array(messages.values, pa.binary()), dict[int, str]()
         if not values.null_count and not messages.headers:
             records, positions = self._unframe(values, np.arange(len(values)), self._row, faults)
@@ -117,6 +126,25 @@ class StreamCodec:
         rows = pa.concat_batches([self._as_rows(records.flatten()), removals]).take(order)
         flags = flags[positions[order]]
         return Decoded(Events(rows, flags if flags.any() else None), positions[order], faults)
+
+    def _with_prefixes(self, messages: Messages) -> Messages:
+        """Moves schema ids that came in headers to the front of their keys and values."""
+        parts = {"__key_schema_id": list(messages.keys), "__value_schema_id": list(messages.values)}
+        for at, headers in messages.headers.items():
+            for name, given in dict(headers).items():
+                if name in parts and given and (bare := parts[name][at]) is not None:
+                    parts[name][at] = self._prefix_for(given) + bare
+        keys, values = parts.values()
+        return Messages(messages.keys if self._key_id is None else keys, values, messages.headers)
+
+    def _prefix_for(self, header: bytes) -> bytes:
+        if (header[0], len(header)) != (1, 17):
+            return header if len(header) == _FRAME else b"\xff"
+        if (guid := UUID(bytes=header[1:])) not in self._guids:
+            if self._schema(guid) is None:
+                return _frame(_FIRST_STAND_IN - 1)
+            self._guids.append(guid)
+        return _frame(_FIRST_STAND_IN + self._guids.index(guid))
 
     def _as_rows(self, columns: Sequence[pa.Array]) -> pa.RecordBatch:
         return pa.RecordBatch.from_arrays(columns, schema=self.definition.arrow_schema)
@@ -197,7 +225,10 @@ class StreamCodec:
         """The writer's type, or why its messages cannot be read."""
         if schema_id < 0:
             return "not in Confluent framing: a zero byte and a schema id must come first"
-        writer = self._schema(schema_id)
+        if schema_id == _FIRST_STAND_IN - 1:
+            return "the schema GUID in its header is not in the registry"
+        stands_for = schema_id - _FIRST_STAND_IN
+        writer = self._schema(self._guids[stands_for] if 0 <= stands_for < len(self._guids) else schema_id)
         if writer is None:
             return f"schema {schema_id} is not in the registry"
         known = (schema_id, reader is self._key)

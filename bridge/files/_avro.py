@@ -3,7 +3,6 @@
 import json
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import fastavro
@@ -16,7 +15,7 @@ from bridge.files._json import tally_of_rows
 from bridge.files._reader import Block
 from bridge.files._tally import Tally
 from bridge.streams import StreamDefinition
-from bridge.streams._from_avro import type_of_avro
+from bridge.streams._from_avro import definable, type_of_avro
 from bridge.streams._names import from_avro_name
 from bridge.streams._types import Field, Type
 
@@ -46,7 +45,7 @@ class AvroReader:
             raise UnreadableInput(f"the Avro file holds values of type {self._type}; a stream needs records")
 
     def fields(self, time: str | None) -> list[Field]:
-        return list(_definable(self._type).fields)
+        return list(definable(self._type).fields)
 
     def tally(self, name: str, definition: StreamDefinition | None) -> Tally:
         return tally_of_rows(self.blocks(definition), name, whole=definition is None)
@@ -73,14 +72,6 @@ def _as_stored(schema: dict[str, Any]) -> dict[str, Any]:
     """Keeps fastavro from counting a duration's months as 30 days, and from judging defaults that are not used."""
     dropped = ("default", "logicalType") if schema.get("logicalType") == "duration" else ("default",)
     return {name: value for name, value in schema.items() if name not in dropped}
-
-
-def _definable(type_: Type) -> Type:
-    """Without what only another writer's schema can have: a union of one branch, and null in last place."""
-    if type_.kind == "union" and len(type_.children) == 1:
-        return _definable(type_.children[0])
-    fields = tuple(replace(member, type=_definable(member.type)) for member in type_.fields)
-    return replace(type_, null_at=0, fields=fields, children=tuple(map(_definable, type_.children)))
 
 
 def _record(type_: Type, names: list[str]) -> _Convert:

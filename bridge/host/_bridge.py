@@ -16,6 +16,7 @@ from bridge.host._runners import run_emitter, run_publisher, stream_to_read
 from bridge.host._supervisor import Worker
 from bridge.kafka._catalog import Stream
 from bridge.kafka._cluster import Cluster, Offsets
+from bridge.kafka._outside import OutsideRegistry
 from bridge.kafka._registry import Registry
 from bridge.kafka._writer import Writer
 from bridge.streams import StreamDefinition
@@ -101,7 +102,8 @@ class Bridge:
 
     def _connect(self) -> None:
         if self._services is None:
-            registry = Registry(self.cluster, self._writer)
+            settings = self.setup.config.registry
+            registry = Registry(self.cluster, self._writer, OutsideRegistry(settings) if settings else None)
             ingest = Ingest(self.cluster, registry, self._writer)
             self._announcer = Announcer(self.cluster, self._writer, self.timeouts.demand_lease.total_seconds())
             self._announcer.worker.start()

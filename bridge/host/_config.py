@@ -16,6 +16,7 @@ from bridge.errors import ConfigError, MalformedDefinition
 from bridge.host._hooks import Kind, Plugins
 from bridge.host._roles import Plugin, PluginConfig
 from bridge.kafka._cluster import check_settings
+from bridge.kafka._outside import OutsideRegistry
 from bridge.streams import StreamDefinition, parse_definition
 
 _Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")]
@@ -88,6 +89,8 @@ class Config(StrictModel):
         dict[str, str | int | float | bool], BeforeValidator(_as_settings, json_schema_input_type=str | dict[str, Any])
     ] = Field({}, repr=False)
     """librdkafka settings. Without `bootstrap.servers`, the embedded broker runs."""
+    registry: dict[str, str | int | float | bool] = Field({}, repr=False)
+    """An outside Schema Registry: `url`, and other settings of confluent-kafka's client."""
     namespace: _Name = "kbridge"
     """Sets this deployment's own topics, groups and transactional ids apart from others on the cluster."""
     streams: list[str | dict[str, Any]] = []
@@ -140,6 +143,8 @@ def load_setup(source: Path | Mapping[str, Any] | None = None, plugins: Plugins 
             sections = {name: section for name, section in sections.items() if section is not None}
         config = Config.model_validate(sections)
         check_settings(config.kafka)
+        if config.registry:
+            OutsideRegistry(config.registry)
         definitions = [_definition(entry, directory) for entry in config.streams]
         entries: dict[Kind, dict[str, PluginEntry]] = {
             "publisher": config.publishers,

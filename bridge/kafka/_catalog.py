@@ -4,9 +4,13 @@ A change is judged by its writer, against the catalog that the writer has read. 
 so stored logs mean the same whatever later releases accept or refuse.
 """
 
+import hashlib
 import json
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import cached_property
+from itertools import count
+from typing import Any, Protocol
+from uuid import UUID
 
 from bridge._documents import did_you_mean
 from bridge.errors import BadRequest, DifferentDefinition, MalformedDefinition, UnknownStream
@@ -54,10 +58,22 @@ class Schema:
         type_ = type_of_avro(document)
         return cls(json.dumps(document, separators=(",", ":")), type_)
 
-    @property
+    @cached_property
+    def guid(self) -> UUID:
+        return UUID(bytes=hashlib.md5(self.identity.encode(), usedforsecurity=False).digest())
+
+    @cached_property
     def identity(self) -> str:
         """Equal for schemas that differ only in the order and spacing of their JSON."""
         return json.dumps(json.loads(self.text), sort_keys=True)
+
+
+class IdSource(Protocol):
+    """A registry that gives out schema ids in the catalog's place."""
+
+    def register(self, subject: str, schema: Schema) -> int: ...
+
+    def schema(self, reference: int | UUID) -> Schema | None: ...
 
 
 @dataclass
@@ -89,6 +105,11 @@ class Catalog:
                 highest[name] = max(stream, highest.get(name, stream), key=_version)
         new.levels.update((entry["subject"], entry["level"]) for entry in change["levels"])
         return new
+
+    def schema(self, reference: int | UUID) -> Schema | None:
+        if isinstance(reference, int):
+            return self.schemas.get(reference)
+        return next((one for one in self.schemas.values() if one.guid == reference), None)
 
     def find(self, name_or_id: str) -> Stream:
         if stream := self.streams.get(name_or_id) or self.by_name.get(name_or_id):
@@ -141,22 +162,23 @@ class Catalog:
                 )
         return topic
 
-    def defining(self, definition: StreamDefinition, earlier: Stream | None) -> Change:
-        """`definition` names its topic and partitions."""
-        entries = self._entries(f"{definition.topic}-value", Schema.parse(json.dumps(avro_schema(definition))), 1)
-        value_id, key_id = entries[0]["id"], earlier.key_id if earlier else None
-        if earlier is None and (key_schema := self._key_schema(definition)):
-            entries += self._entries(f"{definition.topic}-key", key_schema, 1 + (value_id not in self.schemas))
-            key_id = entries[1]["id"]
-        stream = {"definition": json.dumps(native_form(definition)), "value_id": value_id, "key_id": key_id}
+    def defining(self, definition: StreamDefinition, earlier: Stream | None, outside: IdSource | None) -> Change:
+        """`definition` names its topic and partitions. With `outside`, its schemas are registered there."""
+        schemas = {f"{definition.topic}-value": Schema.parse(json.dumps(avro_schema(definition)))}
+        if earlier is None and (key_schema := self._key_schema(definition, outside or self)):
+            schemas[f"{definition.topic}-key"] = key_schema
+        entries = [] if outside else self._entries(schemas)
+        ids = [outside.register(*one) for one in schemas.items()] if outside else [entry["id"] for entry in entries]
+        key_id = earlier.key_id if earlier else definition.key_schema_id or (ids[1] if len(ids) > 1 else None)
+        stream = {"definition": json.dumps(native_form(definition)), "value_id": ids[0], "key_id": key_id}
         new_entries = [entry for entry in entries if entry["id"] not in self.subjects.get(entry["subject"], ())]
         return {"schemas": new_entries, "streams": [stream], "levels": []}
 
-    def _key_schema(self, definition: StreamDefinition) -> Schema | None:
+    def _key_schema(self, definition: StreamDefinition, registered: "IdSource | Catalog") -> Schema | None:
         if definition.key_schema_id is None:
             ours = avro_key_schema(definition)
             return None if ours is None else Schema.parse(json.dumps(ours))
-        chosen = self.schemas.get(definition.key_schema_id)
+        chosen = registered.schema(definition.key_schema_id)
         if chosen is None or not _spells_key(chosen.type, definition):
             raise MalformedDefinition(
                 f"stream {definition.name!r}: key_schema_id {definition.key_schema_id} is not a registered schema "
@@ -164,9 +186,12 @@ class Catalog:
             )
         return chosen
 
-    def _entries(self, subject: str, schema: Schema, nth_new: int) -> list[dict[str, Any]]:
-        schema_id = self.ids.get(schema.identity, len(self.schemas) + nth_new)
-        return [{"subject": subject, "id": schema_id, "schema": schema.text}]
+    def _entries(self, by_subject: dict[str, Schema]) -> list[dict[str, Any]]:
+        new_ids = count(len(self.schemas) + 1)
+        return [
+            {"subject": subject, "id": self.ids.get(schema.identity) or next(new_ids), "schema": schema.text}
+            for subject, schema in by_subject.items()
+        ]
 
     # Other programs' schemas
 
@@ -205,7 +230,7 @@ class Catalog:
             found.append(f"the keys of {owner.definition.name} are {form}, and others would land in other partitions")
         if found:
             raise DifferentDefinition(f"the schema is incompatible with {subject}: {'; '.join(found)}")
-        return {"schemas": self._entries(subject, schema, 1), "streams": [], "levels": []}
+        return {"schemas": self._entries({subject: schema}), "streams": [], "levels": []}
 
 
 def _version(stream: Stream) -> tuple[int, ...]:

@@ -5,15 +5,18 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
+from uuid import UUID
 
 from bridge.codec._messages import Messages, StreamCodec
 from bridge.errors import DifferentDefinition, StartError, TooLarge, Unavailable, UnknownStream
-from bridge.kafka._catalog import Catalog, Change, Schema, Stream
+from bridge.kafka._catalog import Catalog, Change, IdSource, Schema, Stream
 from bridge.kafka._cluster import Cluster, Topic
 from bridge.kafka._log import COMPACTED, FOR_EVER, Log
 from bridge.kafka._records import REGISTRY
 from bridge.kafka._writer import Writer
 from bridge.streams._definition import StreamDefinition
+from bridge.streams._from_avro import type_of_avro
+from bridge.streams._to_avro import avro_schema
 from bridge.streams._types import Type
 
 _MAX_ATTEMPTS = 100
@@ -21,14 +24,25 @@ _log = logging.getLogger("bridge.registry")
 
 
 class Registry:
-    def __init__(self, cluster: Cluster, writer: Writer) -> None:
+    def __init__(self, cluster: Cluster, writer: Writer, outside: IdSource | None = None) -> None:
+        self.outside = outside
         self.catalog = Catalog()
         """As last read. `sync` brings it up to date."""
         self._cluster, self._writer = cluster, writer
         self._changing = threading.Lock()
         self._log = Log(cluster, "registry", FOR_EVER, self._apply)
         self._require_whole_log()
-        self.sync()
+        self._require_same_ids(self.sync())
+
+    def _require_same_ids(self, catalog: Catalog) -> None:
+        """Under another registry the ids in stored messages would name other schemas, and be misread."""
+        for stream in catalog.streams.values():
+            schema, ours = self.schema(stream.value_id), avro_schema(stream.definition)
+            if schema is None or schema.type != type_of_avro(ours):
+                raise StartError(
+                    f"schema {stream.value_id} is not that of {stream.definition.id}, so the stream was defined with "
+                    "another schema registry. Restore the `registry` setting, or use another `namespace`"
+                )
 
     def _require_whole_log(self) -> None:
         name = self._log.name
@@ -60,14 +74,16 @@ class Registry:
             return self.sync().find(name_or_id)
 
     def codec(self, stream: Stream) -> StreamCodec:
-        def type_of(schema_id: int) -> Type | None:
-            schema = self.schema(schema_id)
+        def type_of(reference: int | UUID) -> Type | None:
+            schema = self.schema(reference)
             return schema.type if schema else None
 
         return StreamCodec(stream.definition, stream.value_id, stream.key_id, type_of)
 
-    def schema(self, schema_id: int) -> Schema | None:
-        return self.catalog.schemas.get(schema_id) or self.sync().schemas.get(schema_id)
+    def schema(self, reference: int | UUID) -> Schema | None:
+        if self.outside:
+            return self.outside.schema(reference)
+        return self.catalog.schema(reference) or self.sync().schema(reference)
 
     def define(self, definition: StreamDefinition) -> tuple[Stream, bool]:
         """The stream, and whether it is new. Its topic exists on return."""
@@ -114,7 +130,7 @@ class Registry:
                 name: getattr(earlier.definition, name)
                 for name in ("topic", "partitions", "key_schema_id", "retention")
             }
-            return catalog.defining(replace(definition, **place), earlier)
+            return catalog.defining(replace(definition, **place), earlier, self.outside)
         name = catalog.new_topic(definition)
         if name.startswith(self._cluster.own_topic("")):
             raise DifferentDefinition(f"the topic {name!r} is one of kbridge's own")
@@ -123,7 +139,7 @@ class Registry:
         partitions = existing.partitions if existing else definition.partitions or 1
         if existing is None:
             self._cluster.try_topic(name, partitions, _topic_settings(definition))
-        return catalog.defining(replace(definition, topic=name, partitions=partitions), None)
+        return catalog.defining(replace(definition, topic=name, partitions=partitions), None, self.outside)
 
     def _check_adoption(self, definition: StreamDefinition, topic: Topic) -> None:
         settings, wanted = self._cluster.topic_settings(topic.name), _topic_settings(definition)

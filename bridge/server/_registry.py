@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
+from uuid import UUID
 
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -32,6 +33,8 @@ class _ConfluentRoute(APIRoute):
 
         async def answer(request: Request) -> Response:
             try:
+                if request.app.state.bridge.setup.config.registry:
+                    raise _Refusal(404, "this bridge uses an outside schema registry; ask that one")
                 response = await handle(request)
             except _Refusal as refusal:
                 code, message = refusal.code, refusal.message
@@ -98,7 +101,11 @@ def _number(catalog: Catalog, subject: str, version: str) -> int:
 
 def _version(catalog: Catalog, subject: str, number: int) -> dict[str, Any]:
     schema_id = catalog.subjects[subject][number - 1]
-    return {"subject": subject, "version": number, "id": schema_id, "schema": catalog.schemas[schema_id].text}
+    return {"subject": subject, "version": number, "id": schema_id, **_spelt(catalog.schemas[schema_id])}
+
+
+def _spelt(schema: Schema) -> dict[str, str]:
+    return {"guid": str(schema.guid), "schema": schema.text}
 
 
 @router.get("/schemas/types")
@@ -106,11 +113,12 @@ def schema_types() -> list[str]:
     return ["AVRO"]
 
 
-@router.get("/schemas/ids/{schema_id}")
-def schema_by_id(schema_id: int, bridge: TheBridge) -> dict[str, str]:
-    if (schema := bridge.services.registry.schema(schema_id)) is None:
-        raise _Refusal(40403, f"there is no schema {schema_id}")
-    return {"schema": schema.text}
+@router.get("/schemas/ids/{reference}")
+@router.get("/schemas/guids/{reference}")
+def one_schema(reference: int | UUID, bridge: TheBridge) -> dict[str, str]:
+    if (schema := bridge.services.registry.schema(reference)) is None:
+        raise _Refusal(40403, f"there is no schema {reference}")
+    return _spelt(schema)
 
 
 @router.get("/schemas/ids/{schema_id}/versions")

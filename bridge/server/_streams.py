@@ -1,15 +1,15 @@
 """Defining and listing streams."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from bridge.errors import Unavailable
 from bridge.host._feed import Feed
-from bridge.server._http import MAX_DOCUMENT_BYTES, TheBridge, json_response, read_body
+from bridge.server._http import MAX_DOCUMENT_BYTES, TheBridge, json_response, read_body, refuse_unknown_parameters
 from bridge.server._shapes import PROBLEMS, Defined, body_of
-from bridge.streams import StreamDefinition, native_form, parse_definition
+from bridge.streams import StreamDefinition, native_form, read_definitions
 from bridge.streams._definition import version_order
 
 router = APIRouter(prefix="/v1/streams", tags=["streams"], responses=PROBLEMS)
@@ -25,11 +25,27 @@ def _derived(feed: Feed) -> dict[str, Any] | None:
 
 
 @router.post("", response_model=Defined, openapi_extra=body_of("application/json", "application/yaml"))
-async def define_stream(request: Request, bridge: TheBridge) -> Response:
-    """Defining the same thing again does nothing. A different definition under the same id is refused with 409."""
+async def define_stream(
+    request: Request,
+    bridge: TheBridge,
+    name: str | None = None,
+    key: Annotated[list[str] | None, Query()] = None,
+    time: str | None = None,
+) -> Response:
+    """Takes the native form, WSO2's, or an Avro schema; `name`, `key` and `time` replace what the body says.
+
+    Defining the same thing again does nothing. A different definition under the same id is refused with 409. Several
+    definitions are defined in turn, and answered with a list.
+    """
+    refuse_unknown_parameters(request, "name", "key", "time")
     body = await read_body(request, MAX_DOCUMENT_BYTES)
-    stream, _ = await run_in_threadpool(lambda: bridge.define(parse_definition(body)))
-    return json_response(described(stream.definition))
+
+    def define() -> list[dict[str, Any]]:
+        definitions = read_definitions(body, name=name, key=key or (), time=time)
+        return [described(bridge.define(definition)[0].definition) for definition in definitions]
+
+    defined = await run_in_threadpool(define)
+    return json_response(defined if len(defined) > 1 or body.lstrip().startswith(b"[") else defined[0])
 
 
 @router.get("", response_model=list[Defined])

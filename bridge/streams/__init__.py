@@ -3,7 +3,17 @@
 from bridge.streams._check import Rows
 from bridge.streams._definition import StreamDefinition
 from bridge.streams._events import Events, Flag
+from bridge.streams._forms import read_definitions
 from bridge.streams._native import native_form, parse_definition
 from bridge.streams._to_avro import avro_schema
 
-__all__ = ["Events", "Flag", "Rows", "StreamDefinition", "avro_schema", "native_form", "parse_definition"]
+__all__ = [
+    "Events",
+    "Flag",
+    "Rows",
+    "StreamDefinition",
+    "avro_schema",
+    "native_form",
+    "parse_definition",
+    "read_definitions",
+]

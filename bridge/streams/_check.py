@@ -12,14 +12,15 @@ from numpy.typing import NDArray
 
 from bridge._documents import did_you_mean
 from bridge.errors import Refusal, RowsRefused
+from bridge.streams._classes import as_mapping
 from bridge.streams._columns import check_column
 from bridge.streams._definition import RESERVED_FIELDS, StreamDefinition, zone_of
 from bridge.streams._events import LISTING, REMOVE, Events, Flag, Int64s
 from bridge.streams._types import Field, Type
 from bridge.streams._values import shown, stored_default
 
-Rows: TypeAlias = Iterable[Mapping[str, Any]] | pa.RecordBatch | pa.Table
-"""Dicts, or anything that Arrow takes as a table, such as a data frame."""
+Rows: TypeAlias = Iterable[Any] | pa.RecordBatch | pa.Table
+"""Dicts, dataclasses or pydantic models, or anything that Arrow takes as a table, such as a data frame."""
 
 _Mask = NDArray[np.bool_]
 _CONTROL = {"_sequence": Type("long"), "_delete": Type("boolean")}
@@ -82,6 +83,7 @@ class _DictRows:
         self.count = len(self._rows)
         self.faults: list[Refusal] = []
         if set(map(type, self._rows)) != {dict}:
+            self._rows = list(map(as_mapping, self._rows))
             for at, row in enumerate(self._rows):
                 if not isinstance(row, Mapping):
                     self.faults.append(Refusal(at, None, f"{shown(row)} is not an object of fields"))

@@ -35,6 +35,14 @@ def type_of_avro(schema: Any) -> Type:
         raise MalformedDefinition(f"not a valid Avro schema: {error}") from None
 
 
+def definable(type_: Type) -> Type:
+    """Without what only another writer's schema can have: a union of one branch, and null in last place."""
+    if type_.kind == "union" and len(type_.children) == 1:
+        return definable(type_.children[0])
+    fields = tuple(replace(member, type=definable(member.type)) for member in type_.fields)
+    return replace(type_, null_at=0, fields=fields, children=tuple(map(definable, type_.children)))
+
+
 def _without_defaults(schema: Any) -> Any:
     """Data can be read whatever its writer's defaults are, so a faulty one is no reason to refuse a schema."""
     if isinstance(schema, dict):

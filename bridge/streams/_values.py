@@ -11,12 +11,14 @@ import uuid
 from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Context, Decimal, Inexact, InvalidOperation
+from enum import Enum
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from bridge._documents import did_you_mean
+from bridge.streams._classes import as_mapping
 from bridge.streams._json import parse_json
 from bridge.streams._types import (
     BINARY,
@@ -135,6 +137,7 @@ def _string(value: Any) -> str:
 
 
 def _symbol(value: Any, symbols: Mapping[str, None]) -> str:
+    value = value.value if isinstance(value, Enum) else value
     if not isinstance(value, str) or value not in symbols:
         hint = did_you_mean(value, symbols) if isinstance(value, str) else ""
         raise Refused(f"{shown(value)} is not one of the enum's symbols{hint}")
@@ -373,7 +376,7 @@ def _record_checker(type_: Type, zone: tzinfo) -> Checker:
     defaults = {member.name: stored_default(member) for member in type_.fields if not member.required}
 
     def check(value: Any) -> dict[str, Any]:
-        if not isinstance(value, Mapping):
+        if not isinstance(value, Mapping) and not isinstance(value := as_mapping(value), Mapping):
             raise Refused(f"{shown(value)} is not an object")
         record = dict(defaults)
         for name, item in value.items():

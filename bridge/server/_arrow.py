@@ -1,0 +1,83 @@
+"""Arrow from the network. A few bytes of it can stand for gigabytes, so its size is judged before it is unpacked."""
+
+import struct
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bridge.errors import TooLarge, UnreadableInput
+
+_MAX_BYTES = 256 << 20
+_MAX_VALUES = 64 << 20
+# Field numbers in Arrow's Message.fbs
+_HEADER, _DICTIONARY_DATA, _NODES, _BUFFERS, _COMPRESSION = 2, 1, 1, 2, 3
+
+
+def read_table(body: bytes) -> pa.Table:
+    try:
+        sizes = [
+            _unpacked_size(message) for message in pa.ipc.MessageReader.open_stream(body) if message.type != "schema"
+        ]
+        _require_within(sum(size for size, _ in sizes), sum(values for _, values in sizes))
+        table = pa.ipc.open_stream(body).read_all()
+        table.validate(full=True)
+        _require_within(sum(_spelt_out_size(chunk) for column in table.columns for chunk in column.chunks), len(table))
+    except (pa.ArrowException, OSError, UnicodeError, struct.error) as error:
+        raise UnreadableInput(f"the body is not a valid Arrow IPC stream: {error}") from None
+    return table
+
+
+def _require_within(size: int, values: int) -> None:
+    if size > _MAX_BYTES or values > _MAX_VALUES:
+        raise TooLarge(f"unpacked, the body is over {_MAX_BYTES >> 20} MiB or {_MAX_VALUES:,} values; send it in parts")
+
+
+def _unpacked_size(message: pa.ipc.Message) -> tuple[int, int]:
+    """Bytes and values, as the batch's own metadata declares them."""
+    metadata = message.metadata.to_pybytes()
+    batch = _follow(metadata, struct.unpack_from("<I", metadata)[0], _HEADER)
+    if message.type == "dictionary":
+        batch = _follow(metadata, batch, _DICTIONARY_DATA)
+    values = sum(abs(length) for length, _ in _pairs(metadata, _follow(metadata, batch, _NODES)))
+    buffers = [(at, length) for at, length in _pairs(metadata, _follow(metadata, batch, _BUFFERS)) if length]
+    if not _follow(metadata, batch, _COMPRESSION):
+        return sum(abs(length) for _, length in buffers), values
+    # A compressed buffer starts with its size when unpacked.
+    return sum(max(length, struct.unpack_from("<q", message.body, at)[0]) for at, length in buffers), values
+
+
+def _follow(flatbuffer: bytes, table: int, field: int) -> int:
+    """Where a table's field points to, or 0 if it is absent."""
+    fields = table - struct.unpack_from("<i", flatbuffer, table)[0]
+    if 4 + 2 * field >= struct.unpack_from("<H", flatbuffer, fields)[0]:
+        return 0
+    offset = struct.unpack_from("<H", flatbuffer, fields + 4 + 2 * field)[0]
+    return int(offset and table + offset + struct.unpack_from("<I", flatbuffer, table + offset)[0])
+
+
+def _pairs(flatbuffer: bytes, vector: int) -> Iterator[tuple[int, int]]:
+    count = struct.unpack_from("<I", flatbuffer, vector)[0] if vector else 0
+    return struct.iter_unpack("<qq", flatbuffer[vector + 4 : vector + 4 + 16 * count])
+
+
+def _spelt_out_size(array: pa.Array) -> int:
+    """Its bytes once values that are stored one time and used many are written out."""
+    type_ = array.type
+    if pa.types.is_dictionary(type_) and type_.value_type in (pa.string(), pa.large_string(), pa.binary()):
+        return pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0
+    if type_ in (pa.string_view(), pa.binary_view()):
+        return int(np.frombuffer(array.buffers()[1], np.uint32)[::4].sum()) if len(array) else 0
+    if pa.types.is_struct(type_):
+        return sum(map(_spelt_out_size, array.flatten()))
+    if (
+        pa.types.is_list(type_)
+        or pa.types.is_large_list(type_)
+        or pa.types.is_map(type_)
+        or pa.types.is_fixed_size_list(type_)
+    ):
+        return _spelt_out_size(array.values)
+    is_shared = pa.types.is_dictionary(type_) and type_.value_type.num_fields
+    # Other layouts that share values are judged by their worst case.
+    return int(array.nbytes * (len(array) if is_shared or type_.num_fields else 1))
