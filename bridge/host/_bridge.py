@@ -11,11 +11,13 @@ from bridge.errors import BadRequest, BridgeError, ConfigError, DifferentDefinit
 from bridge.host._config import Configured, Setup
 from bridge.host._demand import Announcer
 from bridge.host._feed import Cache, Feed, Services
+from bridge.host._inbox import Inbox
 from bridge.host._ingest import Ingest
 from bridge.host._runners import run_emitter, run_publisher, stream_to_read
 from bridge.host._supervisor import Worker
 from bridge.kafka._catalog import Stream
 from bridge.kafka._cluster import Cluster, Offsets
+from bridge.kafka._outside import OutsideRegistry
 from bridge.kafka._registry import Registry
 from bridge.kafka._writer import Writer
 from bridge.streams import StreamDefinition
@@ -33,6 +35,8 @@ class Bridge:
         self.cluster = Cluster(kafka, setup.config.namespace, self.timeouts.kafka.total_seconds())
         self.fatal: BridgeError | None = None
         """Set if the bridge can never become ready."""
+        self.inboxes = {name: Inbox() for name in setup.config.publishers}
+        self._kafka = kafka
         self._writer = Writer(self.cluster)
         self._services: Services | None = None
         self._announcer: Announcer | None = None
@@ -101,7 +105,8 @@ class Bridge:
 
     def _connect(self) -> None:
         if self._services is None:
-            registry = Registry(self.cluster, self._writer)
+            settings = self.setup.config.registry
+            registry = Registry(self.cluster, self._writer, OutsideRegistry(settings) if settings else None)
             ingest = Ingest(self.cluster, registry, self._writer)
             self._announcer = Announcer(self.cluster, self._writer, self.timeouts.demand_lease.total_seconds())
             self._announcer.worker.start()
@@ -117,7 +122,9 @@ class Bridge:
                 source = partial(stream_to_read, services, configured.stream)
                 self._start_feed(self._derived, configured.name, configured, source)
             else:
-                run = run_publisher if configured.kind == "publisher" else run_emitter
+                run: Callable[[Services, Configured, Worker], None] = run_emitter
+                if configured.kind == "publisher":
+                    run = partial(run_publisher, inbox=self.inboxes[configured.name], kafka=self._kafka)
                 worker = Worker(f"the {configured.kind} {configured.name}", partial(run, services, configured))
                 self._plugins.append((configured, worker))
                 worker.start()
