@@ -64,7 +64,7 @@ class Link:
             except Exception as error:
                 if _is_verdict(error):
                     raise
-                if self.trouble is None and not self.stopping.is_set():
+                if self.trouble != str(error) and not self.stopping.is_set():
                     _log.warning("events are waiting: %s", error)
                 self.trouble = str(error)
             delay = self.pause(delay)

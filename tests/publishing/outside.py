@@ -8,8 +8,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import fastavro
 import httpx2
+from confluent_kafka import IsolationLevel, TopicPartition
+from confluent_kafka.admin import OffsetSpec
 
 from bridge.streams import avro_schema, parse_definition
+from tests.support import eventually
 
 FIELDS = {"k": "string", "v": "long"}
 _VALUE = fastavro.parse_schema(avro_schema(parse_definition({"name": "any", "fields": FIELDS})))
@@ -28,8 +31,21 @@ def value_of(message):
     return message.value() and fastavro.schemaless_reader(io.BytesIO(message.value()[5:]), _VALUE)["v"]
 
 
+def committed(kafka, topic):
+    """Kafka acknowledges a commit a moment before readers can see it, so this waits until no transaction is open."""
+    partitions = kafka.admin.list_topics(topic, timeout=30).topics[topic].partitions
+
+    def ends(level):
+        request = {TopicPartition(topic, one): OffsetSpec.latest() for one in partitions}
+        answers = kafka.admin.list_offsets(request, isolation_level=level)
+        return {place.partition: answer.result(30).offset for place, answer in answers.items()}
+
+    eventually(lambda: ends(IsolationLevel.READ_COMMITTED) == ends(IsolationLevel.READ_UNCOMMITTED))
+    return kafka.read(topic)
+
+
 def values(kafka, topic):
-    return list(map(value_of, kafka.read(topic)))
+    return list(map(value_of, committed(kafka, topic)))
 
 
 def free_port():

@@ -13,7 +13,7 @@ import pytest
 from bridge.client import SQLiteStore, TablePublisher
 from tests.plain_kafka import PlainKafka, frozen, java_of
 from tests.publishing import application
-from tests.publishing.outside import FIELDS, numbered, sequenced, value_of, values
+from tests.publishing.outside import FIELDS, committed, numbered, sequenced, value_of, values
 from tests.support import eventually
 
 
@@ -69,11 +69,13 @@ def test_200_000_rows_arrive_once_whatever_is_killed(fragile_broker, serve_on, s
         else:
             java_of(fragile_broker).kill()
             eventually(lambda: not fragile_broker.is_running)
+            bridge.kill()  # as when the machine of both fails
             fragile_broker.start()
+            bridge = serve_on(fragile_broker, bridge.port)
     client.stdin.close()
     assert client.wait(180) == 0
     by_key = defaultdict(list)
-    for message in PlainKafka(fragile_broker.address).read(name):
+    for message in committed(PlainKafka(fragile_broker.address), name):
         by_key[message.key().decode()].append(value_of(message))
     keys = application.KEYS
     assert by_key == {f"k{first % keys}": list(range(first, total + 1, keys)) for first in range(1, keys + 1)}

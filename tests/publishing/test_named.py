@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.bridges import KBRIDGE, kbridge
-from tests.publishing.outside import FIELDS, numbered, sequenced, values
+from tests.publishing.outside import FIELDS, committed, numbered, sequenced, values
 from tests.support import eventually
 
 
@@ -46,7 +46,7 @@ def test_stamps_stand_beside_other_headers(bridge, kafka, name):
         name, [*sequenced(1, 2), {**sequenced(2, 3)[0], "_flags": ["TX_PENDING"]}, delete], publisher="p", stamp=1
     )
     bridge.post(name, numbered(2, 3), publisher="p", stamp="true")
-    assert [dict(message.headers() or []) for message in kafka.read(name)] == [
+    assert [dict(message.headers() or []) for message in committed(kafka, name)] == [
         {},
         {"kbridge.flags": b"TX_PENDING", "kbridge.publisher": b"p", "kbridge.sequence": b"2"},
         {"kbridge.publisher": b"p", "kbridge.sequence": b"3"},
@@ -140,7 +140,7 @@ def test_an_interrupted_load_resumes_and_the_same_file_adds_nothing(bridge, kafk
             eventually(lambda: relay.dropped)
         finally:
             interrupted.kill()
-    assert 0 < len(kafka.read(name)) < 10_000
+    assert 0 < len(committed(kafka, name)) < 10_000
     for remark in ("resuming an earlier load", "nothing was added"):
         done = kbridge("publish", file, "--stream", name, "--url", bridge.url)
         assert (done.returncode, remark in " ".join(done.stderr.split())) == (0, True), done.stderr

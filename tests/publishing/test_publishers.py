@@ -20,7 +20,7 @@ from bridge.errors import (
     Unavailable,
     UnknownStream,
 )
-from tests.publishing.outside import FIELDS, free_port, numbered, sequenced, values
+from tests.publishing.outside import FIELDS, committed, free_port, numbered, sequenced, values
 from tests.support import eventually
 
 NEVER = 3600
@@ -220,7 +220,7 @@ def test_threads_share_a_publisher_with_a_small_store(bridge, kafka, stream):
 def test_rows_are_stamped_when_asked(bridge, kafka, stream):
     with TablePublisher(stream, bridge.url, name="feed", stamp=True) as publisher:
         publisher.publish({"k": "a", "v": 1}, sequence=7)
-    assert kafka.read(stream)[0].headers() == [("kbridge.publisher", b"feed"), ("kbridge.sequence", b"7")]
+    assert committed(kafka, stream)[0].headers() == [("kbridge.publisher", b"feed"), ("kbridge.sequence", b"7")]
 
 
 def test_a_new_version_is_noticed(bridge, stream):
