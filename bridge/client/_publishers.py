@@ -103,7 +103,7 @@ class _Publisher:
         sequence: int | None = None,
         definition: bytes | None = None,
     ) -> None:
-        if type(rows) is dict or isinstance(rows, Mapping):
+        if isinstance(rows, (dict, Mapping)):  # a dict is told much sooner than a Mapping
             if not self._sender.offer(_event(stream, rows, delete, name, sequence, definition), timeout):
                 raise self._no_room(0)
             return

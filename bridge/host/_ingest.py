@@ -151,7 +151,7 @@ class Ingest:
     def set_aside(self, letters: Sequence[DeadLetter]) -> None:
         self._writer.write(self.dead_letters.as_write(letters))
 
-    def _encode(self, stream: Stream, load: Load, overhead: int) -> tuple[Load, Messages]:
+    def _encode(self, stream: Stream, load: Load, overhead: int = _MESSAGE_OVERHEAD) -> tuple[Load, Messages]:
         """Rows that Kafka would refuse for their size join the bad ones before anything is written."""
         codec, limit = self._registry.codec(stream), self._cluster.max_message_bytes
         messages = codec.encode(load.events)
