@@ -1,9 +1,9 @@
 """The two publishers. They take rows at once, whether or not a bridge is up, and store each exactly once."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Self, TypedDict, Unpack, cast
 
 import pyarrow as pa
 
@@ -111,9 +111,10 @@ class _Publisher:
             pieces = pieces_of(as_table(rows, sequence, delete), min(self._sender.store.capacity, MAX_BATCH_ROWS))
             events = (_piece(stream, piece, name, definition) for piece in pieces)
         else:
+            several = cast(Iterable[Mapping[str, Any]], rows)
             events = (
                 _event(stream, row, delete, name, None if sequence is None else sequence + at, definition)
-                for at, row in enumerate(rows)
+                for at, row in enumerate(several)
             )
         taken = 0
         for event in events:
