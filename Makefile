@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check --no-deps
 
 .PHONY: setup demo test lint bench schemas lock
 
@@ -10,15 +11,19 @@ $(READY): requirements.lock pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "kbridge needs Python 3.11 or later: try make PYTHON=python3.11")'
 	@echo "Installing kbridge and its dependencies into .venv" >&2
 	@$(PYTHON) -m venv .venv
-	@$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --require-hashes -r requirements.lock
-	@$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --no-build-isolation -e .
+	@awk '/^[^ ]/ { wanted = /^uv==/ } wanted' requirements.lock > .venv/uv.lock
+	@$(PIP) --require-hashes -r .venv/uv.lock
+	@# uv is several times faster, but only pip knows of a mirror in pip's own configuration.
+	@$(BIN)/uv pip install --quiet --python $(BIN)/python --system-certs --compile-bytecode --no-deps --require-hashes \
+		-r requirements.lock || $(PIP) --require-hashes -r requirements.lock
+	@$(PIP) --no-build-isolation -e .
 	@touch $@
 
 demo: $(READY)
 	@$(BIN)/kbridge demo
 
 test: $(READY)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -32,7 +37,6 @@ bench: $(READY)
 schemas: $(READY)
 	$(BIN)/python scripts/write_schemas.py
 
-# Needs uv.
 lock:
-	uv pip compile pyproject.toml --quiet --extra dev --universal --python-version 3.11 --generate-hashes \
+	$(BIN)/uv pip compile pyproject.toml --system-certs --quiet --extra dev --universal --python-version 3.11 --generate-hashes \
 		--no-header --no-annotate --output-file requirements.lock

@@ -2,15 +2,21 @@ import uuid
 from contextlib import ExitStack
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from bridge.broker._broker import EmbeddedKafka
 from bridge.testing._kafka import running_kafka
 from tests.bridges import RunningBridge, ServeProcess
 from tests.plain_kafka import PlainKafka
 
+# Shrinking a failure can take minutes. `--hypothesis-profile default` does it.
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    phases=[Phase.explicit, Phase.generate],
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 

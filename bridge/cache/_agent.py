@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections import deque
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -22,7 +23,8 @@ Overflow = Literal["drop_oldest", "drop_newest", "block"]
 Subscription = Iterable[Key] | Mapping[Key, Any] | Wildcard
 """Keys, or for a history a mapping of keys to the time from which each is wanted. `ALL` is every key."""
 
-KEYS_PER_LOCK = 10_000
+KEYS_PER_LOCK = _EVENTS_PER_PULL = 10_000
+_EVENTS_PER_LOOP = 256
 NO_HISTORY = MAX_TIME
 """The from-time of a subscription that wants no past points."""
 
@@ -49,6 +51,7 @@ class Agent(Endpoint):
         """Events that the buffer had no room for. For a history, each cost a fresh snapshot and lost nothing."""
         self._hub, self._options = hub, options
         self._from_times: dict[Key, int] = {}
+        self._pulled: deque[Event] = deque()
         self._delivered = 0
 
     def subscribe(self, keys: Subscription, from_time: Any = None) -> None:
@@ -70,13 +73,24 @@ class Agent(Endpoint):
         with self._guard:
             return {key: None if time == NO_HISTORY else time for key, time in self._from_times.items()}
 
-    def retrieve(self, limit: int = 10_000) -> list[Event]:
+    def retrieve(self, limit: int = _EVENTS_PER_PULL) -> list[Event]:
         """Pull up to `limit` events without waiting. `has_more` then says whether any remain."""
         with self._guard:
-            events = self._pull(limit)
+            if self._pulled:
+                events = [self._pulled.popleft() for _ in range(min(limit, len(self._pulled)))]
+                events += self._pull(limit - len(events))
+            else:
+                events = self._pull(limit)
             self._delivered += len(events)
             self._rearm()
         return events
+
+    def _next(self) -> list[Event]:
+        """One event or none. The rest of its batch stays here, so that leaving a loop loses nothing."""
+        with self._guard:
+            if not self._pulled:
+                self._pulled.extend(self._pull(_EVENTS_PER_LOOP))
+        return self.retrieve(1)
 
     @property
     def has_more(self) -> bool:
@@ -92,12 +106,12 @@ class Agent(Endpoint):
     def __iter__(self) -> Iterator[Event]:
         """Events as they come, until the agent is closed."""
         while self.wait() and not self.closed:
-            yield from self.retrieve()
+            yield from self._next()
 
     async def __aiter__(self) -> AsyncIterator[Event]:
         while not self.closed:
             await self.ready()
-            for event in self.retrieve():
+            for event in self._next():
                 yield event
 
     def _parse(self, keys: Subscription, from_time: Any) -> dict[Key, int]:
@@ -128,6 +142,7 @@ class Agent(Endpoint):
         removed = [key for key, time in changes if time is None and self._from_times.pop(key, None) is not None]
         if removed:
             self._removed(removed)
+            self._pulled = deque(event for event in self._pulled if self._wants(event.key))
             self._hub.unwatch(self, removed)
         for key, time in changes:
             if time is not None:
@@ -156,7 +171,7 @@ class Agent(Endpoint):
         }
 
     def _has_pending(self) -> bool:
-        return self._queued() > 0
+        return bool(self._pulled) or self._queued() > 0
 
     def _is_loading(self) -> bool:
         return False

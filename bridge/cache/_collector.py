@@ -1,8 +1,8 @@
 """The collector as its users see it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor, Future
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any, Self, get_args
 
@@ -52,6 +52,7 @@ class Collector:
         limits: Limits = _NO_LIMITS,
         min_time: Any = None,
         event_time: bool = False,
+        listing_timeout: float = 10,
         on_error: ErrorHandler = log_error,
     ) -> None:
         """
@@ -60,13 +61,15 @@ class Collector:
             keys: The keys that this collector deals with at all, such as one stripe.
             min_time: The earliest time that a history subscription may start from.
             event_time: Keep each event's time of arrival, which `remove_stale` needs.
-            on_error: Told of each failure of a listener or a task.
+            listing_timeout: Where events have arrivals, a listing is over once this many seconds lie between two.
+            on_error: Told of each failure of a listener, a `render` or a task.
         """
         self.definition = definition
         self.event_time = event_time
         self._render: Render = partial(python_rows, definition.fields)
         self._guard = Guard(on_error)
         self._tasks = SerialTasks(self._guard.report)
+        self._safely = lru_cache(maxsize=64)(self._with_fallback)
         self._closed = False
         self._hub = Hub(
             definition,
@@ -76,6 +79,7 @@ class Collector:
             limits=limits,
             min_time=parse_bound(definition, min_time),
             with_arrival=event_time,
+            listing_timeout=listing_timeout,
         )
 
     @property
@@ -112,7 +116,7 @@ class Collector:
             buffer: The most events queued. Past that, a history starts again with a fresh snapshot.
             overflow: What a full buffer does under the stream contract. `block` holds up the publisher.
             render: Turns a batch into one value per row, by default a dict. It runs under the lock, once for
-                all agents that give the same function, and they share the values.
+                all agents that give the same function, and they share the values. If it fails, they get dicts.
             always_snapshot: If false, a history marks its snapshot only for keys that publishers list.
         """
         contract = contract or self.contract
@@ -122,7 +126,9 @@ class Collector:
             )
         if contract == "ticker" and not self.definition.key:
             raise BadRequest(f"stream {self.definition.name!r} has no key, so it cannot be followed as a ticker")
-        options = AgentOptions(name, labels, keys, buffer, overflow, render or self._render, always_snapshot)
+        options = AgentOptions(
+            name, labels, keys, buffer, overflow, self._safely(render) if render else self._render, always_snapshot
+        )
         agent: Agent
         if contract == "history":
             agent = HistoryAgent(self._hub, self._history_rules(), options)
@@ -304,6 +310,16 @@ class Collector:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _with_fallback(self, render: Render) -> Render:
+        def render_or_dicts(rows: pa.RecordBatch) -> Sequence[Any]:
+            try:
+                return render(rows)
+            except Exception as error:
+                self._guard.later(partial(self._guard.report, render, error))
+                return self._render(rows)
+
+        return render_or_dicts
 
     def _require_open(self) -> None:
         if self._closed:

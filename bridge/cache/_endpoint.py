@@ -143,7 +143,8 @@ class Endpoint(ABC):
 
     def _call_listener(self) -> None:
         try:
-            if listener := self._listener:
+            listener: Callable[[Any], object] | None = self._listener
+            if listener:
                 listener(self)
         except Exception as error:
             self._woken = False

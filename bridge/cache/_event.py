@@ -53,12 +53,13 @@ def removal(key: Key, position: Index | None, flags: int = 0) -> Event:
 class Block:
     """Rows on their way to consumers. They are rendered once for all who use the same `render`."""
 
-    def __init__(self, definition: StreamDefinition, events: Events) -> None:
+    def __init__(self, definition: StreamDefinition, events: Events, shows_arrival: bool = True) -> None:
         nothing: list[Any] = [None] * len(events)
         self._rows = events.rows
         self._rendered: dict[Render, Sequence[Any]] = {}
         self._sequence = nothing if events.sequence is None else events.sequence.tolist()
-        self._arrival = nothing if events.arrival is None else events.arrival.tolist()
+        self.arrivals: list[int | None] = nothing if events.arrival is None else events.arrival.tolist()
+        self._arrival = self.arrivals if shows_arrival else nothing
         times = as_integers(events.rows.column(definition.time)).to_pylist() if definition.time else nothing
         is_told_apart = definition.same_time == "keep" and events.sequence is not None
         ties = self._sequence if is_told_apart else [0] * len(events)

@@ -74,9 +74,9 @@ def snapshot_events(hub: Hub, rules: HistoryRules, key: Key, from_time: int, ren
     """The key as a fresh snapshot, read at one moment. It is marked only if the key has listings or was cut."""
     with hub.guard:
         state, slot = rules.state(key), rules.slot(key)
-        cut = rules.store.cut(slot)
-        is_cut = slot != ABSENT and cut != NEVER_CUT and from_time <= cut
-        reach = max(from_time, state.depth, cut if is_cut else from_time)
+        lost = rules.store.lost(key, slot)
+        is_cut = slot != ABSENT and lost != NEVER_CUT and from_time <= lost
+        reach = max(from_time, state.depth, rules.store.cut(slot))
         ending = SNIP if is_cut or (state.snip is not None and from_time < state.snip) else END
         marked, pending = state.has_listings or is_cut, TX if state.busy else 0
         first, last = rules.store.between(slot, reach, MAX_TIME)

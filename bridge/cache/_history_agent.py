@@ -52,7 +52,10 @@ class HistoryAgent(Agent):
             events += next(iter(self._reading)).read(limit - len(events))
         while self._queue and len(events) < limit:
             event = self._queue.popitem(last=False)[1]
-            self._followers[event.key].tickets.popleft()
+            follower = self._followers[event.key]
+            follower.tickets.popleft()
+            if follower.awaits_commit and not event.flags & TX:
+                follower.has_committed()
             events.append(event)
         return events
 
@@ -60,7 +63,7 @@ class HistoryAgent(Agent):
         return len(self._queue)
 
     def _has_pending(self) -> bool:
-        return bool(self._queue or self._reading)
+        return bool(self._pulled or self._queue or self._reading)
 
     def _is_loading(self) -> bool:
         return bool(self._loading)
@@ -72,6 +75,8 @@ class Follower:
     def __init__(self, agent: HistoryAgent, state: KeyState, from_time: int, min_time: int) -> None:
         self.tickets: deque[int] = deque()
         """This key's entries in the agent's queue."""
+        self.awaits_commit = False
+        """Whether the consumer has the whole snapshot, but may not show it yet."""
         self._agent, self._state, self._store = agent, state, agent._rules.store
         self._from, self._clipped = max(from_time, min_time), from_time < min_time
         self._always_framed = agent._options.always_snapshot
@@ -86,7 +91,7 @@ class Follower:
     def restart(self) -> None:
         self._discard()
         self._read_to = None
-        self._live = self._held = self._impatient = self._state.idle = False
+        self._live = self._held = self._impatient = self.awaits_commit = self._state.idle = False
         self._refresh()
 
     def leave(self) -> None:
@@ -100,6 +105,12 @@ class Follower:
         if self._framed and not self._live:
             self._impatient = True
             self._refresh()
+        elif self._state.in_transaction:
+            self.has_committed()
+
+    def has_committed(self) -> None:
+        self.awaits_commit = False
+        self._refresh()
 
     def _discard(self) -> None:
         while self.tickets:
@@ -107,7 +118,8 @@ class Follower:
 
     def _refresh(self) -> None:
         agent = self._agent
-        (agent._loading.add if self._framed and not self._live else agent._loading.discard)(self)
+        is_loading = self.awaits_commit or (self._framed and not self._live)
+        (agent._loading.add if is_loading else agent._loading.discard)(self)
         if self._can_read():
             agent._reading[self] = None
             agent._wake()
@@ -119,7 +131,8 @@ class Follower:
     def _extent(self) -> tuple[int, int]:
         """The time down to which the store may be read, and the flag that ends the snapshot there, or 0."""
         state, start = self._state, self._from
-        cut = self._store.cut(self._agent._rules.slot(state.key))
+        slot = self._agent._rules.slot(state.key)
+        cut, lost = self._store.cut(slot), self._store.lost(state.key, slot)
         reach = max(start, state.frontier)
         if reach == start:
             ending = SNIP if self._clipped else END
@@ -131,7 +144,9 @@ class Follower:
             reach, ending = start, SNIP
         else:
             ending = 0
-        return (cut, SNIP) if cut != NEVER_CUT and cut >= reach else (reach, ending)
+        if cut != NEVER_CUT and cut >= reach:
+            return cut, SNIP
+        return reach, SNIP if ending and lost != NEVER_CUT and lost >= start else ending
 
     def _unread(self, reach: int) -> tuple[int, int]:
         slot = self._agent._rules.slot(self._state.key)
@@ -170,6 +185,7 @@ class Follower:
                 self._commit_queued()
             else:
                 events[-1] = events[-1]._replace(flags=events[-1].flags & ~TX)
+        self.awaits_commit = framed and self._live and bool(events[-1].flags & TX)
         self._refresh()
         return events
 
@@ -210,8 +226,8 @@ class Follower:
 
     def _offer_change(self, change: Change, closes: bool) -> None:
         seen = self._has_read(change.position)
-        if change.snipped and seen:
-            self._live = True
+        if change.snipped and seen and not self._live:
+            self._live, self.awaits_commit = True, self._framed
         settled = self._live or (not self._framed and not self._can_read())
         if self._held and settled and not change.flags & TX:
             self._held, closes = False, True

@@ -15,7 +15,7 @@ import numpy as np
 
 from bridge.cache._event import Block, Index
 from bridge.cache._key_table import ABSENT
-from bridge.cache._points import PointStore
+from bridge.cache._points import NEVER_CUT, PointStore
 from bridge.streams._events import BEGIN, END, MODE, REMOVE, SNIP, TX
 from bridge.streams._keys import MAX_TIME, MIN_TIME, Key
 
@@ -41,6 +41,8 @@ class KeyState:
     snip: int | None = None
     has_listings: bool = False
     in_listing: bool = False
+    listed_at: int | None = None
+    """The arrival of the event that last moved the listing."""
     waiting: bool = False
     """Demand has widened: older points are ignored until the next listing, so that no hole forms."""
     in_transaction: bool = False
@@ -67,7 +69,11 @@ class Change:
 
 
 class HistoryRules:
-    def __init__(self, store: PointStore, stores_all: Callable[[Key], bool], max_points: int | None) -> None:
+    def __init__(
+        self, store: PointStore, stores_all: Callable[[Key], bool], max_points: int | None, patience: int
+    ) -> None:
+        """`patience` is the milliseconds between two arrivals after which a listing counts as abandoned."""
+        self._patience = patience
         self.store = store
         self.states: dict[Key, KeyState] = {}
         self.unsettled: set[Key] = set()
@@ -100,14 +106,16 @@ class HistoryRules:
         self.states.pop(key, None)
         slot = self.slot(key)
         start, stop = self.store.span(slot)
-        if slot != ABSENT and not state.stores_all:
+        is_blank = start == stop and self.store.cut(slot) == NEVER_CUT
+        if slot != ABSENT and (is_blank or not state.stores_all):
             self.store.forget(np.array([slot]))
-        elif slot != ABSENT and start == stop:
-            self.store.forget_empty(np.array([slot]))
 
     def take_in(self, state: KeyState, slot: int, flags: int, row: int, block: Block, at: int) -> None:
         """Apply the block's event `at`, whose row is already in the heap."""
-        position = block.positions[at]
+        position, arrival = block.positions[at], block.arrivals[at]
+        # Judged by arrivals and not by this process's clock, so that every replay of the log sweeps the same.
+        if state.in_listing and arrival and state.listed_at and arrival - state.listed_at > self._patience:
+            self._abandon_listing(state)
         # The usual event, a plain new point on a key at rest, leaves every rule below with nothing to do.
         is_at_rest = not (flags or state.in_transaction or state.differs or state.keeps_latest)
         if (
@@ -127,7 +135,7 @@ class HistoryRules:
         gone: list[Index] = []
         if position is None:
             self._delete(state, slot, *self.store.span(slot), gone)
-            self.store.clear_cut(slot)
+            self.store.clear_cut(state.key, slot)
             change = Change(NOWHERE, REMOVE)
         else:
             change = Change(position, flags & REMOVE, block, at)
@@ -156,6 +164,7 @@ class HistoryRules:
                 self._delete(state, slot, first, last, gone)
                 state.differs |= first < last
             state.frontier, state.depth, state.idle = reached, min(depth, reached), False
+            state.listed_at = change.block.arrivals[change.at] if change.block else None
             if state.snip is not None and reached < state.snip:
                 state.snip = None
 
@@ -243,11 +252,22 @@ class HistoryRules:
             state.differs = False
             self._tell(state, [], Change(NOWHERE, REMOVE, closes=not state.busy))
 
+    def _abandon_listing(self, state: KeyState) -> None:
+        """What it has not reached stays as it was, and later points no longer sweep."""
+        self._end_difference(state)
+        for follower in state.followers:
+            follower.stop_waiting()
+        state.in_listing = False
+        if state.stores_all:
+            state.frontier = state.depth
+
     def release_stalled(self) -> None:
         """Stop waiting for listings that have not moved since the last call."""
         for key in list(self.unsettled):
             state = self.states[key]
-            if state.idle:
+            if state.idle and state.in_listing and state.listed_at is None:
+                self._abandon_listing(state)
+            elif state.idle:
                 self._end_difference(state)
                 for follower in state.followers:
                     follower.stop_waiting()

@@ -52,6 +52,7 @@ class Hub:
         limits: Limits,
         min_time: int,
         with_arrival: bool,
+        listing_timeout: float,
     ) -> None:
         self.definition, self.guard, self.limits, self.min_time = definition, guard, limits, min_time
         self.agents: dict[Agent, None] = {}
@@ -68,7 +69,7 @@ class Hub:
         self.store: Store
         if definition.contract == "history":
             self.store = PointStore(definition.arrow_schema, with_arrival, definition.same_time == "replace")
-            self.rules = HistoryRules(self.store, self.stores_all, limits.max_points)
+            self.rules = HistoryRules(self.store, self.stores_all, limits.max_points, int(listing_timeout * 1000))
         else:
             kind = TickerStore if definition.contract == "ticker" else TailStore
             self.store = kind(definition.arrow_schema, with_arrival)
@@ -189,7 +190,7 @@ class Hub:
         if len(watched) == 0:
             return
         events = events if len(watched) == len(keys) else events.take(watched)
-        block = Block(self.definition, events)
+        block = Block(self.definition, events, self._with_arrival)
         flags = [0] * len(events) if events.flags is None else events.flags.tolist()
         for at, key in enumerate(_pick(keys, watched)):
             for agent in self._watchers_of(key):
@@ -235,7 +236,6 @@ class Hub:
         touched = rules.store.add(slots[plain], times.take(plain).to_numpy().astype(np.int64), rows[plain])
         if self.limits.max_points is not None:
             rules.store.evict_oldest(touched, rules.store.by_slot["length"][touched] - self.limits.max_points)
-        rules.store.forget_empty(np.unique(slots[plain][rules.store.by_slot["length"][slots[plain]] == 0]))
         if len(plain) < len(keys):
             self._apply_rules(rules, events, keys, np.flatnonzero(ruled), slots, rows)
 
@@ -247,7 +247,7 @@ class Hub:
         for state in states.values():
             state.keeps_latest |= not state.stores_all and state.key not in self.watchers
         rules.store.make_room(*np.unique(slots[chosen], return_counts=True))
-        block = Block(self.definition, events)
+        block = Block(self.definition, events, self._with_arrival)
         flags = [0] * len(keys) if events.flags is None else events.flags.tolist()
         for at, (key, slot, row) in enumerate(zip(keys, slots[chosen].tolist(), rows[chosen].tolist(), strict=True)):
             rules.take_in(states[key], slot, flags[at], row, block, at)
@@ -271,7 +271,8 @@ class Hub:
     def tell_tickers(self, keys: list[Key]) -> None:
         """Tell ticker agents what these keys are now."""
         rows = self.store.latest(self.store.keys.find(keys))
-        named = np.flatnonzero((rows != ABSENT) & _among(keys, self.watchers))
+        # A wildcard's rows are read when they are pulled, unless a tail may have moved on by then.
+        named = np.flatnonzero((rows != ABSENT) & (isinstance(self.store, TailStore) | _among(keys, self.watchers)))
         block = Block(self.definition, self.store.heap.take(rows[named]))
         places = dict(zip(named.tolist(), range(len(named)), strict=True))
         for at, (key, row) in enumerate(zip(keys, rows.tolist(), strict=True)):

@@ -88,7 +88,8 @@ def _evict_points(hub: Hub, rules: HistoryRules, slots: Int64s, counts: Int64s) 
     for slot, count in zip(slots[followed].tolist(), counts[followed].tolist(), strict=True):
         rules.evict(rules.states[store.keys.key_at[slot]], count)
     store.evict_oldest(slots[~followed], counts[~followed])
-    store.forget_empty(np.setdiff1d(emptied, slots[followed]))
+    store.start_afresh(emptied)
+    store.forget(np.setdiff1d(emptied, slots[followed]))
     for key in emptied_keys:
         if key not in rules.unsettled:
             rules.states.pop(key, None)

@@ -4,16 +4,20 @@ All runs lie in one pair of arrays, each with room to grow. That lets a batch be
 NumPy calls, while one key is still a plain sorted slice for a query or for the per-key rules.
 """
 
+from collections import OrderedDict
+
 import numpy as np
 import pyarrow as pa
 
 from bridge.cache._key_table import ABSENT
 from bridge.cache._store import Store
 from bridge.streams._events import Int64s
-from bridge.streams._keys import MAX_TIME, MIN_TIME
+from bridge.streams._keys import MAX_TIME, MIN_TIME, Key
 
 NEVER_CUT = MIN_TIME
 _INDEX_BYTES = 16
+_REMEMBERED_KEYS = 100_000
+"""Past this many evicted keys, any key may be one of the forgotten."""
 
 
 def _ranges(starts: Int64s, lengths: Int64s) -> Int64s:
@@ -23,7 +27,10 @@ def _ranges(starts: Int64s, lengths: Int64s) -> Int64s:
 
 
 class PointStore(Store):
-    """A key's `cut` is the highest time that a limit has evicted. Older points are not taken, so no hole forms."""
+    """A key's `cut` is the highest time that a limit has evicted. Older points are not taken, so no hole forms.
+
+    Once a key is evicted whole it starts afresh, and only `lost` remembers, so that answers can say so.
+    """
 
     _BLANKS = Store._BLANKS | {"start": 0, "length": 0, "room": 0, "cut": NEVER_CUT}
 
@@ -34,6 +41,7 @@ class PointStore(Store):
         self.rows = np.zeros(1, np.int64)
         self._used = 0
         self._points = 0
+        self._former_cuts: OrderedDict[Key, int] = OrderedDict()
         self._cut_of_forgotten_keys = NEVER_CUT
 
     def __len__(self) -> int:
@@ -42,9 +50,6 @@ class PointStore(Store):
     @property
     def nbytes(self) -> int:
         return super().nbytes + _INDEX_BYTES * len(self)
-
-    def _admitted(self, slot: int) -> None:
-        self.by_slot["cut"][slot] = self._cut_of_forgotten_keys
 
     def latest(self, slots: Int64s) -> Int64s:
         lengths = self.by_slot["length"][slots]
@@ -67,10 +72,25 @@ class PointStore(Store):
         return first, first if high < low else start + int(run.searchsorted(high, "right"))
 
     def cut(self, slot: int) -> int:
-        return self._cut_of_forgotten_keys if slot == ABSENT else self.by_slot["cut"].item(slot)
+        return int(self.by_slot["cut"].item(slot))
 
-    def clear_cut(self, slot: int) -> None:
+    def lost(self, key: Key, slot: int) -> int:
+        """The highest time at which limits may have cost the key a point."""
+        return max(self.cut(slot), self._former_cuts.get(key, self._cut_of_forgotten_keys))
+
+    def clear_cut(self, key: Key, slot: int) -> None:
         self.by_slot["cut"][slot] = NEVER_CUT
+        self._former_cuts.pop(key, None)
+
+    def start_afresh(self, slots: Int64s) -> None:
+        """Lift the cuts of keys that have no points left."""
+        for slot in slots[self.by_slot["cut"][slots] != NEVER_CUT].tolist():
+            key = self.keys.key_at[slot]
+            self._former_cuts[key] = self.lost(key, slot)
+            self.has_evicted = True
+        self.by_slot["cut"][slots] = NEVER_CUT
+        while len(self._former_cuts) > _REMEMBERED_KEYS:
+            self._cut_of_forgotten_keys = max(self._cut_of_forgotten_keys, self._former_cuts.popitem(last=False)[1])
 
     def positions(self, first: int, last: int) -> list[tuple[int, int]]:
         """(time, tie) of some points, where the tie is the sequence if equal times are kept, else 0."""
@@ -231,13 +251,6 @@ class PointStore(Store):
     def forget(self, slots: Int64s) -> None:
         self._points -= int(self.by_slot["length"][slots].sum())
         super().forget(slots)
-
-    def forget_empty(self, slots: Int64s) -> None:
-        """Drop keys that have no points, remembering for all of them together whether any was cut."""
-        if len(slots):
-            self._cut_of_forgotten_keys = max(self._cut_of_forgotten_keys, int(self.by_slot["cut"][slots].max()))
-            self.has_evicted = self._cut_of_forgotten_keys != NEVER_CUT
-            self.forget(slots)
 
     def tidy(self) -> None:
         if self.heap.is_wasteful(len(self)):

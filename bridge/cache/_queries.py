@@ -27,7 +27,7 @@ class Page:
     snipped: bool
     """Whether rows may be missing because the collector does not keep them all."""
     pending: bool = False
-    """Whether a publisher's transaction on this key is still open."""
+    """Whether a publisher's transaction or listing on one of these keys is still open."""
 
 
 def require_held(hub: Hub, keys: list[Key]) -> None:
@@ -52,7 +52,9 @@ def latest_page(hub: Hub, keys: list[Key] | None, after: Key | None, limit: int)
         rows = store.latest(store.keys.find(some)).tolist()
         found += [(key, row) for key, row in zip(some, rows, strict=True) if row != ABSENT]
     numbers = np.array([row for _, row in found[:limit]], np.int64)
-    return Page(store.heap.take(numbers).rows, found[limit - 1][0] if len(found) > limit else None, snipped)
+    states = hub.rules.states if hub.rules else {}
+    pending = bool(states) and any(key in states and states[key].busy for key, _ in found[:limit])
+    return Page(store.heap.take(numbers).rows, found[limit - 1][0] if len(found) > limit else None, snipped, pending)
 
 
 def tail_page(hub: Hub, store: TailStore, keys: list[Key] | None, after: int | None, limit: int) -> Page:
@@ -72,11 +74,11 @@ def history_page(rules: HistoryRules, key: Key, start: int, end: int, after: Ind
     if after is not None:
         first = max(first, store.seek(slot, (after[0], after[1] + 1)))
     stop = min(last, first + limit)
-    cut = store.cut(slot)
+    cut = store.lost(key, slot)
     snipped = (
         (cut != NEVER_CUT and start <= cut)
         or (state.snip is not None and start < state.snip)
         or not (state.stores_all or (state.has_listings and state.frontier <= start))
     )
     following = store.positions(stop - 1, stop)[0] if stop < last else None
-    return Page(store.heap.take(store.rows[first:stop]).rows, following, snipped, state.busy)
+    return Page(store.heap.take(store.rows[first:stop]).rows, following, snipped, state.busy or state.in_listing)

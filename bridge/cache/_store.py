@@ -41,11 +41,7 @@ class Store(ABC):
             if slot + 1 >= len(self.by_slot["arrived"]):
                 for name, blank in self._BLANKS.items():
                     self.by_slot[name] = np.append(self.by_slot[name], np.full(slot + 2, blank, np.int64))
-            self._admitted(slot)
         return slot
-
-    def _admitted(self, slot: int) -> None:  # noqa: B027
-        pass
 
     def forget(self, slots: Int64s) -> None:
         """Drop these keys and all their rows. Each slot is given once."""

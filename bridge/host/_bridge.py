@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
@@ -18,11 +19,13 @@ from bridge.host._supervisor import Worker
 from bridge.kafka._catalog import Stream
 from bridge.kafka._cluster import Cluster, Offsets
 from bridge.kafka._outside import OutsideRegistry
+from bridge.kafka._reader import has_reached
 from bridge.kafka._registry import Registry
 from bridge.kafka._writer import Writer
 from bridge.streams import StreamDefinition
 
 _SYNC_SECONDS = 0.5
+_BRIEF_WAIT = 0.2
 _log = logging.getLogger("bridge")
 
 
@@ -42,6 +45,7 @@ class Bridge:
         self._announcer: Announcer | None = None
         self._connected = threading.Event()
         self._lock = threading.Lock()
+        self._long_waits = threading.BoundedSemaphore(20)
         self._feeds: dict[str, Feed] = {}
         self._derived: dict[str, Feed] = {}
         self._plugins: list[tuple[Configured, Worker]] = []
@@ -188,11 +192,23 @@ class Bridge:
     def cache(self, name: str, written: Mapping[str, Offsets] | None = None, *, latest: bool = False) -> Cache:
         """A stream's cache, once it holds this process's writes and those in `written`, or with `latest` all that
         Kafka has now. Raises Unavailable after the query timeout."""
-        feed, timeout = self.feed(name), self.timeouts.query.total_seconds()
-        deadline = time.monotonic() + timeout
-        source = feed.level_cache({}, timeout).source
-        ours, theirs = self.services.ingest.written(source, by_anyone=latest), (written or {}).get(source.topic, {})
-        offsets = {one: max(ours.get(one, 0), theirs.get(one, 0)) for one in {*ours, *theirs}}
+        feed = self.feed(name)
+        with suppress(Unavailable):
+            return self._level(feed, written, latest, _BRIEF_WAIT)
+        # A few may wait for long. More would take all the server's threads from the streams that are well.
+        if not self._long_waits.acquire(blocking=False):
+            return self._level(feed, written, latest, 0)
+        try:
+            return self._level(feed, written, latest, self.timeouts.query.total_seconds() - _BRIEF_WAIT)
+        finally:
+            self._long_waits.release()
+
+    def _level(self, feed: Feed, written: Mapping[str, Offsets] | None, latest: bool, timeout: float) -> Cache:
+        deadline, ingest = time.monotonic() + timeout, self.services.ingest
+        cache = feed.level_cache({}, timeout)
+        theirs = (written or {}).get(cache.source.topic, {})
+        # The topic's end covers any token, also one from a topic since replaced, whose offsets may never be reached.
+        offsets = ingest.written(cache.source, by_anyone=latest or not has_reached(cache.positions, theirs))
         return feed.level_cache(offsets, max(0, deadline - time.monotonic()))
 
     # Health

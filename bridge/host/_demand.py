@@ -24,6 +24,8 @@ from bridge.streams import StreamDefinition
 from bridge.streams._json import dump_json, parse_json
 from bridge.streams._keys import Key, json_keys, parse_keys
 
+MAX_KEY_LENGTH = 10_000
+"""Characters. With this, a record of demand always fits in a message."""
 _KEY_BYTES_PER_RECORD = 100_000
 _TOPIC_SETTINGS = {"cleanup.policy": "delete", "retention.ms": 3_600_000, "segment.ms": 3_600_000}
 _KeyText = str | None

@@ -134,9 +134,16 @@ class Feed:
         by_arrival = settings.stale_after or (settings.max_age and held.contract != "history")
         with_arrival = settings.event_time or bool(by_arrival)
         limits = Limits(settings.max_points, settings.max_bytes, settings.tail)
-        collector = Collector(held, store_everything=settings.store_everything, limits=limits, event_time=with_arrival)
+        collector = Collector(
+            held,
+            store_everything=settings.store_everything,
+            limits=limits,
+            event_time=with_arrival,
+            listing_timeout=services.timeouts.listing.total_seconds(),
+        )
         ingest = None if self.is_derived else services.ingest
-        self._decoder = decoder = Decoder(services.registry, source, with_arrival=with_arrival, ingest=ingest)
+        needs_arrival = with_arrival or source.definition.same_time == "replace"
+        self._decoder = decoder = Decoder(services.registry, source, with_arrival=needs_arrival, ingest=ingest)
 
         topic = services.registry.topic_of(source)
         # The end counts open transactions too: acknowledged rows may lie behind one.

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
@@ -172,6 +173,9 @@ class Cluster:
                 return found
             except Unavailable:
                 # A new partition, or one whose leader has just moved, refuses for a moment.
+                # After a broker's crash the client also keeps a stale leader epoch until it has described the topic.
+                with suppress(Unavailable):
+                    self.describe(topic)
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(0.05)

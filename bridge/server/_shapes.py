@@ -81,11 +81,6 @@ class Letter(NewLetter):
     truncated: bool
 
 
-class Letters(Shape):
-    letters: list[Letter]
-    next: str | None
-
-
 PROBLEMS: dict[int | str, dict[str, Any]] = {
     status: {"description": description, "model": Problem}
     for status, description in (("4XX", "The request is at fault."), (503, "Try again after `Retry-After`."))

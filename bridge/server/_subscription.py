@@ -17,6 +17,7 @@ from bridge.cache import ALL, Agent, Event
 from bridge.cache._event import Render, as_events
 from bridge.errors import BadRequest, BridgeError, Unavailable
 from bridge.host._bridge import Bridge
+from bridge.host._demand import MAX_KEY_LENGTH
 from bridge.host._feed import Cache
 from bridge.host._replay import Replay
 from bridge.kafka._cluster import Offsets
@@ -45,7 +46,7 @@ class Options(StrictModel):
     contract: Contract | None = None
     """By default the stream's own."""
     snapshot: bool = False
-    """Under the stream contract: start with what `rows` would answer."""
+    """Under the stream contract: start with what `rows` would answer for the first keys."""
     overflow: Literal["block", "drop_oldest", "drop_newest"] | None = None
     """Under the stream contract. `block`, the default, lets a slow reader catch up from Kafka."""
     buffer: Annotated[int, Field(ge=1, le=100_000)] = 10_000
@@ -133,6 +134,8 @@ class Subscription:
 
     def _keys_of(self, cache: Cache, command: Command) -> dict[Key, str | None]:
         keys = parse_keys(cache.collector.definition, command.keys)
+        if any(len(str(key)) > MAX_KEY_LENGTH for key in keys):
+            raise BadRequest(f"a key to subscribe to may have {MAX_KEY_LENGTH:,} characters")
         times = command.from_time if isinstance(command.from_time, list) else [command.from_time] * len(keys)
         if len(times) != len(keys):
             raise BadRequest("`from` is one time, or one for each key")
@@ -171,6 +174,11 @@ class Subscription:
             if contract == "stream":
                 self._plan_opening(cache)
 
+    def _attach_again(self) -> None:
+        """A bare name may by now mean a new major version, with a feed of its own."""
+        self._feed = self._bridge.feed(self._stream)
+        self._attach(self._feed.level_cache({}, 0))
+
     def _plan_opening(self, cache: Cache) -> None:
         before, now = self._delivered_to, dict(cache.positions)
         if before is None and self._options.snapshot:
@@ -208,7 +216,7 @@ class Subscription:
                         yield message
             while not self._is_closing():
                 with suppress(Unavailable):
-                    await run_in_threadpool(lambda: self._attach(self._feed.level_cache({}, 0)))
+                    await run_in_threadpool(self._attach_again)
                     break
                 await asyncio.sleep(_TICK_SECONDS)
 
@@ -246,7 +254,7 @@ class Subscription:
             if problem and not is_stale:
                 yield {"type": "stale", "detail": problem}
             is_live, is_stale = is_live and not problem, bool(problem)
-            if agent.closed:
+            if agent.closed or self._bridge.feed(self._stream) is not self._feed:
                 return
             was_loading = agent.loading
             if not is_live and not is_stale and not was_loading:

@@ -5,12 +5,15 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from bridge.cache import ALL, Collector, Flag, HashStriper, HistoryModel, Limits, ListSink, RangeStriper
 from bridge.errors import BadRequest, NotHeld, RowsRefused
 from bridge.streams import avro_schema, parse_definition
+from bridge.streams._check import check_all
 from tests.support import eventually
 
 
@@ -409,3 +412,71 @@ def test_stripers_agree_with_qd_and_split_a_stream_over_collectors():
     assert subscribed(stripes[0], ["ELM", "OAK"]).subscription() == {"ELM": None}
     with pytest.raises(ValueError, match="power of two"):
         HashStriper(6)
+
+
+def test_an_evicted_key_neither_shuts_out_others_nor_itself():
+    history = collector("history", store_everything=True, event_time=True)
+    publish(history, ("far", 10**9, 1))
+    history.remove_stale(time.time() + 1)
+    publish(history, ("other", 5, 2), ("far", 5, 3))
+    assert history.latest().rows["v"].to_pylist() == [3, 2]
+    assert [history.history(key).snipped for key in ("far", "other")] == [True, False]
+    assert [event.flags & Flag.SNAPSHOT_SNIP for event in subscribed(history, ["far"]).retrieve()] == [
+        0,
+        Flag.SNAPSHOT_SNIP,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("pause", "left"), [(9_000, [0, 1, 2, 3, 99]), (11_000, list(range(100))), (None, list(range(100)))]
+)
+def test_a_late_point_sweeps_nothing_once_a_listing_is_abandoned(pause, left):
+    form = {"name": "s", "key": "k", "time": "t", "same_time": "replace", "fields": {"k": "string", "t": "long"}}
+    history = Collector(parse_definition(form), store_everything=True)
+
+    def arrive(arrival, *rows):
+        events = check_all(history.definition, rows).events
+        history.process(replace(events, arrival=pause and np.full(len(rows), arrival)))
+
+    arrive(1, *({"k": "a", "t": time} for time in range(100)), {"k": "a", "t": 99, "_flags": ["SNAPSHOT_BEGIN"]})
+    assert history.history("a").pending
+    history.release_stalled()
+    history.release_stalled()
+    arrive(pause, {"k": "a", "t": 3})
+    assert history.history("a").rows["t"].to_pylist() == left
+
+
+def test_an_agent_is_loading_until_its_snapshot_has_committed():
+    history, model = collector("history", store_everything=True), HistoryModel()
+    publish(history, *[("a", time, 0) for time in range(10)])
+    agent, time_ = subscribed(history, ["a"]), 10
+    while agent.loading:
+        for event in agent.retrieve(3):
+            model.apply(event)
+        publish(history, ("a", time_ := time_ + 1, 0))
+    assert len(model.rows("a")) > 10
+
+
+def test_a_wildcard_ticker_on_a_plain_stream_gets_keys_that_the_tail_has_lost():
+    stream = collector("stream")
+    agent = subscribed(stream, ALL, contract="ticker")
+    publish(stream, ("a", 1), ("b", 2), ("a", 3))
+    assert values(agent.retrieve()) == [("a", 3), ("b", 2)]
+
+
+def test_leaving_a_loop_over_an_agent_loses_nothing():
+    stream = collector("stream")
+    agent = subscribed(stream, ["a", "b"])
+    publish(stream, ("a", 1), ("a", 2), ("b", 3), ("a", 4))
+    assert values([next(iter(agent))]) == [("a", 1)]
+    agent.unsubscribe(["b"])
+    publish(stream, ("a", 5))
+    assert values(agent.retrieve()) == [("a", 2), ("a", 4), ("a", 5)]
+
+
+def test_a_failing_render_costs_nobody_an_event():
+    errors = []
+    ticker = collector(on_error=lambda source, error: errors.append(type(error)))
+    agent = subscribed(ticker, ["a"], render=lambda rows: 1 / 0)
+    publish(ticker, ("a", 1))
+    assert (values(agent.retrieve()), errors, len(ticker.latest().rows)) == ([("a", 1)], [ZeroDivisionError], 1)

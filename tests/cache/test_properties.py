@@ -118,10 +118,10 @@ class Histories(RuleBasedStateMachine):
 
     def stored(self, key):
         try:
-            rows, _, pending = points(self.collector, key)
+            rows, _, _ = points(self.collector, key)
         except NotHeld:
             return []
-        return None if pending else rows[::-1]
+        return None if self.collector._hub.rules.state(key).busy else rows[::-1]
 
     def note_states(self):
         for key, states in self.states.items():

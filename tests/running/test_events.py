@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import fastavro
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pytest
 
 from bridge.errors import RowsRefused, UnknownStream
 from bridge.streams import avro_schema
+from tests.support import eventually
 
 HISTORY = {"key": "k", "time": "t", "fields": {"k": "string", "t": "long", "v": "long"}}
 
@@ -51,6 +53,24 @@ def test_an_open_transaction_makes_a_query_say_503_and_never_an_old_answer(start
     assert (response.status_code, response.headers["retry-after"]) == (503, "1")
     other.abort_transaction(60)
     assert bridge.client.examine(name).to_dicts() == [{"k": "A", "v": 1}]
+
+
+def test_queries_that_wait_on_one_stream_leave_threads_for_the_others(start_bridge, kafka, name):
+    bridge = start_bridge({"timeouts": {"query": "2m"}})
+    for stream in (name, f"{name}-well"):
+        bridge.define(stream)
+    other = kafka.producer(transactional_id=name, transaction_timeout_ms=200_000)
+    other.init_transactions(60)
+    other.begin_transaction()
+    other.produce(name, None, b"B")
+    other.flush(60)
+    bridge.post(name, {"k": "A", "v": 1})
+    with ThreadPoolExecutor(45) as pool:
+        waiting = [pool.submit(bridge.http.get, f"/v1/streams/{name}/rows") for _ in range(45)]
+        eventually(lambda: sum(one.done() for one in waiting) == 25)
+        eventually(lambda: bridge.http.get(f"/v1/streams/{name}-well/rows").is_success)
+        other.abort_transaction(60)
+    assert sorted(one.result().status_code for one in waiting) == [200] * 20 + [503] * 25
 
 
 def test_l11_the_same_cursor_gives_the_same_page(bridge, name):

@@ -172,13 +172,13 @@ def test_a_write_that_times_out_is_never_acknowledged_and_the_cache_says_it_is_s
 def test_a_topic_that_was_replaced_is_read_anew_and_old_cursors_are_refused(start_bridge, kafka, name):
     bridge = start_bridge()
     bridge.define(name)
-    bridge.post(name, [{"k": key, "v": 1} for key in "ABC"])
+    bridge.client.publish(name, [{"k": key, "v": 1} for key in "ABC"])
     cursor = bridge.get(name, "rows", limit=1)["next"]
     kafka.admin.delete_topics([name])[name].result(30)
     eventually(lambda: bridge.http.get(f"/v1/streams/{name}/rows").json().get("rows") == [])
     assert "replaced" in bridge.http.get(f"/v1/streams/{name}/rows", params={"cursor": cursor}).json()["detail"]
     eventually(lambda: bridge.post(name, {"k": "D", "v": 1}).is_success)
-    assert keys(bridge, name) == ["D"]
+    assert bridge.client.examine(name).to_dicts() == [{"k": "D", "v": 1}]
 
 
 def test_c10_memory_levels_off_under_five_million_updates_with_unique_strings(serve, kafka, name, tmp_path):

@@ -292,3 +292,22 @@ def test_limits_from_the_configuration_cut_answers_and_say_so(start_bridge, name
     assert [(len(answer), answer.snipped) for answer in answers] == [(2, True), (1, True), (1, False)]
     with pytest.raises(NotHeld):
         bridge.client.examine(name, ["B"])
+
+
+def test_a_bare_name_follows_a_new_major_version_when_subscribing_and_publishing(bridge, name):
+    bridge.define(name)
+    bridge.client.publish(name, {"k": "A", "v": 1})
+    with bridge.client.subscribe(name) as updates:
+        until(updates, "live")
+        other = {"name": name, "version": "2.0.0", "key": "k", "fields": {"k": "string", "v": "int"}}
+        assert bridge.http.post("/v1/streams", json=other).json()["topic"] == f"{name}.v2"
+        bridge.client.publish(name, {"k": "B", "v": 2})
+        taken = until(updates, "live")
+        taken += [] if ("B", 2) in values(taken) else until_value(updates, 2)
+    assert sorted(values(taken)) == [("A", None), ("B", 2)]
+
+
+def test_a_key_too_long_for_demand_is_refused(bridge, name):
+    bridge.define(name)
+    with pytest.raises(BadRequest, match="10,000 characters"):
+        bridge.client.subscribe(name, ["x" * 1_100_000])

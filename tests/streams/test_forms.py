@@ -25,9 +25,11 @@ WSO2 = """{
 }"""
 AVSC = """/* a licence */
 {"type": "record", "name": "Trip", "namespace": "acme", "doc": "see http://example.com", "fields": [
-  {"name": "from", "type": {"type": "record", "name": "Place", "fields": [{"name":"lat", "type": ["float","null"]}]}},
+  {"name": "from", "type": {"type": "record", "name": "Place",
+    "fields": [{"name":"lat", "type": ["float","null"]}]}},
   {"name": "to", "type": ["null", "acme.Place"], "default": null}, // named above
-  {"name": "fare", "type": {"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2}, "default": "\\u0000"}
+  {"name": "fare", "type": {"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2},
+    "default": "\\u0000"}
 ]}"""
 
 
@@ -106,7 +108,7 @@ def test_a_class_defines_a_stream_and_its_instances_are_rows():
         (WSO2.replace("'open'", "'meta_id'"), "used twice"),
         (AVSC.replace('"acme.Place"', '"Nowhere"'), "unknown type"),
         (AVSC.replace('"acme.Place"', '"Trip"'), "contains itself"),
-        (AVSC.replace("null}, //", "null //"), "line 5"),
+        (AVSC.replace("null}, //", "null //"), "line 6"),
         (dataclasses.make_dataclass("Odd", [("tags", set[str])]), "field 'tags'"),
         (int, "neither a dataclass"),
         ("just words", "expected a mapping"),
