@@ -3,27 +3,39 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from weakref import WeakValueDictionary
 
 from confluent_kafka import KafkaError, KafkaException
 
 from bridge.codec._messages import Messages
-from bridge.errors import Unavailable
+from bridge.errors import BridgeError, Unavailable
 from bridge.kafka._cluster import Cluster
 from bridge.kafka._log import COMPACTED, Log
 from bridge.kafka._records import POSITION
-from bridge.kafka._writer import Channel, Write
+from bridge.kafka._writer import FENCED, Channel, Write
 
 _MAX_IDLE = 32
 _MAX_ACTIVE = 32
+_ABORT_SECONDS = 1
 
 
 @dataclass(frozen=True)
 class Position:
     sequence: int | None = None
     resume: str | None = None
+
+
+@contextmanager
+def finding_leaders(cluster: Cluster, topic: str) -> Iterator[None]:
+    """After a broker's crash, requests for offsets are refused for a stale leader epoch until a topic is described."""
+    try:
+        yield
+    except Unavailable:
+        with suppress(Unavailable):
+            cluster.describe(topic)
+        raise
 
 
 class Session:
@@ -45,7 +57,13 @@ class Session:
         record = Messages([self._name.encode()], [POSITION.write(asdict(position))])
         with self._explained():
             self._channel.producer.begin_transaction()
-            self._channel.send({**write, self._log.name: record})
+            try:
+                self._channel.send({**write, self._log.name: record})
+            except BridgeError:
+                # Left open, it would hold readers back until its timeout.
+                with suppress(KafkaException):
+                    self._channel.producer.abort_transaction(_ABORT_SECONDS)
+                raise
             self._channel.producer.commit_transaction(self._cluster.timeout)
         self.position = position
 
@@ -56,7 +74,7 @@ class Session:
         except KafkaException as exception:
             error = exception.args[0]
             if error.code() == KafkaError._FENCED:
-                raise Unavailable(f"another bridge has taken over the publisher {self._name}; send again") from None
+                raise Unavailable(FENCED) from None
             raise self._cluster.unavailable("commit the write", error.str()) from None
 
     def close(self) -> None:
@@ -88,7 +106,8 @@ class NamedWriters:
 
     def position(self, topic: str, publisher: str) -> Position:
         """What is committed, whichever bridge wrote it."""
-        self._log.catch_up()
+        with finding_leaders(self._cluster, self._log.name):
+            self._log.catch_up()
         return self._positions.get(f"{topic}/{publisher}".encode(), Position())
 
     @contextmanager
