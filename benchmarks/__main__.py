@@ -8,7 +8,7 @@ import platform
 from benchmarks.harness import Settings
 from bridge.testing._kafka import running_kafka
 
-SECTIONS = ["codec", "pipeline", "collectors"]
+SECTIONS = ["codec", "pipeline", "collectors", "publishing"]
 
 
 def main() -> None:

@@ -18,8 +18,9 @@ import pyarrow as pa
 from bridge import errors
 from bridge.client._results import Receipt, Result
 from bridge.errors import BadRequest, BridgeError, Refusal, RowsRefused, TooLarge, Unavailable
-from bridge.streams import Events, Rows, StreamDefinition, native_form, parse_definition
-from bridge.streams._check import check_rows, refused
+from bridge.streams import Events, Rows, StreamDefinition, native_form, parse_definition, read_definitions
+from bridge.streams._check import check_all
+from bridge.streams._classes import as_mapping
 from bridge.streams._json import dump_json, parse_json
 from bridge.streams._keys import Key
 
@@ -102,7 +103,6 @@ class Calls:
         self.has_answered = False
         self.write_tokens: dict[str, str] = {}
         """By stream, so that queries see this client's writes on any replica."""
-        self._definitions: dict[str, StreamDefinition] = {}
         try:
             parts = urlsplit(self.url)
             self.address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
@@ -153,18 +153,18 @@ class Calls:
     def get(self, path: str, **params: Any) -> Call[Any]:
         return self.json(Request("GET", path, params))
 
-    def define(self, definition: StreamDefinition | Mapping[str, Any] | str) -> Call[StreamDefinition]:
-        form = native_form(definition if isinstance(definition, StreamDefinition) else parse_definition(definition))
-        defined = definition_of((yield from self.json(Request("POST", "/v1/streams", content=dump_json(form)))))
-        self._definitions.pop(defined.name, None)
-        return defined
+    def define(self, source: Any, **options: Any) -> Call[StreamDefinition]:
+        given = [source] if isinstance(source, StreamDefinition) else read_definitions(source, **options)
+        if len(given) > 1 or (given == [source] and any(options.values())):
+            raise BadRequest("define takes one definition, and changes no StreamDefinition; see `read_definitions`")
+        request = Request("POST", "/v1/streams", content=dump_json(native_form(given[0])))
+        return definition_of((yield from self.json(request)))
 
     def streams(self) -> Call[list[StreamDefinition]]:
         return list(map(definition_of, (yield from self.get("/v1/streams"))))
 
     def stream(self, stream: str) -> Call[StreamDefinition]:
-        self._definitions[stream] = definition = definition_of((yield from self.get(stream_path(stream))))
-        return definition
+        return definition_of((yield from self.get(stream_path(stream))))
 
     def last_sequence(self, stream: str, publisher: str) -> Call[int | None]:
         answer = yield from self.get(f"{stream_path(stream)}/publishers/{quote(publisher, safe='')}")
@@ -173,22 +173,9 @@ class Calls:
 
     def publish(self, stream: str, rows: Rows | Mapping[str, Any], publisher: str | None) -> Call[Receipt]:
         """Python values are checked here, where they are still exact, and travel as Arrow."""
-        rows = (
-            pa.table(rows)
-            if hasattr(rows, "__arrow_c_stream__")
-            else [rows]
-            if isinstance(rows, Mapping)
-            else list(rows)
-        )
-        definition, checked = self._definitions.get(stream), None
-        if definition is not None:
-            checked = check_rows(definition, rows)
-        if definition is None or checked is None or checked.refusals:
-            # The stream may have a newer version than the one remembered.
-            definition = yield from self.stream(stream)
-            checked = check_rows(definition, rows)
-        if checked.refusals:
-            raise refused(checked.refusals)
+        definition = yield from self.stream(stream)
+        is_one_row = isinstance(as_mapping(rows), Mapping)
+        checked = check_all(definition, [rows] if is_one_row else rows)
         return (yield from self.publish_events(definition, checked.events, checked.numbers, publisher))
 
     def publish_events(

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self, Unpack
 
 import httpx2
@@ -65,9 +65,11 @@ class Client:
     def close(self) -> None:
         self._http.close()
 
-    def define(self, definition: StreamDefinition | Mapping[str, Any] | str) -> StreamDefinition:
-        """Define a stream from its native form, as a mapping or as YAML. Doing it again changes nothing."""
-        return self._run(self._calls.define(definition))
+    def define(
+        self, definition: Any, *, name: str | None = None, key: Sequence[str] | str = (), time: str | None = None
+    ) -> StreamDefinition:
+        """Define a stream from a StreamDefinition, or any form that `read_definitions` takes. Again changes nothing."""
+        return self._run(self._calls.define(definition, name=name, key=key, time=time))
 
     def streams(self) -> list[StreamDefinition]:
         return self._run(self._calls.streams())
@@ -121,8 +123,10 @@ class AsyncClient:
     async def close(self) -> None:
         await self._http.aclose()
 
-    async def define(self, definition: StreamDefinition | Mapping[str, Any] | str) -> StreamDefinition:
-        return await self._run(self._calls.define(definition))
+    async def define(
+        self, definition: Any, *, name: str | None = None, key: Sequence[str] | str = (), time: str | None = None
+    ) -> StreamDefinition:
+        return await self._run(self._calls.define(definition, name=name, key=key, time=time))
 
     async def streams(self) -> list[StreamDefinition]:
         return await self._run(self._calls.streams())

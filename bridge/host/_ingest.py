@@ -16,7 +16,7 @@ from bridge.files._replay import row_as_json
 from bridge.kafka._catalog import Stream
 from bridge.kafka._cluster import Cluster, Offsets
 from bridge.kafka._dead_letters import DeadLetter, DeadLetters
-from bridge.kafka._named import NamedWriters, Position, finding_leaders
+from bridge.kafka._named import NamedWriters, Position
 from bridge.kafka._registry import Registry
 from bridge.kafka._writer import Writer
 from bridge.streams import Events, Rows, StreamDefinition
@@ -151,7 +151,7 @@ class Ingest:
     def set_aside(self, letters: Sequence[DeadLetter]) -> None:
         self._writer.write(self.dead_letters.as_write(letters))
 
-    def _encode(self, stream: Stream, load: Load, overhead: int) -> tuple[Load, Messages]:
+    def _encode(self, stream: Stream, load: Load, overhead: int = _MESSAGE_OVERHEAD) -> tuple[Load, Messages]:
         """Rows that Kafka would refuse for their size join the bad ones before anything is written."""
         codec, limit = self._registry.codec(stream), self._cluster.max_message_bytes
         messages = codec.encode(load.events)
@@ -176,8 +176,7 @@ class Ingest:
             return None
 
     def _note_end(self, stream: Stream) -> Offsets:
-        with finding_leaders(self._cluster, stream.topic):
-            end = self._cluster.offsets(stream.topic, stream.partitions, "end")
+        end = self._cluster.offsets(stream.topic, stream.partitions, "end")
         with self._lock:
             known = self._written.get(stream.topic, {})
             self._written[stream.topic] = {one: max(offset, known.get(one, 0)) for one, offset in end.items()}

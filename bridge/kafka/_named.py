@@ -27,17 +27,6 @@ class Position:
     resume: str | None = None
 
 
-@contextmanager
-def finding_leaders(cluster: Cluster, topic: str) -> Iterator[None]:
-    """After a broker's crash, requests for offsets are refused for a stale leader epoch until a topic is described."""
-    try:
-        yield
-    except Unavailable:
-        with suppress(Unavailable):
-            cluster.describe(topic)
-        raise
-
-
 class Session:
     """The sole right to write under a name. Opening it fences every earlier holder, on any replica."""
 
@@ -106,8 +95,7 @@ class NamedWriters:
 
     def position(self, topic: str, publisher: str) -> Position:
         """What is committed, whichever bridge wrote it."""
-        with finding_leaders(self._cluster, self._log.name):
-            self._log.catch_up()
+        self._log.catch_up()
         return self._positions.get(f"{topic}/{publisher}".encode(), Position())
 
     @contextmanager

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 from anyio import CapacityLimiter, WouldBlock, to_thread
@@ -67,7 +68,8 @@ async def publish(
     def write(body: bytes) -> dict[str, Any]:
         target = bridge.writable(stream)
         load = load_of(target.definition, body, media_type(request))
-        origin = "HTTP request" if publisher is None else f"publisher {publisher}"
+        # A named publisher's request may come again, and must then leave the same letters.
+        origin = f"HTTP request at {datetime.now(UTC).isoformat()}" if publisher is None else f"publisher {publisher}"
         receipt = bridge.services.ingest.publish(
             target, load, origin=origin, keep_bad=on_error == "dead-letter", publisher=publisher, stamp=stamp
         )

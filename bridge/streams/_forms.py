@@ -19,7 +19,7 @@ _STRING_OR_COMMENT = re.compile(
 
 
 def read_definitions(
-    source: Any, *, name: str | None = None, key: Sequence[str] = (), time: str | None = None
+    source: Any, *, name: str | None = None, key: Sequence[str] | str = (), time: str | None = None
 ) -> list[StreamDefinition]:
     """The definitions in the native form, WSO2's, an Avro schema, a dataclass or a pydantic model.
 
@@ -34,7 +34,11 @@ def read_definitions(
     documents = document if isinstance(document, list) and document else [document]
     if name and len(documents) > 1:
         raise MalformedDefinition(f"there are {len(documents)} definitions, which cannot share the name {name!r}")
-    given = {setting: value for setting, value in (("name", name), ("key", list(key)), ("time", time)) if value}
+    given = {
+        setting: value
+        for setting, value in (("name", name), ("key", key if isinstance(key, str) else list(key)), ("time", time))
+        if value
+    }
     return [parse_definition({**_as_native(one), **given}) for one in documents]
 
 

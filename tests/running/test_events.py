@@ -177,6 +177,13 @@ def test_b2_one_bad_row_refuses_the_request_unless_it_may_become_a_dead_letter(b
     assert [letter["reason"] for letter in bridge.letters(name)] == ["field 'v': 'abc' is not a whole number"]
 
 
+def test_the_same_bad_row_in_two_requests_is_two_dead_letters(bridge, name):
+    bridge.define(name)
+    for _ in range(2):
+        bridge.post(name, {"k": "A"}, on_error="dead-letter")
+    assert len(bridge.letters(name)) == 2
+
+
 def test_b5_a_small_queue_slows_a_large_write_and_loses_nothing(start_bridge, kafka, name):
     bridge = start_bridge({"kafka": {"queue.buffering.max.messages": 1000}})
     bridge.define(name, fields={"n": "long"})

@@ -1,5 +1,6 @@
 """Definitions, events and schemas as other systems write them."""
 
+import dataclasses
 import io
 import json
 
@@ -49,6 +50,13 @@ def test_a_definition_is_printed_back_as_avsc_that_defines_the_same_fields(bridg
     kbridge("define", "-", "--stream", f"{name}-copy", "--key", "k", "--url", bridge.url, input=printed)
     copy = bridge.client.stream(f"{name}-copy")
     assert (copy.fields, copy.key) == (original.fields, ("k",))
+
+
+def test_the_client_defines_from_a_dataclass_and_publishes_its_instances(bridge, name):
+    room = dataclasses.make_dataclass("Room", [("room", str), ("celsius", float)])
+    assert bridge.client.define(room, name=name, key="room").contract == "ticker"
+    bridge.client.publish(name, room("attic", 19.5))
+    assert bridge.rows(name) == [{"room": "attic", "celsius": 19.5}]
 
 
 def test_schema_ids_in_headers_are_read(bridge, kafka, name):
