@@ -13,22 +13,23 @@ import numpy as np
 import pyarrow as pa
 
 from bridge.errors import BadRequest
+from bridge.streams._classes import as_mapping
 from bridge.streams._values import shown
 
 _IMMUTABLE = frozenset({str, int, float, bool, bytes, NoneType, datetime, date, time, Decimal, UUID})
 _MAX_PIECE_BYTES = 4 << 20
 
 
-def copy_of(row: Mapping[str, Any]) -> dict[str, Any]:
+def copy_of(row: Any) -> dict[str, Any]:
     if type(row) is dict and _IMMUTABLE.issuperset(map(type, row.values())):
         return row.copy()
-    if not isinstance(row, Mapping):
+    if not isinstance(row := as_mapping(row), Mapping):
         raise BadRequest(f"a row is a mapping of fields, not {shown(row)}")
     return {name: _copied(value) for name, value in row.items()}
 
 
 def _copied(value: Any) -> Any:
-    if isinstance(value, Mapping):
+    if isinstance(value := as_mapping(value), Mapping):
         return copy_of(value)
     if isinstance(value, list | tuple):
         return list(map(_copied, value))

@@ -15,6 +15,7 @@ from bridge.client._sender import MAX_BATCH_ROWS, Sender
 from bridge.client._store import Event, EventStore, MemoryStore
 from bridge.errors import BadRequest, BridgeError, UnknownStream
 from bridge.streams import Rows, StreamDefinition, avro_schema, native_form, parse_definition
+from bridge.streams._classes import as_mapping
 from bridge.streams._json import dump_json
 
 Definition = StreamDefinition | Mapping[str, Any] | str
@@ -103,7 +104,7 @@ class _Publisher:
         sequence: int | None = None,
         definition: bytes | None = None,
     ) -> None:
-        if type(rows) is dict or isinstance(rows, Mapping):
+        if type(rows) is dict or isinstance(as_mapping(rows), Mapping):
             if not self._sender.offer(_event(stream, rows, delete, name, sequence, definition), timeout):
                 raise self._no_room(0)
             return
@@ -126,9 +127,7 @@ class _Publisher:
         return Undelivered(f"no room after {taken:,} of the given rows, with {waiting}", waiting.count)
 
 
-def _event(
-    stream: str, given: Mapping[str, Any], delete: bool, name: str | None, sequence: int | None, form: bytes | None
-) -> Event:
+def _event(stream: str, given: Any, delete: bool, name: str | None, sequence: int | None, form: bytes | None) -> Event:
     row = copy_of(given)
     if delete:
         row["_delete"] = True
