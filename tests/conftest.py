@@ -39,7 +39,9 @@ def kafka():
 @pytest.fixture(scope="session")
 def fragile_broker(tmp_path_factory):
     """A broker that tests may freeze or kill, as long as they leave it running."""
-    with EmbeddedKafka(tmp_path_factory.mktemp("fragile"), settings={"log.cleaner.backoff.ms": 200}) as broker:
+    # The long session widens the time in which a restarted broker could pass for its dead self.
+    settings = {"log.cleaner.backoff.ms": 200, "broker.session.timeout.ms": 40_000}
+    with EmbeddedKafka(tmp_path_factory.mktemp("fragile"), settings=settings) as broker:
         yield broker
 
 

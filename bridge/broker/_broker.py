@@ -50,6 +50,8 @@ _SETTINGS = {
     "group.initial.rebalance.delay.ms": 0,
     "log.cleaner.dedupe.buffer.size": 32 << 20,
 }
+_FENCING_SECONDS = 15
+_QUICK_FENCING = {"broker.session.timeout.ms": 200, "broker.heartbeat.interval.ms": 100}
 _LOGGING = """\
 appender.out.type=Console
 appender.out.name=out
@@ -59,6 +61,8 @@ rootLogger.level=WARN
 rootLogger.appenderRef.out.ref=out
 logger.started.name=kafka.server.KafkaRaftServer
 logger.started.level=INFO
+logger.fencing.name=org.apache.kafka.controller.ReplicationControlManager
+logger.fencing.level=INFO
 """
 
 
@@ -136,7 +140,16 @@ class EmbeddedKafka:
             if self._keeper.wait() != 0:
                 raise self._failure("could not prepare its directory")
             self._keeper.communicate()
+        elif not (self._home / "data" / ".kafka_cleanshutdown").exists():
+            self._keeper = run("kafka.Kafka", "controller.properties")
+            self._await_start()
+            self._await_fencing()
+            self._keeper.communicate()
         self._keeper = run("kafka.Kafka", "server.properties")
+        self._await_start()
+        self._wanted_port, self.address = port, f"{_HOST}:{port}"
+
+    def _await_start(self) -> None:
         deadline = time.monotonic() + _START_SECONDS
         while b"Kafka Server started" not in self.log_file.read_bytes():
             if not self.is_running:
@@ -144,7 +157,17 @@ class EmbeddedKafka:
             if time.monotonic() > deadline:
                 raise self._failure(f"did not start within {_START_SECONDS} s")
             time.sleep(0.05)
-        self._wanted_port, self.address = port, f"{_HOST}:{port}"
+
+    def _await_fencing(self) -> None:
+        """After a crash the controller runs alone first, until it has written the dead broker off.
+
+        Otherwise the new broker starts as its own stale self, ends open transactions, and finds their partitions
+        without a leader when the old one is fenced. Kafka takes those for deleted and skips their markers, after
+        which aborted rows can be committed and committed ones aborted. If it was fenced before, nothing is logged.
+        """
+        deadline = time.monotonic() + _FENCING_SECONDS
+        while b"Fencing broker" not in self.log_file.read_bytes() and time.monotonic() < deadline:
+            time.sleep(0.05)
 
     def _configure(self) -> int:
         file = self._home / "server.properties"
@@ -158,9 +181,10 @@ class EmbeddedKafka:
             "listeners": f"PLAINTEXT://{_HOST}:{port},CONTROLLER://{_HOST}:{controller}",
             "controller.quorum.voters": f"1@{_HOST}:{controller}",
         }
-        file.write_text(
-            "".join(f"{name}={value}\n" for name, value in (_SETTINGS | listeners | self._settings).items())
-        )
+        settings = _SETTINGS | listeners | self._settings
+        alone = {"process.roles": "controller", "listeners": f"CONTROLLER://{_HOST}:{controller}"} | _QUICK_FENCING
+        for path, content in ((file, settings), (self._home / "controller.properties", settings | alone)):
+            path.write_text("".join(f"{name}={value}\n" for name, value in content.items()))
         (self._home / "log4j2.properties").write_text(_LOGGING)
         return port or 0
 

@@ -13,6 +13,7 @@ from bridge.broker._broker import EmbeddedKafka
 from bridge.broker._jars import cache_directory, ensure_jars, locked_jars
 from bridge.errors import StartError
 from tests.bridges import kbridge
+from tests.plain_kafka import PlainKafka, java_of
 from tests.support import eventually, shared
 
 
@@ -139,3 +140,20 @@ def test_without_a_network_the_message_names_the_ways_out(mirror, tmp_path):
     assert refused.returncode == 1
     assert all(words in refused.stderr for words in (f"cannot get {jar.filename}", "needs the network once", "--kafka"))
     assert not any(words in refused.stderr for words in ("Traceback", "hunter2"))
+
+
+def test_a_transaction_that_was_open_when_the_broker_died_is_really_aborted(fragile_broker, name):
+    kafka = PlainKafka(fragile_broker.address)
+    kafka.create(name)
+    producer = kafka.producer(transactional_id=name, transaction_timeout_ms=3000)
+    producer.init_transactions(60)
+    producer.begin_transaction()
+    producer.produce(name, b"never committed")
+    producer.flush(60)
+    java_of(fragile_broker).kill()
+    producer.purge()
+    eventually(lambda: not fragile_broker.is_running)
+    fragile_broker.start()
+    kafka = PlainKafka(fragile_broker.address)
+    kafka.write(name, {"value": b"after"})
+    eventually(lambda: [message.value() for message in kafka.read(name)] == [b"after"], timeout=30)
