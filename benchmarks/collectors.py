@@ -71,9 +71,9 @@ def _intake(settings: Settings, contract: str, batches: list[pa.RecordBatch], su
 
             def drain() -> None:
                 while agent := woken.get():
-                    events = agent.retrieve(1_000_000)
-                    counts.append(len(events))
-                    last_rows[events[-1].key] = events[-1].row
+                    if events := agent.retrieve(1_000_000):
+                        counts.append(len(events))
+                        last_rows[events[-1].key] = events[-1].row
 
             reader = threading.Thread(target=drain)
             with cache.lock:  # holds the feed back, so that writing is not on the clock

@@ -23,6 +23,7 @@ _BARE_PRODUCER = {
     "enable.idempotence": True,
     "partitioner": "murmur2_random",
     "compression.type": "lz4",
+    "linger.ms": 100,
     "delivery.report.only.error": True,
     "queue.buffering.max.messages": 10_000_000,
 }

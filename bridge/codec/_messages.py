@@ -32,6 +32,8 @@ class Messages:
     values: list[bytes | None]
     headers: dict[int, Headers] = field(default_factory=dict)
     """By position, for the few messages that have any."""
+    size_bound: int | None = None
+    """No message is larger, if that is known without looking at each."""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -42,7 +44,7 @@ class Messages:
 
     def larger_than(self, size: int) -> list[int]:
         """The positions of messages whose key and value together have more bytes."""
-        if sum(max(map(len, filter(None, some)), default=0) for some in (self.keys, self.values)) <= size:
+        if self.size_bound is not None and self.size_bound <= size:
             return []
         return [
             at
@@ -81,10 +83,14 @@ class StreamCodec:
 
     def encode(self, events: Events) -> Messages:
         rows, flags = events.rows, events.flags
+        removed = np.zeros(0, bool) if flags is None else (flags & REMOVE) != 0
+        upserts = rows.filter(~removed) if removed.any() else rows
+        encoded = (self._encode_keys(rows), encode(self._row.fields, upserts.columns, _frame(self._value_id)))
+        size_bound = sum(int(np.diff(offsets_of(array)).max(initial=0)) for array in encoded)
+        keys, values = (array.to_pylist() for array in encoded)
         if flags is None:
-            return Messages(self._encode_keys(rows), self._encode_values(rows).to_pylist())
-        removed = (flags & REMOVE) != 0
-        kept = iter(self._encode_values(rows.filter(~removed)).to_pylist())
+            return Messages(keys, values, size_bound=size_bound)
+        kept = iter(values)
         values = [None if gone else next(kept) for gone in removed.tolist()]
         headers: dict[int, Headers] = {
             at: [(FLAGS_HEADER, ",".join(flag_names(int(flags[at]) & ~REMOVE)).encode())]
@@ -95,18 +101,15 @@ class StreamCodec:
             for at, time in zip(np.flatnonzero(removed).tolist(), times, strict=True):
                 if time is not None:
                     headers.setdefault(at, []).append((TIME_HEADER, str(time).encode()))
-        return Messages(self._encode_keys(rows), values, headers)
+        return Messages(keys, values, headers, size_bound)
 
-    def _encode_values(self, rows: pa.RecordBatch) -> pa.Array:
-        return encode(self._row.fields, rows.columns, _frame(self._value_id))
-
-    def _encode_keys(self, rows: pa.RecordBatch) -> list[bytes | None]:
+    def _encode_keys(self, rows: pa.RecordBatch) -> pa.Array:
         columns = rows.select(self.definition.key).columns
         if not columns:
-            return [None] * len(rows)
+            return pa.nulls(len(rows), pa.binary())
         if self._key_id is None:
-            return list(columns[0].view(pa.binary()).to_pylist())
-        return list(encode(self._key.fields, columns, _frame(self._key_id)).to_pylist())
+            return columns[0].view(pa.binary())
+        return encode(self._key.fields, columns, _frame(self._key_id))
 
     def decode(self, messages: Messages) -> Decoded:
         """Never raises for what a message holds. An upsert's key is read from its value."""

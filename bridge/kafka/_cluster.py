@@ -26,7 +26,8 @@ Offsets = dict[int, int]
 """The next offset, by partition."""
 _Result = TypeVar("_Result")
 
-_PRODUCER_DEFAULTS = {"compression.type": "lz4", "linger.ms": 2, "message.timeout.ms": 30_000}
+# Every write ends in a flush, which does not linger, so a long linger only saves requests.
+_PRODUCER_DEFAULTS = {"compression.type": "lz4", "linger.ms": 100, "message.timeout.ms": 30_000}
 _CONSUMER_DEFAULTS = {"fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 250, "session.timeout.ms": 10_000}
 # The promises rest on these, so the configuration may not change them.
 _PRODUCER_RULES = {

@@ -61,7 +61,9 @@ class Channel:
 
     def _enqueue_plain(self, topic: str, messages: Messages, start: int, stop: int) -> None:
         while start < stop:
-            values, keys = iter(messages.values[start:stop]), messages.keys[start:stop]
+            is_all = stop - start == len(messages)
+            values = iter(messages.values if is_all else messages.values[start:stop])
+            keys = messages.keys if is_all else messages.keys[start:stop]
             try:
                 # A loop in C. It beats `produce_batch`, which needs a dict for each message.
                 deque(map(self.producer.produce, repeat(topic), values, keys), maxlen=0)

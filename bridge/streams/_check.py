@@ -71,7 +71,9 @@ class _ArrowRows:
 
     def values(self, name: str) -> pa.Array:
         column = self._table.column(self.names.index(name))
-        return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+        if not isinstance(column, pa.ChunkedArray):
+            return column
+        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
     def lacks(self, name: str) -> _Mask:
         return np.full(self.count, name not in self.names)
