@@ -3,6 +3,7 @@ from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
+from hypothesis.internal.conjecture import providers
 
 from bridge.broker._broker import EmbeddedKafka
 from bridge.testing._kafka import running_kafka
@@ -19,6 +20,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Hypothesis also draws on constants in whatever modules are loaded, so examples would vary with the order of tests.
+providers._get_local_constants = providers.Constants
 
 
 def pytest_addoption(parser):

@@ -82,7 +82,7 @@ def test_records_and_lines_are_those_of_the_csv_module(rows, line_end, piece, sk
     reader = csv.reader(io.StringIO(text.getvalue(), newline=""))
     starts = [reader.line_num + 1 for _ in reader][:-1]
     with mock.patch.object(_records.read_records, "__defaults__", (piece, False)):
-        got = read(text.getvalue(), stream({"a": "string", "b": "string"}), skip=skip)
+        got = read(text.getvalue(), stream({"a": "string", "b": "string"}), skip=skip, encoding="utf-8")
     assert ([tuple(row.values()) for row in got.rows], got.lines) == (rows[skip:], starts[skip:])
     assert got.records == list(range(skip, len(rows)))
 

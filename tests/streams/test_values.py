@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bridge.streams import parse_definition
+from bridge.streams import native_form, parse_definition
 from bridge.streams._check import check_rows
 from bridge.streams._columns import check_column
 from bridge.streams._json import dump_json, parse_json
@@ -168,6 +168,7 @@ def test_a_data_frame_is_taken_without_its_index():
 @given(tables(), st.booleans())
 def test_whatever_a_query_returns_can_be_published_again(table, longs_as_text):
     definition, rows = table
+    longs_as_text &= "union" not in str(native_form(definition))  # there a long's digits are a valid string too
     stored = check_rows(definition, rows).events.rows
     text = dump_json(json_rows(definition.fields, stored, longs_as_text=longs_as_text))
     for again in (parse_json(text), parse_json(text, exact=False), python_rows(definition.fields, stored), stored):
