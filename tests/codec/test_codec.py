@@ -1,4 +1,5 @@
 import io
+import json
 
 import fastavro
 import pyarrow as pa
@@ -55,8 +56,9 @@ def test_mixed_and_nested_rows_match_fastavro_byte_for_byte(table):
 @given(tables(), st.data())
 def test_a_damaged_message_is_set_aside_or_read_as_fastavro_reads_it(table, data):
     definition, rows = table
-    schema = avro_schema(definition)
-    writer = type_of_avro(schema)
+    writer = type_of_avro(avro_schema(definition))
+    # fastavro makes a timedelta of a duration, which overflows, so it reads those as plain bytes here.
+    schema = json.loads(json.dumps(avro_schema(definition)).replace(', "logicalType": "duration"', ""))
     sound = [reference(schema, row) for row in rows]
     place = data.draw(st.integers(0, len(sound)))
     victim = data.draw(st.sampled_from(sound)) if sound else b""
