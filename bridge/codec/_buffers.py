@@ -1,10 +1,14 @@
 """Moving between Arrow arrays and NumPy without copies."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
+_MOST_BYTES = 2**31 - 1
 SEVEN_BIT_GROUPS = [
     (np.uint64(0x007F007F007F007F), np.uint64(0x7F007F007F007F00), np.uint64(1)),
     (np.uint64(0x00003FFF00003FFF), np.uint64(0x3FFF00003FFF0000), np.uint64(2)),
@@ -13,16 +17,24 @@ SEVEN_BIT_GROUPS = [
 """Masks and a shift. In turn, they close the gaps between the eight groups of seven bits in a word."""
 
 
-def words_over(octets: bytes | Bytes) -> NDArray[np.uint64]:
-    """The word that starts at each byte."""
-    return np.ndarray((len(octets) - 7,), "<u8", octets, strides=(1,))
+def windows_over(octets: bytes | pa.Buffer, width: int) -> NDArray[np.void]:
+    """The `width` bytes that start at each byte."""
+    return np.ndarray(len(octets) - width + 1, f"V{width}", octets, strides=1)
 
 
-def binary_array(offsets: NDArray[np.integer], data: Bytes | pa.Buffer | bytes) -> pa.Array:
-    if offsets[-1] > np.iinfo(np.int32).max:
+def binary_array(offsets: NDArray[np.integer], data: NDArray[Any] | pa.Buffer | bytes) -> pa.Array:
+    if offsets[-1] > _MOST_BYTES:
         raise OverflowError("a batch holds more than 2 GiB")
     buffers = [None, pa.py_buffer(offsets.astype(np.int32, copy=False)), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
+
+
+def alternate(octets: bytes | pa.Buffer, starts: NDArray[np.integer], stops: NDArray[np.integer]) -> pa.Array:
+    """A binary array of these stretches. Seen with the gaps between them as one array, they are every second entry."""
+    bounds = np.empty(2 * len(starts), np.int32 if len(octets) <= _MOST_BYTES else np.int64)
+    bounds[0::2], bounds[1::2] = starts, stops
+    every_second = from_values(np.arange(0, len(bounds), 2), pa.int64())
+    return pc.take(binary_array(bounds, octets), every_second, boundscheck=False)
 
 
 def offsets_of(array: pa.Array) -> NDArray[np.int32]:
@@ -37,11 +49,29 @@ def offsets_from(lengths: NDArray[np.integer]) -> NDArray[np.int64]:
     return offsets
 
 
+def values_of(array: pa.Array, kind: str) -> NDArray[Any]:
+    """The values of a fixed-width array, as NumPy's `kind`. Those under nulls may be anything."""
+    width = array.type.byte_width
+    return np.frombuffer(array.buffers()[1], f"{kind}{width}", len(array), array.offset * width)
+
+
+def presence_of(array: pa.Array) -> NDArray[np.bool_]:
+    """For an array that has both values and nulls."""
+    bits = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8, offset=array.offset // 8), bitorder="little")
+    return bits[array.offset % 8 :][: len(array)].view(bool)
+
+
 def byte_matrix(array: pa.Array) -> Bytes:
     """One row of bytes for each value of a fixed-width array."""
-    width = array.type.byte_width
-    return np.frombuffer(array.buffers()[1], np.uint8, len(array) * width, array.offset * width).reshape(-1, width)
+    return values_of(array, "V").view(np.uint8).reshape(len(array), -1)
 
 
-def from_byte_matrix(matrix: Bytes, type_: pa.DataType) -> pa.Array:
-    return pa.Array.from_buffers(type_, len(matrix), [None, pa.py_buffer(np.ascontiguousarray(matrix))])
+def from_values(values: NDArray[Any], type_: pa.DataType) -> pa.Array:
+    """Each value, or row of a matrix, must be as wide as the type."""
+    return pa.Array.from_buffers(type_, len(values), [None, pa.py_buffer(np.ascontiguousarray(values))])
+
+
+def with_nulls(array: pa.Array, present: NDArray[np.bool_]) -> pa.Array:
+    """For a flat array that is not a slice."""
+    validity = pa.py_buffer(np.packbits(present, bitorder="little"))
+    return pa.Array.from_buffers(array.type, len(array), [validity, *array.buffers()[1:]])

@@ -5,16 +5,17 @@ import uuid
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from bridge.codec._buffers import from_byte_matrix, offsets_from
+from bridge.codec._buffers import from_values, offsets_from, with_nulls
 from bridge.codec._cursor import Cursor, Source
 from bridge.codec._scan import find_items
 from bridge.streams._columns import is_valid
-from bridge.streams._events import Int64s
-from bridge.streams._types import Type, integer_bounds
+from bridge.streams._types import INTEGERS, TEMPORAL, Type, integer_bounds
 
 _STRING = Type("string")
 _MAX_DECIMAL_BYTES = 64
+_SOUND_AS_ZEROS = INTEGERS | TEMPORAL | {"float", "double", "boolean", "enum", "string", "bytes"}
 
 
 def decode(type_: Type, messages: pa.Array, skip: int = 0) -> tuple[pa.Array, dict[int, str]]:
@@ -34,29 +35,27 @@ def _read(cursor: Cursor, type_: Type) -> pa.Array:
     if type_.kind != "union" and not type_.nullable:
         return _read_value(cursor, type_)
     branches = cursor.branches(type_)
-    members = [_read_some(cursor, which, branch) for which, branch in branches]
+    members = [_read_some(cursor, present, branch) for present, branch in branches]
     if type_.kind != "union":
         return members[0]
-    is_null = np.ones(len(cursor), bool)
-    for which, _ in branches:
-        is_null[which] = False
+    is_null = ~np.logical_or.reduce([present for present, _ in branches])
     return pa.StructArray.from_arrays(members, type=type_.arrow, mask=pa.array(is_null) if type_.nullable else None)
 
 
-def _read_some(cursor: Cursor, which: Int64s, type_: Type) -> pa.Array:
+def _read_some(cursor: Cursor, present: NDArray[np.bool_], type_: Type) -> pa.Array:
     """Values at some positions, null at the others."""
-    if len(which) == len(cursor):
+    count = np.count_nonzero(present)
+    if count == len(cursor):
         return _read_value(cursor, type_)
-    if len(which) == 0:
+    if count == 0:
         return pa.nulls(len(cursor), type_.arrow)
-    if type_.kind in ("float", "double"):
+    if type_.kind in _SOUND_AS_ZEROS:
         # Reading at every position and masking costs less than picking the positions out.
-        present, width = np.zeros(len(cursor), bool), type_.arrow.byte_width
-        present[which] = True
-        octets = np.ascontiguousarray(cursor.fixed(width))
-        cursor.at -= ~present * width
-        buffers = [pa.py_buffer(np.packbits(present, bitorder="little")), pa.py_buffer(octets)]
-        return pa.Array.from_buffers(type_.arrow, len(cursor), buffers)
+        cursor.present = present
+        values = _read_value(cursor, type_)
+        cursor.present = None
+        return with_nulls(values, present)
+    which = np.flatnonzero(present)
     some = cursor.subset(which)
     values = _read_value(some, type_)
     cursor.at[which] = some.at
@@ -70,15 +69,17 @@ def _read_value(cursor: Cursor, type_: Type) -> pa.Array:
         case "bytes":
             return cursor.binaries()
         case "string":
-            return _vouched(cursor, cursor.binaries().view(pa.string()), type_, "text is not UTF-8")
+            text = cursor.binaries().view(pa.string())
+            is_ascii = np.frombuffer(text.buffers()[2], np.uint8).max(initial=0) < 0x80
+            return text if is_ascii else _vouched(cursor, text, type_, "text is not UTF-8")
         case "uuid" if type_.size:
             return pa.array([str(uuid.UUID(bytes=raw.tobytes())) for raw in cursor.fixed(16)], pa.string())
         case "uuid":
             return _vouched(cursor, pc.ascii_lower(cursor.binaries().view(pa.string())), type_, "a uuid is malformed")
         case "float" | "double" | "fixed" | "duration":
-            return from_byte_matrix(cursor.fixed(type_.arrow.byte_width), type_.arrow)
+            return from_values(cursor.fixed(type_.arrow.byte_width), type_.arrow)
         case "boolean":
-            octets = cursor.fixed(1)[:, 0].astype(np.int64)
+            octets = cursor.fixed(1).astype(np.int64)
             return pa.array(cursor.within(octets, 0, 1, "a boolean is neither 0 nor 1").astype(bool))
         case "enum":
             index = cursor.within(cursor.varints(), 0, len(type_.symbols) - 1, "an enum has no such symbol")
@@ -94,8 +95,10 @@ def _read_value(cursor: Cursor, type_: Type) -> pa.Array:
                 return pa.ListArray.from_arrays(offsets, _read(items, type_.children[0]))
             keys = _read(items, _STRING).fill_null("")
             return pa.MapArray.from_arrays(offsets, keys, _read(items, type_.children[0]))
-    integers = cursor.within(cursor.varints(), *integer_bounds(type_), f"a value is out of range for {type_.kind}")
-    return pa.array(integers if type_.arrow.bit_width == 64 else integers.astype(np.int32)).view(type_.arrow)
+    integers = cursor.varints()
+    if type_.kind != "long":
+        integers = cursor.within(integers, *integer_bounds(type_), f"a value is out of range for {type_.kind}")
+    return from_values(integers if type_.arrow.bit_width == 64 else integers.astype(np.int32), type_.arrow)
 
 
 def _read_decimals(cursor: Cursor, type_: Type) -> pa.Array:
@@ -112,7 +115,7 @@ def _read_decimals(cursor: Cursor, type_: Type) -> pa.Array:
     digits = np.where(places < lengths[:, None], lowest_first, sign)
     overflows = (digits[:, width:] != sign).any(axis=1) | ((digits[:, width - 1] ^ sign[:, 0]) >= 0x80)
     cursor.fail(overflows, f"a value does not fit {type_}")
-    return from_byte_matrix(digits[:, :width], type_.arrow)
+    return from_values(digits[:, :width], type_.arrow)
 
 
 def _vouched(cursor: Cursor, values: pa.Array, type_: Type, reason: str) -> pa.Array:

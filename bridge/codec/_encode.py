@@ -1,4 +1,4 @@
-"""Arrow to Avro. Each column becomes a few parts, words or binary arrays, which are joined into a message per row."""
+"""Arrow to Avro. Each column becomes a few parts, runs or binary arrays, which are joined into a message per row."""
 
 import uuid
 from collections.abc import Sequence
@@ -10,15 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from bridge.codec._buffers import Bytes, binary_array, byte_matrix, offsets_from, offsets_of
-from bridge.codec._words import Words, as_words, packed, varints
+from bridge.codec._buffers import Bytes, binary_array, byte_matrix, offsets_from, offsets_of, presence_of, values_of
+from bridge.codec._runs import Run, merged, packed, short_text, varints
 from bridge.streams._columns import as_entry_lists
-from bridge.streams._types import Field, Type, as_integers
+from bridge.streams._types import INTEGERS, TEMPORAL, Field, Type
 
 _Parts: TypeAlias = list[Any]
-"""Words and binary arrays."""
+"""Runs and binary arrays."""
 _STRING = Type("string")
 _NOTHING = pa.scalar(b"")
+_NUMBERS = INTEGERS | TEMPORAL | {"float", "double"}
 
 
 def encode(fields: Sequence[Field], columns: Sequence[pa.Array], prefix: bytes = b"") -> pa.Array:
@@ -26,14 +27,13 @@ def encode(fields: Sequence[Field], columns: Sequence[pa.Array], prefix: bytes =
     parts = [part for member, column in zip(fields, columns, strict=True) for part in _parts(column, member.type)]
     if not parts:
         return pa.repeat(pa.scalar(prefix), len(columns[0]))
-    return _join([Words(np.frombuffer(prefix.ljust(8), "<u8"), len(prefix)), *parts], len(columns[0]))
+    return _join([Run.of(np.frombuffer(prefix.ljust(8), "<u8"), len(prefix)), *parts], len(columns[0]))
 
 
 def _join(parts: _Parts, count: int) -> pa.Array:
     arrays: list[pa.Array] = []
-    for are_words, run in groupby(parts, lambda part: isinstance(part, Words)):
-        some = list(run)
-        arrays += [packed(some, count)] if are_words else some
+    for are_runs, some in groupby(parts, lambda part: isinstance(part, Run)):
+        arrays += [packed(merged(some), count)] if are_runs else some
     if not arrays:
         return pa.repeat(_NOTHING, count)
     return arrays[0] if len(arrays) == 1 else pc.binary_join_element_wise(*arrays, _NOTHING)
@@ -45,26 +45,29 @@ def _parts(array: pa.Array, type_: Type) -> _Parts:
     if type_.kind != "union" and not type_.nullable:
         return _value_parts(array, type_)
     branches = zip(array.flatten(), type_.children, strict=True) if type_.kind == "union" else [(array, type_)]
-    index, parts = np.full(len(array), type_.null_at), []
+    index: Any = np.array([type_.null_at])
+    parts: _Parts = []
     for at, (values, branch) in enumerate(branches):
-        present = values.is_valid().to_numpy(zero_copy_only=False)
-        index += present * (at + (type_.nullable and at >= type_.null_at) - type_.null_at)
+        past_null = at + (type_.nullable and at >= type_.null_at) - type_.null_at
         if values.null_count == 0:
+            index = index + past_null
             parts += _value_parts(values, branch)
-        elif values.null_count < len(values) and branch.kind in ("float", "double"):
-            parts += [part.only(present) for part in _value_parts(values, branch)]
         elif values.null_count < len(values):
-            places = offsets_from(present.view(np.uint8))
-            parts += [_spread(part, present, places) for part in _value_parts(values.drop_null(), branch)]
-    return [*varints(index), *parts]
+            present = presence_of(values)
+            index = index + present * past_null
+            parts += _present_parts(values, branch, present)
+    return [*([Run.of(index + index, 1)] if len(type_.children) < 63 else varints(index)), *parts]
 
 
-def _spread(part: Any, present: NDArray[np.bool_], places: NDArray[np.integer]) -> Any:
-    """The same bytes, with an empty entry wherever a value is absent."""
-    if not isinstance(part, Words):
-        return _regroup(part, places)
-    lengths = part.lengths if isinstance(part.lengths, int) else part.lengths.take(places[:-1], mode="clip")
-    return Words(part.values.take(places[:-1], mode="clip"), lengths).only(present)
+def _present_parts(array: pa.Array, type_: Type, present: NDArray[np.bool_]) -> _Parts:
+    """Parts that are empty wherever a value is null."""
+    # Encoding whatever lies under the nulls, and then leaving it out, costs less than picking out the values.
+    if type_.kind in _NUMBERS:
+        return [run.only(present) for run in _value_parts(array, type_)]
+    if type_.kind in ("string", "bytes") and (text := short_text(array)):
+        return [text.only(present)]
+    places, values = offsets_from(present.view(np.uint8)), array.drop_null()
+    return [_regroup(_join(_value_parts(values, type_), len(values)), places)]
 
 
 def _regroup(part: pa.Array, boundaries: NDArray[np.integer]) -> pa.Array:
@@ -78,15 +81,14 @@ def _value_parts(array: pa.Array, type_: Type) -> _Parts:
         case "uuid" if type_.size:
             return [pa.array([uuid.UUID(text).bytes for text in array.to_pylist()], pa.binary())]
         case "string" | "bytes" | "uuid":
-            lengths = np.diff(offsets_of(array))
-            return [*varints(lengths), *(as_words(array, lengths) or [array.view(pa.binary())])]
+            text = short_text(array)
+            return [text] if text else [*varints(np.diff(offsets_of(array))), array.view(pa.binary())]
         case "float" | "double":
-            width = array.type.byte_width
-            return [Words(byte_matrix(array).view(f"<u{width}")[:, 0], width)]
+            return [Run.of(values_of(array, "u"))]
         case "fixed" | "duration":
             return [_rows_of(byte_matrix(array))]
         case "boolean":
-            return [Words(array.cast(pa.uint8()).to_numpy(), 1)]
+            return [Run.of(array.cast(pa.uint8()).to_numpy())]
         case "enum":
             return varints(pc.index_in(array, pa.array(type_.symbols)).to_numpy())
         case "decimal":
@@ -101,7 +103,7 @@ def _value_parts(array: pa.Array, type_: Type) -> _Parts:
             entries = as_entry_lists(array)
             keys, items = entries.flatten().flatten()
             return _block_parts(entries, _parts(keys, _STRING) + _parts(items, type_.children[0]), len(keys))
-    return varints(as_integers(array).to_numpy())
+    return varints(values_of(array, "i"))
 
 
 def _block_parts(lists: pa.Array, item_parts: _Parts, items: int) -> _Parts:
@@ -109,7 +111,7 @@ def _block_parts(lists: pa.Array, item_parts: _Parts, items: int) -> _Parts:
     counts = lists.value_lengths().to_numpy()
     if items == 0:
         return varints(counts)
-    closing = Words(np.zeros(len(counts), np.uint64), np.minimum(counts, 1))
+    closing = Run.of(np.zeros(1, np.uint8), np.minimum(counts, 1))
     return [*varints(counts), _regroup(_join(item_parts, items), offsets_from(counts)), closing]
 
 

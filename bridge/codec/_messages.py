@@ -7,7 +7,7 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 
-from bridge.codec._buffers import offsets_of
+from bridge.codec._buffers import offsets_of, windows_over
 from bridge.codec._decode import decode
 from bridge.codec._encode import encode
 from bridge.streams._columns import check_column
@@ -21,7 +21,8 @@ from bridge.streams._versions import row_type
 
 Headers = list[tuple[str, bytes | None]]
 FLAGS_HEADER, TIME_HEADER = "kbridge.flags", "kbridge.time"
-_FRAME = 5
+_FRAME_PARTS = np.dtype([("magic", "u1"), ("id", ">u4")])
+_FRAME = _FRAME_PARTS.itemsize
 _FIRST_STAND_IN = 0xFF000000
 """Ids from here on stand for GUIDs. A registry's own are positive 32-bit numbers."""
 
@@ -255,11 +256,10 @@ def _frame(schema_id: int) -> bytes:
 
 def _schema_ids(framed: pa.Array) -> Int64s:
     """The id in each frame, or -1 where there is no frame."""
-    offsets = offsets_of(framed)
-    if offsets[-1] == offsets[0]:
+    offsets = offsets_of(framed).astype(np.int64)
+    if offsets[-1] - offsets[0] < _FRAME:
         return np.full(len(framed), -1)
-    octets = np.frombuffer(framed.buffers()[2], np.uint8)
-    ids = np.zeros(len(framed), np.int64)
-    for at in range(_FRAME):
-        ids = (ids << 8) | octets.take(offsets[:-1] + at, mode="clip")
-    return np.where((np.diff(offsets) >= _FRAME) & (ids < 1 << 32), ids, -1)
+    windows = windows_over(framed.buffers()[2], _FRAME)
+    frames = windows[np.minimum(offsets[:-1], len(windows) - 1)].view(_FRAME_PARTS)
+    is_framed = (offsets[1:] - offsets[:-1] >= _FRAME) & (frames["magic"] == 0)
+    return np.where(is_framed, frames["id"].astype(np.int64), -1)

@@ -62,15 +62,15 @@ def _step_over(cursor: Cursor, type_: Type) -> None:
     if type_.kind == "null" or not (type_.nullable or type_.kind == "union"):
         _step_over_value(cursor, type_)
         return
-    for which, branch in cursor.branches(type_):
-        if len(which):
+    for present, branch in cursor.branches(type_):
+        if len(which := np.flatnonzero(present)):
             _step_over_value(some := cursor.subset(which), branch)
             cursor.at[which] = some.at
 
 
 def _step_over_value(cursor: Cursor, type_: Type) -> None:
     if type_.size or type_.kind in _WIDTHS:
-        cursor.at += type_.size or _WIDTHS[type_.kind]
+        cursor.skip(type_.size or _WIDTHS[type_.kind])
     elif type_.kind in ("list", "map"):
         find_items(cursor, type_)
     elif type_.kind == "record":

@@ -74,7 +74,7 @@ def _branch_for(union: Type, writer: Type, exact: bool) -> int | None:
 
 def resolve(array: pa.Array, reader: Type, writer: Type) -> pa.Array:
     """The writer's values as the reader's type, exactly. There must be no `obstacles`."""
-    if reader == writer:
+    if (reader.arrow == writer.arrow and not (reader.has_union or writer.has_union)) or reader == writer:
         return array
     if writer.kind == "null":
         return pa.nulls(len(array), reader.arrow)

@@ -101,6 +101,10 @@ class Type:
                 return pa.struct([(f"member{at}", branch.arrow) for at, branch in enumerate(self.children)])
         return SIMPLE[self.kind]
 
+    @cached_property
+    def has_union(self) -> bool:
+        return any(one.kind == "union" for one in walk(self))
+
     def __str__(self) -> str:
         match self.kind:
             case "decimal":
