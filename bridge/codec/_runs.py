@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from bridge.codec._buffers import SEVEN_BIT_GROUPS, alternate, offsets_from, offsets_of, windows_over
+from bridge.codec._buffers import SEVEN_BIT_GROUPS, alternate, binary_array, offsets_from, offsets_of, windows_over
 
 _WORD = 8
 _LONGEST_TEXT = 63
@@ -96,13 +96,20 @@ def short_text(binaries: pa.Array) -> Run | None:
 def packed(runs: Sequence[Run], count: int) -> pa.Array:
     """A binary array of each row's runs, end to end."""
     cells = [run.as_one_cell(count) for run in runs]
-    # Whole cells are written, each over the spare bytes of the last. A gap after each row takes those of its last.
-    spaces = np.full(count, max(cell.itemsize for cell in cells))
+    shortest = [run.lengths if isinstance(run.lengths, int) else int(run.lengths.min()) for run in runs]
+    # Whole cells are written, each over the spare bytes of the last. Those of a row's last spill into the next row,
+    # whose start is then written again. If its first run is too short for that, gaps between the rows take the spill.
+    spill = max(1, *(cell.itemsize - least for cell, least in zip(cells, shortest, strict=True)))
+    gap = spill if spill > shortest[0] else 0
+    spaces = np.full(count, gap)
     for run in runs:
         spaces += run.lengths
     starts = offsets_from(spaces)
-    octets, at = pa.allocate_buffer(starts[-1]), starts[:-1].copy()
+    octets, at = pa.allocate_buffer(starts[-1] + spill), starts[:-1].copy()
     for run, cell in zip(runs, cells, strict=True):
         windows_over(octets, cell.itemsize)[at] = cell.view(f"V{cell.itemsize}")
         at += run.lengths
-    return alternate(octets, starts[:-1], at)
+    if gap:
+        return alternate(octets, starts[:-1], at)
+    windows_over(octets, spill)[starts[:-1]] = np.ndarray(len(cells[0]), f"V{spill}", cells[0], 0, cells[0].itemsize)
+    return binary_array(starts, octets)
