@@ -1,5 +1,6 @@
 """The server as a process of its own: JSON over HTTP beside FastAPI, and the delay from publisher to subscriber."""
 
+import gc
 import json
 import multiprocessing
 import subprocess
@@ -26,7 +27,7 @@ from bridge.streams._json import dump_json
 from bridge.streams._render import json_rows
 
 _ROWS_PER_REQUEST = 1000
-_EVENTS_PER_SECOND = 20_000
+_EVENTS_PER_SECOND, _TICK_SECONDS = 20_000, 0.001
 
 
 def run(settings: Settings) -> None:
@@ -109,14 +110,16 @@ def _paced(events: int, send: Callable[[int, int], object], receive: Callable[..
     (receiver := context.Process(target=receive, args=(*where, events, there), daemon=True)).start()
     there.close()
     here.recv()
+    gc.freeze()
     began, sent = time.monotonic(), 0
     while sent < events:
-        time.sleep(0.001)
+        time.sleep(max(0, began + sent / _EVENTS_PER_SECOND + _TICK_SECONDS - time.monotonic()))
         due = min(events, int((time.monotonic() - began) * _EVENTS_PER_SECOND))
         send(sent, due)
         sent = due
     moments, counts = zip(*here.recv(), strict=True)
     receiver.join()
+    gc.unfreeze()
     expect(sum(counts), events)
     return (np.repeat(moments, counts) - began - np.arange(1, events + 1) / _EVENTS_PER_SECOND)[events // 10 :] * 1000
 
@@ -127,10 +130,15 @@ def _produce(producer: Producer, topic: str, start: int, stop: int) -> None:
     producer.poll(0)
 
 
+def _report_ready(pipe: Connection) -> None:
+    gc.freeze()  # or one walk over all that the imports have made would be the worst delay
+    pipe.send("ready")
+
+
 def _subscribe(url: str, stream: str, events: int, pipe: Connection) -> None:
     arrivals = []
     with Client(url) as client, client.subscribe(stream) as updates:
-        pipe.send("ready")
+        _report_ready(pipe)
         while events > 0:
             count = len(updates.next(30).events)
             arrivals.append((time.monotonic(), count))
@@ -142,7 +150,7 @@ def _consume(kafka: str, topic: str, events: int, pipe: Connection) -> None:
     consumer, arrivals = Consumer({"bootstrap.servers": kafka, **BARE_CONSUMER, "enable.partition.eof": True}), []
     consumer.assign([TopicPartition(topic, 0, 1)])
     consumer.poll(30)
-    pipe.send("ready")
+    _report_ready(pipe)
     while events > 0:
         messages = consumer.consume(10_000, 0) or consumer.consume(1, 30)
         count = len([one.value() for one in messages if not one.error()])

@@ -1,6 +1,23 @@
 """What client and server must spell alike."""
 
+from typing import Any
+
+import msgspec
+
 ARROW = "application/vnd.apache.arrow.stream"
 PUBLISHER_NAME = r"^[A-Za-z0-9][A-Za-z0-9._@-]{0,199}$"
 REFUSED = b"kbridge.refused"
 """The key in an Arrow schema's metadata of the rows that the sender refused itself."""
+DEFINITION_TAG = "Kbridge-Definition"
+"""The header with a digest of a definition. A write that sends it back is refused if its stream now has another."""
+
+
+class ListedEvent(msgspec.Struct, omit_defaults=True, gc=False):
+    """An event in a subscription's message."""
+
+    key: Any
+    row: Any
+    flags: list[str] | None = None
+    position: tuple[Any, Any] | None = None
+    sequence: Any = None
+    arrival: int | None = None

@@ -339,6 +339,11 @@ class Collector:
         return self._hub.rules
 
 
+def is_watched(collector: Collector) -> bool:
+    """Whether it has an agent or a viewer."""
+    return bool(collector._hub.agents or collector._hub.store.journals)
+
+
 def _checked(limit: int) -> int:
     if limit < 1:
         raise BadRequest("limit must be 1 or more")

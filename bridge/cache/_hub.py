@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from bridge.cache._agent import Agent
 from bridge.cache._endpoint import Guard
-from bridge.cache._event import ALL, Block, removal
+from bridge.cache._event import ALL, Block, Event, Render, removal
 from bridge.cache._filters import Predicate
 from bridge.cache._history_rules import HistoryRules
 from bridge.cache._key_table import ABSENT
@@ -36,7 +37,7 @@ def _among(keys: Sequence[Key], chosen: Container[Key]) -> NDArray[np.bool_]:
 
 
 def _pick(keys: Sequence[Key], positions: Int64s) -> list[Key]:
-    return [keys[at] for at in positions.tolist()]
+    return list(map(keys.__getitem__, positions.tolist()))
 
 
 class Hub:
@@ -193,10 +194,23 @@ class Hub:
         events = events if len(watched) == len(keys) else events.take(watched)
         block = Block(self.definition, events, self._with_arrival)
         flags = events.flags_or_zeros().tolist()
-        for at, key in enumerate(_pick(keys, watched)):
-            for agent in self._watchers_of(key):
-                if type(agent) is StreamAgent:
-                    agent._offer(block, at, key, flags[at])
+        keys, of_all = _pick(keys, watched), self.watchers.get(ALL, {})
+        made: dict[Render, list[Event]] = {}
+        for agent in of_all:
+            if type(agent) is StreamAgent:
+                if (render := agent._options.render) not in made:
+                    made[render] = block.events(keys, flags, render)
+                agent._offer(
+                    made[render] if agent._filter is None else [*compress(made[render], map(agent._filter, keys))]
+                )
+        for at, key in self._named(keys):
+            for agent in self.watchers[key]:
+                if type(agent) is StreamAgent and agent not in of_all:
+                    agent._offer([block.event(at, key, flags[at], agent._options.render)])
+
+    def _named(self, keys: Sequence[Key]) -> Iterable[tuple[int, Key]]:
+        """Those that some agent has subscribed to by name, with their positions."""
+        return compress(enumerate(keys), map(self.watchers.__contains__, keys))
 
     def _store_and_offer(self, events: Events, keys: list[Key], has_tickers: bool) -> None:
         store = self.store
@@ -275,12 +289,16 @@ class Hub:
         # A wildcard's rows are read when they are pulled, unless a tail may have moved on by then.
         named = np.flatnonzero((rows != ABSENT) & (isinstance(self.store, TailStore) | _among(keys, self.watchers)))
         block = Block(self.definition, self.store.heap.take(rows[named]))
-        places = dict(zip(named.tolist(), range(len(named)), strict=True))
-        for at, (key, row) in enumerate(zip(keys, rows.tolist(), strict=True)):
-            for agent in self._watchers_of(key):
-                if type(agent) is not TickerAgent:
-                    continue
-                if row == ABSENT:
-                    agent._offer(key, removal(key, None))
-                else:
-                    agent._offer(key, block.event(places[at], key, 0, agent._options.render) if at in places else None)
+        named_keys, of_all = _pick(keys, named), self.watchers.get(ALL, {})
+        unread: dict[Key, Event | None] = dict.fromkeys(keys)
+        unread |= {key: removal(key, None) for key in _pick(keys, np.flatnonzero(rows == ABSENT))}
+        for agent in of_all:
+            if type(agent) is TickerAgent:
+                read = block.events(named_keys, [0] * len(named_keys), agent._options.render)
+                news = unread | dict(zip(named_keys, read, strict=True))
+                agent._offer(news if agent._filter is None else dict(compress(news.items(), map(agent._filter, news))))
+        places = dict(zip(named_keys, range(len(named_keys)), strict=True))
+        for _, key in self._named(keys):
+            for agent in self.watchers[key]:
+                if type(agent) is TickerAgent and agent not in of_all:
+                    agent._offer({key: unread[key] or block.event(places[key], key, 0, agent._options.render)})

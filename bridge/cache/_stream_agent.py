@@ -8,7 +8,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from bridge.cache._agent import Agent, AgentOptions
-from bridge.cache._event import Block, Event
+from bridge.cache._event import Event
 from bridge.streams._keys import Key
 
 if TYPE_CHECKING:
@@ -20,16 +20,16 @@ class StreamAgent(Agent):
 
     def __init__(self, hub: Hub, options: AgentOptions) -> None:
         super().__init__(hub, options)
-        self._queue: deque[Event] = deque()
+        self._queue: deque[Event] = deque(maxlen=options.buffer)
 
-    def _offer(self, block: Block, at: int, key: Key, flags: int) -> None:
-        if len(self._queue) >= self._options.buffer:
-            self.dropped += 1
-            if self._options.overflow == "drop_newest":
-                return
-            self._queue.popleft()
-        self._queue.append(block.event(at, key, flags, self._options.render))
-        self._wake()
+    def _offer(self, events: Sequence[Event]) -> None:
+        surplus = max(0, len(self._queue) + len(events) - self._options.buffer)
+        self.dropped += surplus
+        if self._options.overflow == "drop_newest":
+            events = events[: len(events) - surplus]
+        self._queue.extend(events)
+        if events:
+            self._wake()
 
     def _fitting(self, keys: Sequence[Key], start: int) -> int:
         """The position of the first event from `start` on that the buffer has no room for."""
@@ -40,12 +40,16 @@ class StreamAgent(Agent):
         pass
 
     def _removed(self, keys: list[Key]) -> None:
-        self._queue = deque(event for event in self._queue if self._wants(event.key))
+        self._queue = deque((event for event in self._queue if self._wants(event.key)), self._options.buffer)
         self._guard.room.notify_all()
 
     def _pull(self, limit: int) -> list[Event]:
         self._guard.room.notify_all()
-        return [self._queue.popleft() for _ in range(min(limit, len(self._queue)))]
+        if len(self._queue) <= limit:
+            events = list(self._queue)
+            self._queue.clear()
+            return events
+        return [self._queue.popleft() for _ in range(limit)]
 
     def _queued(self) -> int:
         return len(self._queue)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from itertools import islice
+from itertools import compress, islice
 from typing import TYPE_CHECKING
 
 from bridge.cache._agent import Agent, AgentOptions
@@ -26,9 +26,10 @@ class TickerAgent(Agent):
         """None is read from the store when pulled, which suits many keys at once."""
         self._unseen: set[Key] = set()
 
-    def _offer(self, key: Key, event: Event | None) -> None:
-        self._queue[key] = event
-        self._wake()
+    def _offer(self, news: dict[Key, Event | None]) -> None:
+        if news:
+            self._queue.update(news)
+            self._wake()
 
     def _added(self, key: Key, from_time: int) -> None:
         held = self._hub.store.keys
@@ -49,8 +50,8 @@ class TickerAgent(Agent):
             store = self._hub.store
             rows = store.latest(store.keys.find(unread))
             block = Block(self._hub.definition, store.heap.take(rows[rows != ABSENT]))
-            for at, key in enumerate(key for key, row in zip(unread, rows.tolist(), strict=True) if row != ABSENT):
-                taken[key] = block.event(at, key, 0, self._options.render)
+            held = list(compress(unread, (rows != ABSENT).tolist()))
+            taken.update(zip(held, block.events(held, [0] * len(held), self._options.render), strict=True))
         for key in taken:
             del self._queue[key]
         self._unseen.difference_update(taken)

@@ -6,6 +6,7 @@ import os
 import ssl
 import time
 from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
@@ -17,9 +18,9 @@ import httpx2
 import pyarrow as pa
 
 from bridge import errors
-from bridge._wire import ARROW, REFUSED
+from bridge._wire import ARROW, DEFINITION_TAG, REFUSED
 from bridge.client._results import Receipt, Result
-from bridge.errors import BadRequest, BridgeError, Refusal, RowsRefused, TooLarge, Unavailable
+from bridge.errors import BadRequest, BridgeError, DifferentDefinition, Refusal, RowsRefused, TooLarge, Unavailable
 from bridge.streams import Events, Rows, StreamDefinition, native_form, parse_definition, read_definitions
 from bridge.streams._check import check_all
 from bridge.streams._classes import as_mapping
@@ -113,6 +114,8 @@ class Calls:
         self.has_answered = False
         self.write_tokens: dict[str, str] = {}
         """By stream, so that queries see this client's writes on any replica."""
+        self._tagged: dict[str, tuple[StreamDefinition, str | None]] = {}
+        """What each stream was when this client last published to it."""
         try:
             parts = urlsplit(self.url)
             self.address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
@@ -157,7 +160,9 @@ class Calls:
         return error_of({"status": response.status_code, "detail": detail})
 
     def json(self, request: Request, repeatable: bool = True) -> Call[Any]:
-        response = yield from self.send(request, repeatable)
+        return self._parsed((yield from self.send(request, repeatable)))
+
+    def _parsed(self, response: httpx2.Response) -> Any:
         try:
             return parse_json(response.content, exact=False)
         except ValueError:
@@ -186,9 +191,24 @@ class Calls:
 
     def publish(self, stream: str, rows: Rows | Mapping[str, Any], publisher: str | None) -> Call[Receipt]:
         """Python values are checked here, where they are still exact, and travel as Arrow."""
-        definition = yield from self.stream(stream)
-        is_one_row = isinstance(as_mapping(rows), Mapping)
-        checked = check_all(definition, [rows] if is_one_row else rows)
+        given: Any = [rows] if isinstance(as_mapping(rows), Mapping) else rows
+        if not isinstance(given, pa.RecordBatch | pa.Table):  # it may have to be read twice
+            given = pa.table(given) if hasattr(given, "__arrow_c_stream__") else list(given)
+        definition, tag = self._tagged.get(stream, (None, None))
+        if definition and tag:
+            # Neither error leaves anything stored, and a newer definition may take what this one does not.
+            with suppress(RowsRefused, DifferentDefinition):
+                checked = check_all(definition, given)
+                guessed = (stream, tag)
+                return (
+                    yield from self.publish_events(
+                        definition, checked.events, checked.numbers, publisher, guessed=guessed
+                    )
+                )
+        response = yield from self.send(Request("GET", stream_path(stream)))
+        definition = definition_of(self._parsed(response))
+        self._tagged[stream] = definition, response.headers.get(DEFINITION_TAG)
+        checked = check_all(definition, given)
         return (yield from self.publish_events(definition, checked.events, checked.numbers, publisher))
 
     def publish_events(
@@ -198,9 +218,13 @@ class Calls:
         numbers: pa.Array | None,
         publisher: str | None,
         refused: Sequence[Mapping[str, Any]] = (),
+        guessed: tuple[str, str] | None = None,
         **params: Any,
     ) -> Call[Receipt]:
-        """`refused` are dead letters, each with its `sequence`, that commit together with the events."""
+        """`refused` are dead letters, each with its `sequence`, that commit together with the events.
+
+        `guessed` is a stream's name or id, and the tag of the definition that it must still stand for.
+        """
         rows = events.rows
         if events.flags is not None:
             rows = rows.append_column("_flags", pa.array(events.flags))
@@ -210,7 +234,8 @@ class Calls:
         metadata = {REFUSED: dump_json(refused)} if refused else None
         with pa.ipc.new_stream(body, pa.schema([one.with_nullable(True) for one in rows.schema], metadata)) as writer:
             writer.write(pa.RecordBatch.from_arrays(rows.columns, names=rows.schema.names))
-        path, headers = f"{stream_path(definition.id)}/events", {"Content-Type": ARROW}
+        path = f"{stream_path(guessed[0] if guessed else definition.id)}/events"
+        headers = {"Content-Type": ARROW} | ({DEFINITION_TAG: guessed[1]} if guessed else {})
         request = Request("POST", path, {"publisher": publisher, **params}, body.getvalue().to_pybytes(), headers)
         answer = yield from self.json(request, repeatable=publisher is not None and numbers is not None)
         self.write_tokens[definition.name] = answer["write_token"]

@@ -1,23 +1,21 @@
 """The state of a subscription across connections. No I/O."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any, Literal, TypedDict
-
-import pyarrow as pa
 
 from bridge.cache._event import Event, removal
 from bridge.client._calls import Calls, as_json, as_text, error_of, key_list
+from bridge.client._listed import events_of, rows_of
 from bridge.client._results import Result
 from bridge.client._sockets import Conversation
 from bridge.errors import BridgeError, Unavailable
-from bridge.streams import Flag, parse_definition
-from bridge.streams._check import check_all
+from bridge.streams import parse_definition
 from bridge.streams._definition import Contract
 from bridge.streams._json import dump_json, parse_json
 from bridge.streams._keys import Key, parse_keys
-from bridge.streams._render import python_rows
 
 _Wanted = dict[str | None, tuple[Any, str | None]]
 """By a key's text, its JSON value and from-time. The text None stands for every key."""
@@ -47,13 +45,13 @@ class Update:
     kind: Literal["events", "live", "stale", "dropped", "gap"]
     events: list[Event] = field(default_factory=list)
     detail: str = ""
-    _rows: Result | None = field(default=None, repr=False)
+    _make_rows: Callable[[], Result] | None = field(default=None, repr=False, compare=False)
 
-    @property
+    @cached_property
     def rows(self) -> Result:
         """The rows of the events, without removals, for `to_dicts`, `to_arrow` or `to_pandas`."""
-        assert self._rows is not None
-        return self._rows
+        assert self._make_rows is not None
+        return self._make_rows()
 
 
 class Following(Conversation[Update]):
@@ -103,11 +101,12 @@ class Following(Conversation[Update]):
                     self._held = self._held or set()
                     self._maybe_gone = set(self._held)
             case "events":
-                self._take_events(message["events"])
+                assert self.definition is not None
+                self._give(events_of(self.definition, message["events"]), text)
             case "live":
                 self._confirm(message["commands"])
                 if self._maybe_gone:
-                    self._give([removal(key, None) for key in self._maybe_gone], None)
+                    self._give([removal(key, None) for key in self._maybe_gone])
                 self._tell("live")
             case "stale" | "gap":
                 self._tell(message["type"], message["detail"])
@@ -134,38 +133,15 @@ class Following(Conversation[Update]):
                 self._wanted = _changed(self._wanted, action, named)
         raise error
 
-    def _take_events(self, listed: list[dict[str, Any]]) -> None:
-        definition = self.definition
-        assert definition is not None
-        batch = check_all(definition, [one["row"] for one in listed if one["row"] is not None]).events.rows
-        rows = iter(python_rows(definition.fields, batch))
-        keys = parse_keys(definition, [one["key"] for one in listed]) if definition.key else [None] * len(listed)
-        events = [
-            Event(
-                key,
-                tuple(one["position"]) if "position" in one else None,
-                sum(Flag[name].value for name in one.get("flags", ())),
-                None if one["row"] is None else next(rows),
-                one.get("sequence"),
-                one.get("arrival"),
-            )
-            for key, one in zip(keys, listed, strict=True)
-        ]
-        self._give(events, batch)
-
-    def _give(self, events: list[Event], batch: pa.RecordBatch | None) -> None:
+    def _give(self, events: list[Event], text: str | bytes | None = None) -> None:
         if self._held is not None:
             for event in events:
                 self._maybe_gone.discard(event.key)
                 (self._held.discard if event.row is None else self._held.add)(event.key)
-        self.updates.append(Update("events", events, _rows=self._result(batch)))
+        self.updates.append(Update("events", events, _make_rows=partial(rows_of, self.definition, text)))
 
     def _tell(self, kind: Any, detail: str = "") -> None:
-        self.updates.append(Update(kind, detail=detail, _rows=self._result(None)))
-
-    def _result(self, batch: pa.RecordBatch | None) -> Result:
-        assert self.definition is not None
-        return Result(self.definition, pa.Table.from_batches([batch] if batch else [], self.definition.arrow_schema))
+        self.updates.append(Update(kind, detail=detail, _make_rows=partial(rows_of, self.definition, None)))
 
 
 def _wanted(keys: Iterable[Key] | None, from_time: Any) -> _Wanted:

@@ -31,7 +31,7 @@ def binary_array(offsets: NDArray[np.integer], data: NDArray[Any] | pa.Buffer | 
 
 def alternate(octets: bytes | pa.Buffer, starts: NDArray[np.integer], stops: NDArray[np.integer]) -> pa.Array:
     """A binary array of these stretches. Seen with the gaps between them as one array, they are every second entry."""
-    bounds = np.empty(2 * len(starts), np.int32 if len(octets) <= _MOST_BYTES else np.int64)
+    bounds: NDArray[Any] = np.empty(2 * len(starts), np.int32 if len(octets) <= _MOST_BYTES else np.int64)
     bounds[0::2], bounds[1::2] = starts, stops
     every_second = from_values(np.arange(0, len(bounds), 2), pa.int64())
     return pc.take(binary_array(bounds, octets), every_second, boundscheck=False)

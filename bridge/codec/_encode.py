@@ -32,7 +32,8 @@ def encode(fields: Sequence[Field], columns: Sequence[pa.Array], prefix: bytes =
 
 def _join(parts: _Parts, count: int) -> pa.Array:
     arrays: list[pa.Array] = []
-    for are_runs, some in groupby(parts, lambda part: isinstance(part, Run)):
+    for are_runs, group in groupby(parts, lambda part: isinstance(part, Run)):
+        some = list(group)
         arrays += [packed(merged(some), count)] if are_runs else some
     if not arrays:
         return pa.repeat(_NOTHING, count)

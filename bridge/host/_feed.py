@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from bridge.cache import Collector, Limits
+from bridge.cache._collector import is_watched
 from bridge.errors import Unavailable
 from bridge.host._calling import opened
 from bridge.host._checkpoint_file import Unusable
@@ -25,6 +26,7 @@ from bridge.kafka._registry import Registry
 from bridge.streams import Events, StreamDefinition
 
 _CHECK_SECONDS = 1.0
+_GATHER_SECONDS, _WORTH_A_TURN = 0.1, 10_000
 _log = logging.getLogger("bridge")
 
 
@@ -93,6 +95,8 @@ class Feed:
         self.has_been_level = False
         self._services, self._source, self._on_cache = services, source, on_cache
         self._changed = threading.Condition()
+        self._asked = threading.Event()
+        """Set by each query, and cleared once a second."""
         self._level_at: float | None = None
         """The last moment as of which the cache is known to have held all that Kafka had."""
         self._trouble: str | None = None
@@ -127,6 +131,7 @@ class Feed:
         offsets = self.own(offsets)
 
         def is_level() -> bool:
+            self._asked.set()
             return self.problem() is None and self.cache is not None and has_reached(self.cache.positions, offsets)
 
         with self._changed:
@@ -227,11 +232,13 @@ class Feed:
         next_check = next_release = time.monotonic() + _CHECK_SECONDS
         received, heard_at = None, 0.0
         while not worker.stopping.is_set():
+            is_trickle = False
             try:
                 # A transaction's marker comes just after its rows and ends no wait, yet a query may wait for it.
                 patience = 0.01 if time.monotonic() - heard_at < 0.1 else 0.1
                 received = received or reader.read(0 if mark and reader.has_reached(mark.offsets) else patience)
                 heard_at = time.monotonic() if received else heard_at
+                is_trickle = received is not None and len(received) < _WORTH_A_TURN
                 events = decoder.events(received) if received else None
                 # Decoding has read the registry as far as these messages need, so a new version is known by now.
                 if self._source() != cache.source:
@@ -252,6 +259,7 @@ class Feed:
                     mark = None
                 if (now := time.monotonic()) >= next_check:
                     next_check = now + _CHECK_SECONDS
+                    self._asked.clear()
                     self._evict_by_age(cache.collector)
                     if now >= next_release:
                         next_release = now + self.listing_timeout
@@ -263,6 +271,9 @@ class Feed:
                 worker.stopping.wait(0.2)
             with self._changed:
                 self._changed.notify_all()
+            if is_trickle and self._level_at is not None and not is_watched(cache.collector):
+                # A small batch costs as much as a thousand rows, so they gather while nobody is looking.
+                self._asked.wait(_GATHER_SECONDS)
 
     def _may_have_missed_deletes(self, cache: Cache) -> bool:
         is_replay = self._level_at is None and not self._progress.from_checkpoint

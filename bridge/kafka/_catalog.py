@@ -4,8 +4,10 @@ A change is judged by its writer, against the catalog that the writer has read. 
 so stored logs mean the same whatever later releases accept or refuse.
 """
 
+import hashlib
 import json
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import count
 from typing import Any, Protocol
 from uuid import UUID
@@ -14,6 +16,7 @@ from bridge._documents import did_you_mean
 from bridge.errors import BadRequest, DifferentDefinition, MalformedDefinition, UnknownStream
 from bridge.kafka._schema import Identity, Schema
 from bridge.streams._definition import StreamDefinition, key_fields, version_order
+from bridge.streams._json import dump_json
 from bridge.streams._names import to_topic_name
 from bridge.streams._native import native_form, parse_definition
 from bridge.streams._resolve import obstacles
@@ -40,6 +43,11 @@ class Stream:
     @property
     def partitions(self) -> int:
         return self.definition.partitions or 1
+
+    @cached_property
+    def tag(self) -> str:
+        """Differs between any two definitions."""
+        return hashlib.sha256(dump_json(native_form(self.definition))).hexdigest()[:32]
 
 
 class IdSource(Protocol):

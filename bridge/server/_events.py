@@ -11,8 +11,8 @@ from typing import Annotated, Any, Literal
 from anyio import CapacityLimiter, WouldBlock, to_thread
 from fastapi import APIRouter, Path, Query, Request, Response
 
-from bridge._wire import ARROW, PUBLISHER_NAME
-from bridge.errors import Unavailable
+from bridge._wire import ARROW, DEFINITION_TAG, PUBLISHER_NAME
+from bridge.errors import DifferentDefinition, Unavailable
 from bridge.host._bridge import Bridge
 from bridge.server._bodies import JSON_LINES, load_of
 from bridge.server._dead_letters import refused_by_sender
@@ -66,11 +66,14 @@ def publish_body(
     publisher: str | None,
     on_error: str,
     stamp: bool,
+    tag: str | None = None,
     via: str = "HTTP",
     on_checked: Callable[[int], None] = lambda rows: None,
 ) -> dict[str, Any]:
     """Blocks until Kafka has the rows, and gives the answer. `on_checked` is told their number before that."""
     target = bridge.writable(stream)
+    if tag not in (None, target.tag):
+        raise DifferentDefinition(f"the rows were made for another definition than {target.definition.id}")
     load = load_of(target.definition, body, content_type)
     on_checked(len(load.events))
     is_arrow = content_type.partition(";")[0].strip().lower() == ARROW
@@ -125,6 +128,7 @@ async def publish(
         publisher=publisher,
         on_error=on_error,
         stamp=stamp,
+        tag=request.headers.get(DEFINITION_TAG),
         on_checked=rows.append,
     )
     try:

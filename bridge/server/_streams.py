@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
+from bridge._wire import DEFINITION_TAG
 from bridge.errors import Unavailable
 from bridge.host._feed import Feed
 from bridge.server._http import (
@@ -74,7 +75,10 @@ def list_streams(bridge: TheBridge, caller: TheCaller) -> Response:
 def get_stream(stream: str, bridge: TheBridge) -> Response:
     """By id, or the highest version of a name."""
     if not bridge.is_derived(stream):
-        return json_response(described(bridge.services.registry.find(stream).definition))
+        found = bridge.services.registry.find(stream)
+        response = json_response(described(found.definition))
+        response.headers[DEFINITION_TAG] = found.tag
+        return response
     feed = bridge.feed(stream)
     if (description := _derived(feed)) is None:
         raise Unavailable(f"the collector {feed.name!r} has not started: {feed.problem()}")

@@ -13,6 +13,7 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
 from bridge._documents import StrictModel
+from bridge._wire import ListedEvent
 from bridge.cache import ALL, Agent, Event
 from bridge.cache._event import Render, as_events
 from bridge.errors import BadRequest, BridgeError, Unavailable
@@ -96,7 +97,7 @@ def _renderer(fields: tuple[StreamField, ...], longs_as_text: bool) -> Render:
     """The same function for all who want the same form, so that a row is serialized once."""
 
     def render(rows: pa.RecordBatch) -> list[msgspec.Raw]:
-        return [msgspec.Raw(dump_json(row)) for row in json_rows(fields, rows, longs_as_text=longs_as_text)]
+        return list(map(msgspec.Raw, map(dump_json, json_rows(fields, rows, longs_as_text=longs_as_text))))
 
     return render
 
@@ -303,8 +304,9 @@ class Subscription:
         """`passed` was read before the agent was drained, so nothing below it is still to come."""
         if self._delivered_to and self._replays:
             offsets = self._delivered_to[1]
-            reached = (divmod(event.sequence or 0, len(offsets)) for event in events)
-            for partition, offset in (*((one, offset + 1) for offset, one in reached), *passed.items()):
+            count = len(offsets)
+            last = {(sequence := event.sequence or 0) % count: sequence for event in events}
+            for partition, offset in (*((one, at // count + 1) for one, at in last.items()), *passed.items()):
                 offsets[partition] = max(offsets[partition], offset)
 
     def _resume(self) -> Message:
@@ -313,20 +315,12 @@ class Subscription:
         topic_id, offsets = self._delivered_to
         return {"resume": to_token([topic_id, [offsets[one] for one in sorted(offsets)]])}
 
-    def _listed(self, events: list[Event]) -> list[Message]:
+    def _listed(self, events: list[Event]) -> list[ListedEvent]:
         as_text = self._options.int64 == "string"
-        keys = json_keys(self._cache.collector.definition, [event.key for event in events], longs_as_text=as_text)
-        number: Callable[[int], Any] = str if as_text else int
-        listed = []
-        for key, event in zip(keys, events, strict=True):
-            entry = {"key": key, "row": event.row}
-            if event.flags:
-                entry["flags"] = flag_names(event.flags)
-            if event.position is not None:
-                entry["position"] = list(map(number, event.position))
-            if event.sequence is not None:
-                entry["sequence"] = number(event.sequence)
-            if event.arrival is not None:
-                entry["arrival"] = event.arrival
-            listed.append(entry)
-        return listed
+        keys, positions, flags, rows, sequences, arrivals = zip(*events, strict=True)
+        as_json = json_keys(self._cache.collector.definition, keys, longs_as_text=as_text)
+        if as_text:
+            positions = tuple(one and tuple(map(str, one)) for one in positions)
+            sequences = tuple(None if one is None else str(one) for one in sequences)
+        names = {bits: flag_names(bits) or None for bits in set(flags)}
+        return list(map(ListedEvent, as_json, rows, map(names.get, flags), positions, sequences, arrivals))

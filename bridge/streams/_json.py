@@ -1,6 +1,7 @@
 """JSON that keeps every number as it was written."""
 
 import json
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
@@ -8,7 +9,6 @@ import msgspec
 
 _FAST = msgspec.json.Decoder()
 _EXACT = msgspec.json.Decoder(float_hook=Decimal)
-_ENCODER = msgspec.json.Encoder(decimal_format="number")
 
 
 def parse_json(text: bytes | str, *, exact: bool = True) -> Any:
@@ -26,5 +26,4 @@ def parse_json(text: bytes | str, *, exact: bool = True) -> Any:
         raise ValueError("it holds a number that is out of range") from None
 
 
-def dump_json(value: Any) -> bytes:
-    return _ENCODER.encode(value)
+dump_json: Callable[[Any], bytes] = msgspec.json.Encoder(decimal_format="number").encode

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,7 @@ def python_values(array: pa.Array, type_: Type) -> list[Any]:
 def _records(fields: Sequence[Field], columns: Sequence[pa.Array], count: int, leaf: _Leaf) -> list[dict[str, Any]]:
     names = [member.name for member in fields]
     values = [_values(column, member.type, leaf) for member, column in zip(fields, columns, strict=True)]
-    return [dict(zip(names, row)) for row in zip(*values)] if names else [{} for _ in range(count)]  # noqa: B905
+    return list(map(dict, map(zip, repeat(names), zip(*values, strict=True) if names else repeat((), count))))
 
 
 def _values(array: pa.Array, type_: Type, leaf: _Leaf) -> list[Any]:
