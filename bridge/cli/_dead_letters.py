@@ -8,11 +8,12 @@ from typing import Annotated, Any
 
 import typer
 
-from bridge.cli._common import Format, OutputFormat, StreamName, Token, Url, command_name, counted, say
+from bridge.cli._common import Format, OutputFormat, Raw, StreamName, Token, Url, command_name, counted, say
 from bridge.cli._output import Printer
 from bridge.client import Client
 from bridge.client._calls import Request, stream_path
 from bridge.errors import BadRequest
+from bridge.files._csv_writer import CsvWriter
 
 
 def dead_letters(
@@ -28,6 +29,7 @@ def dead_letters(
         str | None, typer.Option(metavar="NAME", help="List or discard only the letters of this emitter.")
     ] = None,
     form: OutputFormat = Format.table,
+    raw: Raw = False,
     url: Url = None,
     token: Token = None,
 ) -> None:
@@ -42,7 +44,7 @@ def dead_letters(
         elif discard or discard_all:
             _discard(client, stream, sorted(set(discard or ())), emitter)
         else:
-            _list(client, stream, form, emitter)
+            _list(client, stream, form, raw, emitter)
 
 
 def _pages(client: Client, method: str, path: str, **params: Any) -> Iterator[Any]:
@@ -53,8 +55,9 @@ def _pages(client: Client, method: str, path: str, **params: Any) -> Iterator[An
         params["cursor"] = page["next"]
 
 
-def _list(client: Client, stream: str, form: Format, emitter: str | None) -> None:
-    printer = Printer(form, ["id", "time", "emitter", "origin", "reason", "original"])
+def _list(client: Client, stream: str, form: Format, raw: bool, emitter: str | None) -> None:
+    names = ["id", "time", "emitter", "origin", "reason", "original"]
+    printer = Printer(form, names, csv=CsvWriter(names, raw=raw))
     for page in _pages(client, "GET", f"{stream_path(stream)}/dead-letters", limit=1000, emitter=emitter):
         for letter in page["letters"] if form is not Format.jsonl else ():
             letter["original"] = base64.b64decode(letter["original"]).decode(errors="backslashreplace")

@@ -123,14 +123,13 @@ def _as_delete(definition: StreamDefinition, event: Event) -> dict[str, Any]:
     return row | {"_delete": True}
 
 
-def streams(form: OutputFormat = Format.table, url: Url = None, token: Token = None) -> None:
+def streams(form: OutputFormat = Format.table, raw: Raw = False, url: Url = None, token: Token = None) -> None:
     """List the streams. As JSON Lines, with their whole definitions."""
     with Client(url, token=token) as client:
         listed = client._run(client._calls.get("/v1/streams"))
     brief = [{**one, "key": ", ".join(one["key"]), "fields": len(one["fields"])} for one in listed]
-    Printer(form, ["id", "contract", "key", "time", "fields", "topic"], ["fields"]).write(
-        listed if form is Format.jsonl else brief
-    )
+    names = ["id", "contract", "key", "time", "fields", "topic"]
+    Printer(form, names, ["fields"], CsvWriter(names, raw=raw)).write(listed if form is Format.jsonl else brief)
     if not listed:
         say(f"There are no streams yet. Try `{command_name()} publish FILE --stream NAME --key FIELD`.")
 

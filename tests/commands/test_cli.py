@@ -108,6 +108,15 @@ def test_users_text_stays_text_in_a_table_and_a_spreadsheet_and_raw_csv_reads_ba
     assert bridge.rows(f"{name}-copy") == bridge.rows(name)
 
 
+def test_every_command_that_advises_raw_takes_it(bridge, run, name):
+    bridge.define(name, key=f"={name}", fields={f"={name}": "int"})
+    run("publish", "-", "--stream", name, input=f"={name}\n=1+1\n")
+    for arguments, cell in ((["dead-letters", name], "=1+1"), (["streams"], f"={name}")):
+        guarded, raw = (run(*arguments, "--format", "csv", *more) for more in ([], ["--raw"]))
+        assert (f",'{cell}" in guarded.stdout, "--raw" in guarded.stderr) == (True, True)
+        assert (f",{cell}" in raw.stdout, raw.stderr) == (True, "")
+
+
 def test_define_takes_what_validate_prints(bridge, run, name, tmp_path):
     (tmp_path / f"{name}.json").write_text('[{"id": 1, "at": 1700000000, "tags": ["a"]}]')
     printed = run("validate", tmp_path / f"{name}.json", "--key", "id", "--time", "at").stdout
