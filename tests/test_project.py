@@ -93,10 +93,12 @@ def test_the_yaml_in_the_docs_is_accepted():
         assert load_setup(load_document(text)).configured
 
 
-def test_the_python_in_the_docs_runs(start_bridge, fragile_broker):
+def test_the_python_in_the_docs_runs(start_bridge, fragile_broker, tmp_path):
     url = start_bridge(address=fragile_broker.address).url
-    program = "\n".join(blocks(PAGES[0].read_text() + page("python"), "python"))
-    ran = subprocess.run([sys.executable, "-c", program], env={"KBRIDGE_URL": url}, capture_output=True, text=True)
+    program = "\n".join(blocks(PAGES[0].read_text() + page("python") + page("publishing"), "python"))
+    ran = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, env={"KBRIDGE_URL": url}, capture_output=True, text=True
+    )
     assert (ran.returncode, ran.stderr) == (0, "")
     assert [ran.stdout.count(value) for value in ("'celsius': 19.5", "'metres': 7.1", "'price': 12.5")] == [2, 2, 1]
 
