@@ -75,6 +75,16 @@ def test_a_dropped_file_is_shown_first_and_then_published_once(bridge, name, vis
     expect(tab.page.get_by_role("alert")).to_contain_text("The file is empty")
 
 
+def test_an_error_that_names_an_option_brings_it_into_view(bridge, name, visit):
+    tab = visit(bridge.url, "#/publish")
+    file = {"name": f"{name}.csv", "mimeType": "text/csv", "buffer": b"day,v\n01/02/2024,1\n"}
+    tab.page.locator("input[type=file]").set_input_files(file)
+    expect(tab.page.get_by_role("alert")).to_contain_text("give --date-order dmy")
+    tab.page.get_by_label("--date-order").select_option("dmy")
+    tab.expect_text("2024-02-01")
+    expect(tab.page.get_by_label("--date-order")).to_be_visible()
+
+
 def test_versions_are_compared_and_dead_letters_replayed_or_discarded(bridge, name, visit):
     bridge.define(name, key="k", fields={"k": "string", "v": "int"})
     rows = [{"k": "a", "v": 2**40, "unit": "m"}, {"k": "b", "v": "many"}]

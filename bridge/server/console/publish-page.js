@@ -26,6 +26,7 @@ const OPTIONS = {
   sheet: null,
 };
 
+const flag = (name) => `--${name.replace("_", "-")}`;
 const parse = (json) => ({ ...JSON.parse(json), stream: parseExactly(json).stream });
 let [dropped, takeDropped] = [null, null];
 
@@ -92,6 +93,7 @@ export function publishPage(_, signal) {
       [phase, report, error] = answer instanceof Error ? ["read", null, answer.message] : ["read", answer, null];
       if (report?.is_new) fields = fieldsOf(report.stream);
       draw();
+      if (Object.keys(OPTIONS).some((name) => error?.includes(flag(name)))) node.querySelector(".options").open = true;
     }, delay);
     draw();
   }
@@ -190,7 +192,7 @@ export function publishPage(_, signal) {
           values.map((one) => h("option", { value: one }, one)),
         )
       : h("input", { ...props, placeholder: "worked out" });
-    return h("div.field", h("label", h("code", `--${name.replace("_", "-")}`), control));
+    return h("div.field", h("label", h("code", flag(name)), control));
   }
 
   function form() {
