@@ -30,22 +30,25 @@ class KeyTable:
     def find(self, keys: Sequence[Key]) -> Int64s:
         return np.fromiter(map(self.slot_of.get, keys, repeat(ABSENT)), np.int64, len(keys))
 
-    def add(self, key: Key) -> int:
-        if self._free:
-            slot = self._free.pop()
+    def add(self, keys: list[Key]) -> None:
+        """Each is new, and given once."""
+        slots = self._free[: -len(keys) - 1 : -1]
+        del self._free[len(self._free) - len(slots) :]
+        for slot, key in zip(slots, keys, strict=False):
             self.key_at[slot] = key
-        else:
-            slot = len(self.key_at)
-            self.key_at.append(key)
-        self.slot_of[key] = slot
-        self._unsorted.add(key)
-        return slot
+        reused = len(slots)
+        slots += range(len(self.key_at), len(self.key_at) + len(keys) - reused)
+        self.key_at += keys[reused:]
+        self.slot_of.update(zip(keys, slots, strict=True))
+        self._unsorted.update(keys)
 
-    def remove(self, slot: int) -> None:
-        key, self.key_at[slot] = self.key_at[slot], None
-        del self.slot_of[key]
-        self._free.append(slot)
-        (self._unsorted if key in self._unsorted else self._sorted).remove(key)
+    def remove(self, slots: list[int]) -> None:
+        key_at, slot_of, unsorted = self.key_at, self.slot_of, self._unsorted
+        for slot in slots:
+            key, key_at[slot] = key_at[slot], None
+            del slot_of[key]
+            (unsorted if key in unsorted else self._sorted).remove(key)
+        self._free += slots
 
     def slots(self) -> Int64s:
         return np.fromiter(self.slot_of.values(), np.int64, len(self))

@@ -44,18 +44,15 @@ class Store(ABC):
     def slots_for(self, keys: Sequence[Key]) -> Int64s:
         """The slot of each key, new if need be."""
         slots = self.keys.find(keys)
-        for at in np.flatnonzero(slots == ABSENT).tolist():
-            slots[at] = self.slot_for(keys[at])
-        return slots
-
-    def slot_for(self, key: Key) -> int:
-        slot = self.keys.slot_of.get(key)
-        if slot is None:
-            slot = self.keys.add(key)
-            if slot + 1 >= len(self.by_slot["arrived"]):
+        new = (slots == ABSENT).nonzero()[0]
+        if len(new):
+            unknown = list(map(keys.__getitem__, new.tolist()))
+            self.keys.add(list(dict.fromkeys(unknown)))
+            slots[new] = self.keys.find(unknown)
+            if (count := len(self.keys.key_at)) >= len(self.by_slot["arrived"]):
                 for name, blank in self._BLANKS.items():
-                    self.by_slot[name] = np.append(self.by_slot[name], np.full(slot + 2, blank, np.int64))
-        return slot
+                    self.by_slot[name] = np.append(self.by_slot[name], np.full(count + 1, blank, np.int64))
+        return slots
 
     def forget(self, slots: Int64s) -> None:
         """Drop these keys and all their rows. Each slot is given once."""
@@ -64,8 +61,7 @@ class Store(ABC):
             journal.note_forgotten(slots)
         for name, blank in self._BLANKS.items():
             self.by_slot[name][slots] = blank
-        for slot in slots.tolist():
-            self.keys.remove(slot)
+        self.keys.remove(slots.tolist())
 
     @property
     def nbytes(self) -> int:
@@ -101,8 +97,8 @@ class TickerStore(Store):
         self.by_slot["row"][slots] = rows  # NumPy assigns in order, so the last of a repeated slot stays
         if self.journals:
             self.note(slots)
-        deleted = np.unique(slots[rows == ABSENT])
-        self.forget(deleted[self.latest(deleted) == ABSENT])
+        if len(deleted := slots[rows == ABSENT]):
+            self.forget(np.unique(deleted[self.latest(deleted) == ABSENT]))
 
     def tidy(self) -> None:
         if self.heap.is_wasteful(len(self)):

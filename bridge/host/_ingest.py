@@ -140,10 +140,14 @@ class Ingest:
         ]
         kept += refused_rows
         if publisher is None:
-            letters = self.dead_letters.as_write([letter for _, letter in kept])
-            self._writer.write({stream.topic: messages, **letters})
+            end = None
+            if stream.partitions == 1 and not kept:
+                end = self._writer.write_and_locate(stream.topic, messages)
+            else:
+                self._writer.write({stream.topic: messages, **self.dead_letters.as_write([one for _, one in kept])})
             self.count(stream.definition.name, accepted=len(messages), dead_letters=len(kept))
-            return Receipt(len(messages), 0, rejected, None, self.locate(stream))
+            offsets = self.locate(stream) if end is None else self._note(stream, {0: end})
+            return Receipt(len(messages), 0, rejected, None, offsets)
         if stamp:
             messages = _stamped(messages, publisher, numbers)
         with self.named.session(stream.topic, publisher) as session:
@@ -204,11 +208,13 @@ class Ingest:
             return None
 
     def _note_end(self, stream: Stream) -> Offsets:
-        end = self._cluster.offsets(stream.topic, stream.partitions, "end")
+        return self._note(stream, self._cluster.offsets(stream.topic, stream.partitions, "end"))
+
+    def _note(self, stream: Stream, end: Offsets) -> Offsets:
         with self._lock:
             known = self._written.get(stream.topic, {})
-            self._written[stream.topic] = {one: max(offset, known.get(one, 0)) for one, offset in end.items()}
-        return end
+            self._written[stream.topic] = known = {one: max(offset, known.get(one, 0)) for one, offset in end.items()}
+        return known
 
     def written(self, stream: Stream, *, by_anyone: bool = False) -> Offsets:
         """Offsets past all that this process has acknowledged, or past all that is in Kafka now."""

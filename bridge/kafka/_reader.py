@@ -57,6 +57,8 @@ class Received:
         return np.array([message.timestamp()[1] for message in self._raw], np.int64)
 
     def next_offsets(self) -> Offsets:
+        if self.topic.partitions == 1:
+            return {0: int(self.offsets[-1]) + 1}
         return {int(one): int(self.offsets[self.partitions == one].max()) + 1 for one in np.unique(self.partitions)}
 
 

@@ -18,6 +18,8 @@ Write = Mapping[str, Messages]
 
 FENCED = "another bridge has taken over this publisher, or its transaction timed out; send again"
 _POOL_SIZE = 8
+_FEW = 500
+"""Up to this many messages, a report for each costs less than asking Kafka where the topic now ends."""
 _CONNECT_SECONDS = 0.5
 
 
@@ -28,10 +30,14 @@ class Channel:
         self._cluster = cluster
         self._failures: list[KafkaError] = []
         self._has_connected = False
-        failures = self._failures
+        self.delivered: list[Message] = []
+        """The last write's messages, unless `delivery.report.only.error` is set."""
+        failures, delivered = self._failures, self.delivered
 
         def note(error: KafkaError | None, message: Message) -> None:
-            if error is not None and not failures:
+            if error is None:
+                delivered.append(message)
+            elif not failures:
                 failures.append(error)
 
         self.producer: Producer = cluster.producer({**(settings or {}), "on_delivery": note})
@@ -114,30 +120,41 @@ class Writer:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._turns = threading.BoundedSemaphore(_POOL_SIZE)
-        self._idle: list[Channel] = []
+        self._idle: dict[bool, list[Channel]] = {False: [], True: []}
+        """By whether they report successes too."""
 
     def write(self, write: Write) -> None:
-        with self._channel() as channel:
+        with self._channel(reports_all=False) as channel:
             channel.send(write)
 
+    def write_and_locate(self, topic: str, messages: Messages) -> int | None:
+        """For a topic of one partition. Gives the offset past the last message, where that is cheap to know."""
+        with self._channel(reports_all=len(messages) <= _FEW) as channel:
+            channel.send({topic: messages})
+            # A message that Kafka recognized as sent twice may be acknowledged without an offset.
+            offset = channel.delivered[-1].offset() if channel.delivered else None
+            channel.delivered.clear()
+        return None if offset is None or offset < 0 else offset + 1
+
     @contextmanager
-    def _channel(self) -> Iterator[Channel]:
+    def _channel(self, reports_all: bool) -> Iterator[Channel]:
         if not self._turns.acquire(timeout=self._cluster.timeout):
             raise self._cluster.unavailable("take the write", f"{_POOL_SIZE} others are waiting for it")
         try:
             try:
-                channel = self._idle.pop()
+                channel = self._idle[reports_all].pop()
             except IndexError:
-                channel = Channel(self._cluster)
+                channel = Channel(self._cluster, {"delivery.report.only.error": not reports_all})
             try:
                 yield channel
             except BaseException:
                 channel.close()
                 raise
-            self._idle.append(channel)
+            self._idle[reports_all].append(channel)
         finally:
             self._turns.release()
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        for idle in self._idle.values():
+            while idle:
+                idle.pop().close()

@@ -23,7 +23,10 @@ def read_table(body: bytes) -> pa.Table:
         _require_within(sum(size for size, _ in sizes), sum(values for _, values in sizes))
         table = pa.ipc.open_stream(body).read_all()
         table.validate(full=True)
-        _require_within(sum(_spelt_out_size(chunk) for column in table.columns for chunk in column.chunks), len(table))
+        if any(map(_may_share_values, table.schema.types)):
+            chunks = (chunk for column in table.columns for chunk in column.chunks)
+            _require_within(sum(map(_spelt_out_size, chunks)), len(table))
+        _require_within(0, len(table))
     except (pa.ArrowException, OSError, UnicodeError, struct.error) as error:
         raise UnreadableInput(f"the body is not a valid Arrow IPC stream: {error}") from None
     return table
@@ -60,6 +63,10 @@ def _follow(flatbuffer: bytes, table: int, field: int) -> int:
 def _pairs(flatbuffer: bytes, vector: int) -> Iterator[tuple[int, int]]:
     count = struct.unpack_from("<I", flatbuffer, vector)[0] if vector else 0
     return struct.iter_unpack("<qq", flatbuffer[vector + 4 : vector + 4 + 16 * count])
+
+
+def _may_share_values(type_: pa.DataType) -> bool:
+    return not (pa.types.is_primitive(type_) or type_ == pa.string())
 
 
 def _spelt_out_size(array: pa.Array) -> int:

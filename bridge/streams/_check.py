@@ -116,6 +116,7 @@ class _Check:
         flags = self._flags()
         numbers = self._control("_sequence")
         removed = np.zeros(count, bool) if flags is None else (flags & REMOVE) != 0
+        self._has_removals = bool(removed.any())
         columns = [self._column(member, removed) for member in definition.fields]
         rows = pa.RecordBatch.from_arrays(columns, schema=definition.arrow_schema)
         if flags is not None:
@@ -153,6 +154,8 @@ class _Check:
         return self._checked(name, _CONTROL[name]) if name in self._source.names else None
 
     def _flags(self) -> NDArray[np.uint8] | None:
+        if "_delete" not in self._source.names and "_flags" not in self._source.names:
+            return None
         flags = np.zeros(self._source.count, np.uint8)
         if (deletes := self._control("_delete")) is not None:
             flags[deletes.fill_null(False).to_numpy(zero_copy_only=False)] = REMOVE
@@ -184,7 +187,7 @@ class _Check:
                 array = pc.if_else(absent, pa.array([filler], type_.arrow)[0], array)
             if not type_.nullable:
                 self._refuse(null & ~absent, name, "null is not allowed; give a value, or make the field nullable")
-        if not (is_key or (name == definition.time and definition.contract != "ticker")) and removed.any():
+        if self._has_removals and not (is_key or (name == definition.time and definition.contract != "ticker")):
             array = pc.if_else(removed, pa.nulls(1, type_.arrow)[0], array)
         return array
 

@@ -38,6 +38,7 @@ _UNIFORM: dict[frozenset[type], pa.DataType] = {
     frozenset({bool}): pa.bool_(),
     frozenset({bytes}): pa.binary(),
 }
+_WHOLLY_IN_ARROW = INTEGERS | {"string", "bytes", "float", "double", "boolean"}
 _ARROW_FAULTS = (pa.ArrowException, OverflowError, UnicodeError)
 
 
@@ -143,7 +144,7 @@ def is_valid(array: pa.Array, type_: Type) -> bool:
         array.validate(full=True)
     except pa.ArrowInvalid:
         return False
-    return _is_within_type(array.drop_null() if array.null_count else array, type_)
+    return type_.kind in _WHOLLY_IN_ARROW or _is_within_type(array.drop_null() if array.null_count else array, type_)
 
 
 def _is_within_type(array: pa.Array, type_: Type) -> bool:

@@ -157,6 +157,8 @@ def _boolean(value: Any, text: bool) -> bool:
         return bool(value)
     if text and isinstance(value, str) and value.lower() in BOOLEAN_WORDS:
         return BOOLEAN_WORDS[value.lower()]
+    if isinstance(value, str) and value.lower() in ("true", "false"):
+        raise Refused(f"{shown(value)} is text; write {value.lower()} without quotes")
     raise Refused(f"{shown(value)} is not true or false")
 
 
