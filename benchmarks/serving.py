@@ -42,21 +42,24 @@ def _json_over_http(settings: Settings) -> None:
     bodies = [dump_json(json_rows(definition.fields, part)) for part in parts]
     cluster = Cluster({"bootstrap.servers": settings.kafka})
 
-    def post(url: str, process: int, create: Callable[[str], object], clock: Clock) -> None:
+    def post(
+        url: str, process: int, create: Callable[[str], object], finish: Callable[[str], object], clock: Clock
+    ) -> None:
         create(name := fresh_name())
         headers = {"Content-Type": "application/json"}
         with httpx2.Client(base_url=url, headers=headers, timeout=60, trust_env=False) as http, clock(process):
             accepted = sum(http.post(f"/v1/streams/{name}/events", content=body).json()["accepted"] for body in bodies)
+            finish(name)
         expect((accepted, cluster.offsets(name, 1, "end")), (records, {0: records}))
 
     with ExitStack() as running:
         ours = running.enter_context(serving(settings, fresh_name()))
         define = lambda name: ours.client.define(trades_definition(name, "ticker"))  # noqa: E731
-        contenders = {"kbridge": partial(post, ours.url, ours.process.pid, define)}
+        contenders = {"kbridge": partial(post, ours.url, ours.process.pid, define, partial(ours.rows, limit=1))}
         if peers.are_wanted(settings):
             theirs = running.enter_context(_fastapi(settings))
             contenders["FastAPI with AvroSerializer"] = partial(
-                post, *theirs, lambda name: cluster.ensure_topic(name, 1, {})
+                post, *theirs, lambda name: cluster.ensure_topic(name, 1, {}), lambda name: None
             )
         first, *others = race("JSON over HTTP to acknowledged", records, settings.runs, contenders)
     for other in others:

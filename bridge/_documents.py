@@ -13,6 +13,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
+from bridge._wire import PUBLISHER_NAME, PUBLISHER_NAME_RULE
+
 _MAX_NODES = 200_000
 _MAX_DEPTH = 100
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -129,11 +131,16 @@ def explain(error: ValidationError, within: str = "") -> str:
     faults = []
     for fault in error.errors():
         place = ".".join(str(part) for part in (within, *fault["loc"]) if part != "")
-        message = fault["msg"].removeprefix("Value error, ").replace("Field required", "missing")
+        message = in_words(fault).removeprefix("Value error, ").replace("Field required", "missing")
         if fault["type"] in ("model_type", "dict_type"):
             message = "expected a mapping of names to values"
         faults.append(f"{place}: {message}" if place else message)
     return "; ".join(faults)
+
+
+def in_words(fault: Mapping[str, Any]) -> str:
+    """pydantic's message, or the rule that its pattern stands for."""
+    return PUBLISHER_NAME_RULE if fault.get("ctx", {}).get("pattern") == PUBLISHER_NAME else str(fault["msg"])
 
 
 def _duration(value: object) -> timedelta:

@@ -6,6 +6,7 @@ import msgspec
 
 ARROW = "application/vnd.apache.arrow.stream"
 PUBLISHER_NAME = r"^[A-Za-z0-9][A-Za-z0-9._@-]{0,199}$"
+PUBLISHER_NAME_RULE = "a publisher's name is 1 to 200 of A-Z a-z 0-9 . _ @ - and starts with a letter or digit"
 REFUSED = b"kbridge.refused"
 """The key in an Arrow schema's metadata of the rows that the sender refused itself."""
 DEFINITION_TAG = "Kbridge-Definition"

@@ -316,7 +316,9 @@ class Collector:
     def _with_fallback(self, render: Render) -> Render:
         def render_or_dicts(rows: pa.RecordBatch) -> Sequence[Any]:
             try:
-                return render(rows)
+                if len(rendered := render(rows)) != len(rows):
+                    raise ValueError(f"`render` must give one value for each row: {len(rows)}, not {len(rendered)}")
+                return rendered
             except Exception as error:
                 self._guard.later(partial(self._guard.report, render, error))
                 return self._render(rows)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import deque
 from collections.abc import Sequence
 from itertools import islice
@@ -20,7 +21,7 @@ class StreamAgent(Agent):
 
     def __init__(self, hub: Hub, options: AgentOptions) -> None:
         super().__init__(hub, options)
-        self._queue: deque[Event] = deque(maxlen=options.buffer)
+        self._queue: deque[Event] = deque(maxlen=min(options.buffer, sys.maxsize))
 
     def _offer(self, events: Sequence[Event]) -> None:
         surplus = max(0, len(self._queue) + len(events) - self._options.buffer)
@@ -40,7 +41,7 @@ class StreamAgent(Agent):
         pass
 
     def _removed(self, keys: list[Key]) -> None:
-        self._queue = deque((event for event in self._queue if self._wants(event.key)), self._options.buffer)
+        self._queue = deque((event for event in self._queue if self._wants(event.key)), self._queue.maxlen)
         self._guard.room.notify_all()
 
     def _pull(self, limit: int) -> list[Event]:

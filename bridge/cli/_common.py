@@ -47,10 +47,6 @@ def say(text: str, style: str | None = None) -> None:
     messages.print("\n".join(map(visible, text.split("\n"))), style=style)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def command_name() -> str:
     """How the user can call this program again."""
     program, on_path = Path(sys.argv[0]), shutil.which("kbridge")

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from bridge.cli._common import Format, OutputFormat, Raw, StreamName, Token, Url, command_name, counted, say
+from bridge._wording import counted
+from bridge.cli._common import Format, OutputFormat, Raw, StreamName, Token, Url, command_name, say
 from bridge.cli._output import Printer
 from bridge.client import Client
 from bridge.client._calls import Request, stream_path

@@ -6,7 +6,8 @@ from urllib.parse import quote
 
 import typer
 
-from bridge.cli._common import Format, OutputFormat, Token, Url, counted, say
+from bridge._wording import counted
+from bridge.cli._common import Format, OutputFormat, Token, Url, say
 from bridge.cli._output import Printer
 from bridge.client import Client
 from bridge.client._calls import Request

@@ -17,7 +17,8 @@ from pydantic import ValidationError
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from bridge._documents import explain
-from bridge.cli._common import Token, Url, command_name, counted, messages, rereadable, say
+from bridge._wording import counted
+from bridge.cli._common import Token, Url, command_name, messages, rereadable, say
 from bridge.client import Client
 from bridge.errors import BadRequest, Refusal, Unavailable, UnknownStream
 from bridge.files import Chunk, DataFile, FileOptions

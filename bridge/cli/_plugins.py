@@ -11,7 +11,8 @@ from typing import Annotated
 import typer
 
 from bridge._documents import did_you_mean
-from bridge.cli._common import Format, counted, say, visible
+from bridge._wording import counted
+from bridge.cli._common import Format, say, visible
 from bridge.cli._serve import ConfigFile
 from bridge.errors import ConfigError
 

@@ -4,8 +4,9 @@ from typing import Annotated, Any
 
 import typer
 
+from bridge._wording import counted
 from bridge.cache import Event, HistoryModel
-from bridge.cli._common import Format, OutputFormat, Raw, StreamName, Token, Url, command_name, counted, say
+from bridge.cli._common import Format, OutputFormat, Raw, StreamName, Token, Url, command_name, say
 from bridge.cli._output import Printer
 from bridge.client import Client, Result
 from bridge.errors import BadRequest

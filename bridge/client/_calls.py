@@ -195,15 +195,13 @@ class Calls:
         if not isinstance(given, pa.RecordBatch | pa.Table):  # it may have to be read twice
             given = pa.table(given) if hasattr(given, "__arrow_c_stream__") else list(given)
         definition, tag = self._tagged.get(stream, (None, None))
-        if definition and tag:
+        # A named publisher's request may be repeated, and must then go to the same version.
+        if definition and tag and publisher is None:
             # Neither error leaves anything stored, and a newer definition may take what this one does not.
             with suppress(RowsRefused, DifferentDefinition):
                 checked = check_all(definition, given)
-                guessed = (stream, tag)
                 return (
-                    yield from self.publish_events(
-                        definition, checked.events, checked.numbers, publisher, guessed=guessed
-                    )
+                    yield from self.publish_events(definition, checked.events, checked.numbers, None, (), (stream, tag))
                 )
         response = yield from self.send(Request("GET", stream_path(stream)))
         definition = definition_of(self._parsed(response))

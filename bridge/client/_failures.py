@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from bridge._wording import counted
 from bridge.errors import BridgeError, Refusal, RowsRefused, Unavailable
 
 _MAX_KEPT_REFUSALS = 1000
@@ -51,7 +52,7 @@ class Failures:
                 return
             except BaseException:
                 _log.exception("the error callback raised")
-        _log.error("%d rows for %s are given up: %s", len(failure.rows), failure.stream, failure.error)
+        _log.error("giving up %s for %s: %s", counted(len(failure.rows), "row"), failure.stream, failure.error)
         with self._lock:
             self._count += len(failure.rows)
             if isinstance(failure.error, RowsRefused):

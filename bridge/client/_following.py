@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, Literal, TypedDict
 
+from bridge._wording import counted
 from bridge.cache._event import Event, removal
 from bridge.client._calls import Calls, as_json, as_text, error_of, key_list
 from bridge.client._listed import events_of, rows_of
@@ -111,7 +112,7 @@ class Following(Conversation[Update]):
             case "stale" | "gap":
                 self._tell(message["type"], message["detail"])
             case "dropped":
-                self._tell("dropped", f"{message['count']} events were dropped on this connection")
+                self._tell("dropped", f"this connection has dropped {counted(message['count'], 'event')}")
             case "error":
                 self._take_error(error_of(message["problem"]), message.get("command"))
         self._resume = message.get("resume", self._resume)

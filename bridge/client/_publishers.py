@@ -8,7 +8,7 @@ from typing import Any, Self, TypedDict, Unpack, cast
 
 import pyarrow as pa
 
-from bridge._wire import PUBLISHER_NAME
+from bridge._wire import PUBLISHER_NAME, PUBLISHER_NAME_RULE
 from bridge.client._conflicts import check_conflicts
 from bridge.client._failures import Failure, Failures, Undelivered
 from bridge.client._given import as_sequence, as_table, copy_of, pieces_of
@@ -177,7 +177,7 @@ class TablePublisher(_Publisher):
     ) -> None:
         """`name` owns the application's sequence numbers. The options are those of `DataPublisher`."""
         if name is not None and not re.fullmatch(PUBLISHER_NAME, name):
-            raise BadRequest("a publisher's name is 1 to 200 of A-Z a-z 0-9 . _ @ - and starts with a letter or digit")
+            raise BadRequest(PUBLISHER_NAME_RULE)
         self.stream, self.name = _checked_name(stream), name
         super().__init__(url, **options)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from bridge._wording import counted
 from bridge.errors import Refusal
 from bridge.streams import StreamDefinition
 from bridge.streams._render import python_rows
@@ -30,7 +31,7 @@ class Result:
             yield from python_rows(self.stream.fields, batch)
 
     def __repr__(self) -> str:
-        return f"<Result of {len(self)} rows of {self.stream.id}{', snipped' if self.snipped else ''}>"
+        return f"<Result of {counted(len(self), 'row')} of {self.stream.id}{', snipped' if self.snipped else ''}>"
 
     def to_dicts(self) -> list[dict[str, Any]]:
         return list(self)

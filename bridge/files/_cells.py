@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from bridge._wording import counted
 from bridge.files._content import Content
 from bridge.files._layout import Layout
 from bridge.files._reader import Block
@@ -48,7 +49,7 @@ def read_cells(content: Content, layout: Layout, keep_bare: bool = False) -> Ite
         rows, counts = _parse(texts if len(places) == len(texts) else texts.take(places), dialect, width)
         for at, count in counts.items():
             cure = f"; put quotes around a cell that holds {dialect.delimiter!r}" if count > width else ""
-            broken[int(places[at])] = f"it has {count} cell{'s' * (count > 1)}, where the header has {width}{cure}"
+            broken[int(places[at])] = f"it has {counted(count, 'cell')}, where the header has {width}{cure}"
         places = np.delete(places, list(counts))
         if keep_bare and bare.any():
             wanted = np.union1d(places, np.flatnonzero(bare))

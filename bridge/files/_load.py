@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bridge._wording import counted
 from bridge.errors import BadRequest
 from bridge.files._content import Content
 from bridge.files._header import folded
@@ -70,7 +71,7 @@ class Replacements:
             return None
         is_ticker = self._definition.contract == "ticker"
         same = "key. With --time, a new stream keeps them all." if is_ticker else "key and time."
-        return f"{count:,} row{'s' * (count > 1)} replaced an earlier row of the file with the same {same}"
+        return f"{counted(count, 'row')} replaced an earlier row of the file with the same {same}"
 
     def _merge(self) -> None:
         merged, self._hashes = np.concatenate(self._hashes), []

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 
+from bridge._wording import counted
 from bridge.host._ingest import Ingest
 from bridge.kafka._catalog import Stream
 from bridge.kafka._dead_letters import DeadLetter
@@ -25,7 +26,9 @@ class Decoder:
         if decoded.faults and self._ingest is not None:
             letters = [self._letter(received, at, reason) for at, reason in sorted(decoded.faults.items())]
             self._ingest.set_aside(letters)
-            _log.warning("%d messages were set aside, first %s: %s", len(letters), letters[0].origin, letters[0].reason)
+            _log.warning(
+                "set aside %s, first %s: %s", counted(len(letters), "message"), letters[0].origin, letters[0].reason
+            )
         self.unreadable += len(decoded.faults)
         arrival = received.arrivals()[decoded.positions] if self._with_arrival else None
         return replace(decoded.events, sequence=received.sequences()[decoded.positions], arrival=arrival)

@@ -13,7 +13,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection
 
-from bridge._documents import did_you_mean
+from bridge._documents import did_you_mean, in_words
 from bridge._wire import ARROW as ARROW
 from bridge.errors import BadRequest, BridgeError, RowsRefused, TooLarge, Unavailable, UnreadableInput
 from bridge.host._bridge import Bridge
@@ -54,7 +54,7 @@ def problem_of(error: Exception) -> dict[str, Any]:
     extra: dict[str, Any] = {}
     if isinstance(error, RequestValidationError):
         error = BadRequest(
-            "; ".join(f"{'.'.join(map(str, one['loc'][1:])) or 'body'}: {one['msg']}" for one in error.errors())
+            "; ".join(f"{'.'.join(map(str, one['loc'][1:])) or 'body'}: {in_words(one)}" for one in error.errors())
         )
     if isinstance(error, BridgeError):
         status, code, detail = error.status, error.code, current_caller.get().told(error)

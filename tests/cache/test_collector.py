@@ -474,9 +474,10 @@ def test_leaving_a_loop_over_an_agent_loses_nothing():
     assert values(agent.retrieve()) == [("a", 2), ("a", 4), ("a", 5)]
 
 
-def test_a_failing_render_costs_nobody_an_event():
+@pytest.mark.parametrize(("render", "raised"), [(lambda rows: 1 / 0, ZeroDivisionError), (lambda rows: [], ValueError)])
+def test_a_failing_render_costs_nobody_an_event(render, raised):
     errors = []
     ticker = collector(on_error=lambda source, error: errors.append(type(error)))
-    agent = subscribed(ticker, ["a"], render=lambda rows: 1 / 0)
+    agent = subscribed(ticker, ["a"], render=render)
     publish(ticker, ("a", 1))
-    assert (values(agent.retrieve()), errors, len(ticker.latest().rows)) == ([("a", 1)], [ZeroDivisionError], 1)
+    assert (values(agent.retrieve()), errors, len(ticker.latest().rows)) == ([("a", 1)], [raised], 1)

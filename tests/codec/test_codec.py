@@ -177,3 +177,32 @@ def test_other_writers_spellings_are_read():
     assert encode(writer.fields, records.flatten()).to_pylist() == [
         b"\x02" + b"\x06\x00\x02\x02\x00\x06\x00" + bytes(range(16))
     ]
+
+
+@pytest.mark.parametrize("length", [0, 1, 7, 8, 30, 31, 32, 33, 63, 64])
+@pytest.mark.parametrize("odd_one", [None, "", "é"])
+def test_text_of_one_length_is_written_and_read_alone_and_beside_another(length, odd_one):
+    fields = {"a": "string", "n": "long", "b": "string?", "x": "double", "c": "bytes"}
+    texts = [chr(97 + at) * length for at in range(11)]
+    rows = [{"a": text, "n": 1 << 5 * at, "b": text, "x": at / 3, "c": text.encode()} for at, text in enumerate(texts)]
+    rows[9] |= {"b": odd_one} if odd_one is None else {"a": odd_one, "b": odd_one}
+    definition = parse_definition({"name": "t", "fields": fields})
+    assert_matches_fastavro(definition, rows)
+    assert encode(definition.fields, check_rows(definition, rows).events.rows[9:].columns, b"frame").to_pylist() == [
+        b"frame" + reference(avro_schema(definition), row) for row in rows[9:]
+    ]
+
+
+def test_what_lies_under_a_null_is_not_written():
+    definition = parse_definition({"name": "t", "fields": {"s": "string?", "n": "long?", "x": "float?"}})
+    whole = [pa.array(["a", "hidden", "c"]), pa.array([1, -(2**63), 3]), pa.array([0.5, 7, 1.5], pa.float32())]
+    columns = [pa.Array.from_buffers(one.type, 3, [pa.py_buffer(b"\x05"), *one.buffers()[1:]]) for one in whole]
+    rows = [{"s": "a", "n": 1, "x": 0.5}, dict.fromkeys("snx"), {"s": "c", "n": 3, "x": 1.5}]
+    assert encode(definition.fields, columns).to_pylist() == [reference(avro_schema(definition), row) for row in rows]
+
+
+def test_a_cut_message_among_equally_long_texts_takes_nothing_from_the_next():
+    writer = type_of_avro(avro_schema(parse_definition({"name": "t", "fields": {"f": "string"}})))
+    records, faults = decode(writer, pa.array([b"\x06abc", b"\x06d", b"\x06ghi", b"\x06\xffk"]))
+    assert records.to_pylist() == [{"f": "abc"}, {"f": "ghi"}]
+    assert faults == dict.fromkeys((1, 3), "the message ends too early")

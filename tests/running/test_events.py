@@ -8,7 +8,10 @@ import fastavro
 import pyarrow as pa
 import pytest
 
+from bridge.client import Client
 from bridge.errors import RowsRefused, UnknownStream
+from bridge.host import _feed
+from bridge.server._pages import offsets_of
 from bridge.streams import avro_schema
 from tests.support import eventually
 
@@ -301,3 +304,50 @@ def test_an_absent_key_gives_no_rows_and_an_unknown_stream_an_error(bridge, name
     bridge.define(name, **HISTORY)
     assert bridge.get(name, "history", key="A") == {"rows": [], "next": None, "snipped": False, "pending": False}
     assert len(bridge.client.examine(name, ["A"])) == 0
+
+
+@pytest.mark.parametrize("count", [1, 501])
+def test_the_token_of_a_small_or_large_write_is_just_past_it(bridge, name, count):
+    bridge.define(name)
+    for written in (count, 2 * count):
+        token = bridge.post(name, [{"k": "A", "v": 1}] * count).json()["write_token"]
+        assert offsets_of(token) == {name: {0: written}}
+
+
+def test_the_client_asks_for_a_definition_once_and_still_follows_new_versions(bridge, name):
+    def methods_to_publish(*rows):
+        sent.clear()
+        client.publish(name, iter(rows))
+        return [request.method for request in sent]
+
+    sent, fields = [], {"k": "string", "v": "long"}
+    bridge.define(name)
+    with Client(bridge.url) as client:
+        client._http.event_hooks["request"].append(sent.append)
+        assert methods_to_publish({"k": "A", "v": 1}) == ["GET", "POST"]
+        assert methods_to_publish({"k": "B", "v": 2}) == ["POST"]
+        bridge.define(name, version="1.1.0", key="k", fields=fields | {"w": "long?"})
+        assert methods_to_publish({"k": "C", "v": 3, "w": 4}) == ["GET", "POST"]
+        bridge.define(name, version="2.0.0", key="v", fields=fields)
+        assert methods_to_publish({"k": "D", "v": 5}) == ["POST", "GET", "POST"]
+        with pytest.raises(RowsRefused, match="field 'v'"):
+            client.publish(name, {"k": "E", "v": 1.5})
+    assert [(row["k"], row["w"]) for row in bridge.rows(f"{name}:1.1.0")] == [("A", None), ("B", None), ("C", 4)]
+    assert bridge.rows(name) == [{"k": "D", "v": 5}]
+
+
+def test_a_query_ends_the_wait_of_a_cache_that_gathers_small_writes(bridge, name, monkeypatch):
+    monkeypatch.setattr(_feed, "_GATHER_SECONDS", 200)
+    bridge.define(name)
+    feed = bridge.bridge.feed(name)
+    eventually(lambda: feed.has_been_level and not feed._asked.is_set())
+    bridge.post(name, {"k": "A", "v": 1})
+    eventually(lambda: feed.cache.positions == {0: 1})
+    bridge.post(name, {"k": "A", "v": 2})
+    assert bridge.get(name, "rows")["rows"] == [{"k": "A", "v": 2}]
+
+
+def test_a_bad_publishers_name_or_a_quoted_boolean_is_explained(bridge, name):
+    bridge.define(name, fields={"b": "boolean"})
+    assert "name is 1 to 200 of A-Z" in bridge.post(name, {"b": True}, publisher="a b").json()["detail"]
+    assert "is text; write false without quotes" in bridge.post(name, {"b": "false"}).json()["detail"]
