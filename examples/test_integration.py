@@ -1,4 +1,4 @@
-"""An integration suite to copy. It needs `pip install 'kbridge[testing]'`, and nothing else.
+"""An integration suite to copy. It needs `pip install '.[testing]'` in kbridge's clone, and nothing else.
 
 The same checks run against a bridge in the test's process, and against the image where Docker answers.
 """

@@ -2,13 +2,13 @@ import uuid
 import zlib
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from importlib.util import find_spec
 from typing import Annotated, Any, Self
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from bridge.cache import ALL
 from bridge.plugin import Batch, ConfigPath, Duration, PluginConfig, Publisher, Retry, Stop
+from kbridge_plugins._drivers import require_driver
 from kbridge_plugins._gathered import Gathered
 from kbridge_plugins._json_rows import from_json
 from kbridge_plugins._mqtt_topics import TopicTemplate, level_of, text_of
@@ -21,6 +21,7 @@ class Mqtt(Publisher):
 
     class Config(PluginConfig):
         host: Annotated[str, Field(min_length=1)]
+        """The broker's name or address."""
         port: Annotated[int, Field(ge=1, le=65_535)] | None = None
         """By default 1883, or 8883 with `tls`."""
         topic: str
@@ -28,8 +29,11 @@ class Mqtt(Publisher):
         on_demand: bool = False
         """Subscribe only to keys that someone subscribes to. The topic must name the key's fields."""
         username: str | None = None
+        """To log in with."""
         password: SecretStr | None = None
+        """Goes with `username`."""
         tls: bool = False
+        """Whether to connect with TLS."""
         ca_file: ConfigPath | None = None
         """Certificates to trust in place of the system's. Turns `tls` on."""
         client_id: str | None = None
@@ -45,8 +49,7 @@ class Mqtt(Publisher):
 
         @model_validator(mode="after")
         def _has_driver(self) -> Self:
-            if find_spec("paho") is None:
-                raise ValueError("the mqtt publisher needs paho-mqtt: pip install 'kbridge[mqtt]'")
+            require_driver("paho", "paho-mqtt", "mqtt")
             return self
 
     config: Config

@@ -219,7 +219,7 @@ def test_a_malformed_url_is_not_repeated(url):
 
 def test_a_missing_driver_names_the_extra(monkeypatch):
     monkeypatch.setattr(_drivers, "find_spec", lambda module: None)
-    with pytest.raises(ValidationError, match=r"pip install 'kbridge\[postgres\]'"):
+    with pytest.raises(ValidationError, match=r"clone, run pip install '\.\[postgres\]'"):
         PostgresEmitter.Config(url="postgresql://db")
 
 

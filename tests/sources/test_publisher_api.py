@@ -53,5 +53,5 @@ def test_faults_of_the_configuration_are_named(publishers, message):
 
 def test_without_its_driver_mqtt_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "paho", None)
-    with pytest.raises(ConfigError, match=r"pip install 'kbridge\[mqtt\]'"):
+    with pytest.raises(ConfigError, match=r"clone, run pip install '\.\[mqtt\]'"):
         load_setup({"publishers": {"a": MQTT}})
