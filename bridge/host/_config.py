@@ -128,7 +128,7 @@ class Configured:
     config: PluginConfig
     paths: tuple[str, ...] = ()
     """The HTTP paths that a publisher serves."""
-    emitting: EmitterSettings = field(default_factory=lambda: EmitterSettings.model_validate({}))
+    emitting: EmitterSettings = field(default_factory=lambda: EmitterSettings.model_validate({}), repr=False)
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ class HttpEmitter(Emitter):
 
     def open(self) -> None:
         config, given = self.config, httpx2.URL(self.config.url.get_secret_value())
-        self._url, self._server = given.copy_with(userinfo=b""), f"{given.scheme}://{given.netloc.decode()}"
+        self._url, self._server = given.copy_with(userinfo=b""), given.netloc.decode()
         if config.format == "snowplow" and given.path == "/":
             self._url = self._url.copy_with(path=_SNOWPLOW_PATH)
         own = {name: value.get_secret_value().strip() for name, value in config.headers.items()}

@@ -38,9 +38,9 @@ class KafkaEmitter(Emitter):
         topic: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
         """It is created if absent, and then compacted if the stream is a ticker."""
         kafka: Annotated[
-            dict[str, SecretStr],
+            dict[str, str],
             BeforeValidator(_as_settings, json_schema_input_type=str | dict[str, str | int | float | bool]),
-        ] = {}
+        ] = Field({}, repr=False)
         """The address or librdkafka settings of its cluster. By default the bridge's own."""
         registry: SecretStr | None = None
         """The URL of a schema registry, with `user:password@` if needed. With it messages are Avro, and else JSON."""
@@ -49,8 +49,8 @@ class KafkaEmitter(Emitter):
 
         @field_validator("kafka")
         @classmethod
-        def _names_cluster(cls, settings: dict[str, SecretStr]) -> dict[str, SecretStr]:
-            servers = settings.get("bootstrap.servers", SecretStr("")).get_secret_value()
+        def _names_cluster(cls, settings: dict[str, str]) -> dict[str, str]:
+            servers = settings.get("bootstrap.servers", "")
             if settings and (not servers or "@" in servers):
                 raise ValueError("expected `bootstrap.servers` as host:port, with any credentials in other settings")
             return settings
@@ -120,8 +120,7 @@ class KafkaEmitter(Emitter):
 
     def _connect(self) -> Any:
         """Returns the cluster's metadata."""
-        given = {name: value.get_secret_value() for name, value in self.config.kafka.items()}
-        self._settings = given or self.kafka_settings
+        self._settings: dict[str, Any] = self.config.kafka or self.kafka_settings
         failures: list[KafkaError] = []
         troubles: dict[str, str] = {}
 

@@ -24,6 +24,7 @@ class Registry:
         address = httpx2.URL(url)
         self._auth = (address.username, address.password) if address.userinfo else None
         self._url = str(address.copy_with(userinfo=b"", query=None)).rstrip("/")
+        self._server = address.netloc.decode()  # the whole URL is a secret, which errors would not show
 
     def check(self) -> None:
         self._ask("GET", "subjects", None)
@@ -40,9 +41,9 @@ class Registry:
             if response.is_success:
                 return response.json()
         except (httpx2.HTTPError, ValueError) as error:
-            raise Retry(f"cannot reach a schema registry at {self._url}: {type(error).__name__}") from None
+            raise Retry(f"cannot reach a schema registry at {self._server}: {type(error).__name__}") from None
         cure = "the schema is not compatible with the subject's" if response.status_code == 409 else "check `registry`"
-        raise Retry(f"the schema registry at {self._url} answered {response.status_code} for {path}; {cure}")
+        raise Retry(f"the schema registry at {self._server} answered {response.status_code} for {path}; {cure}")
 
 
 class Encoder:

@@ -33,6 +33,7 @@ class SchemaRegistry:
         # The library logs URLs, so the password is kept out of them.
         auth = (address.username, address.password) if address.userinfo else None
         self._http = httpx2.Client(base_url=address.copy_with(userinfo=b""), auth=auth, timeout=10)
+        self._server = address.netloc.decode()  # the whole URL is a secret, which errors would not show
         self._find = lru_cache(1000)(self._fetch)
 
     def close(self) -> None:
@@ -70,7 +71,7 @@ class SchemaRegistry:
         try:
             response = self._http.get(path)
         except httpx2.HTTPError as error:
-            raise Retry(f"cannot reach the schema registry at {self._http.base_url}: {type(error).__name__}") from None
+            raise Retry(f"cannot reach the schema registry at {self._server}: {type(error).__name__}") from None
         try:
             answer = response.json()
             if response.is_success and "schema" in answer:
@@ -80,5 +81,5 @@ class SchemaRegistry:
         except (ValueError, KeyError, TypeError):
             pass
         raise Retry(
-            f"the schema registry at {self._http.base_url} answered {response.status_code} for {path}; check `registry`"
+            f"the schema registry at {self._server} answered {response.status_code} for {path}; check `registry`"
         )

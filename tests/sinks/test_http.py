@@ -120,7 +120,7 @@ def test_no_secret_is_in_an_error_or_the_log(hook, post, caplog):
     caplog.set_level(logging.INFO)
     hook.answer = lambda request: (400, {}, f"{request.path} {request.headers['X-Key']}".encode())
     for kind, port in ((Reject, hook.server_port), (Retry, free_port())):
-        with pytest.raises(kind, match=f"http://127.0.0.1:{port}") as raised:
+        with pytest.raises(kind, match=f"127.0.0.1:{port}") as raised:
             post(url=f"http://hunter1:hunter2@127.0.0.1:{port}/hunter3?k=hunter4", headers={"X-Key": "Bearer hunter5"})
         assert "hunter" not in f"{raised.value} {caplog.text}"
 

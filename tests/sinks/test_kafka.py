@@ -100,7 +100,7 @@ def test_check_creates_nothing_and_repeats_no_secret(kafka, name, monkeypatch):
     made(KafkaEmitter, topic=name, kafka=kafka.address).check()
     assert name not in kafka.admin.list_topics(timeout=30).topics
     nobody = f"127.0.0.1:{free_port()}"
-    with pytest.raises(Retry, match=f"a schema registry at http://{nobody}: "):
+    with pytest.raises(Retry, match=f"a schema registry at {nobody}: "):
         made(KafkaEmitter, topic=name, kafka=kafka.address, registry=f"http://me:hunter2@{nobody}").check()
     with pytest.raises(Stop, match=r"sasl\.pasword") as raised:
         made(KafkaEmitter, topic=name, kafka={"bootstrap.servers": nobody, "sasl.pasword": "hunter2"}).check()
