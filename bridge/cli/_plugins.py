@@ -1,6 +1,7 @@
 """Commands for plugins and configurations. None runs a bridge."""
 
 import logging
+import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -81,7 +82,14 @@ def plugins(
         rows += [{"kind": "broken", "from": source, "what it does": why} for source, why in installed.broken.items()]
         Printer(Format.table, ["kind", "name", "from", "what it does"]).write(rows)
         return
-    matches = in_file(Path(name)) if name.endswith(".py") else [one for one in installed.found if one.name == name]
+    if file := re.fullmatch(r"(.+\.py)(?::(.+))?", name):
+        found = in_file(Path(file[1]))
+        matches = [one for one in found if file[2] in (None, one.name, one.plugin.__name__)]
+        if file[2] and not matches:
+            hint = did_you_mean(file[2], {one.name for one in found})
+            raise ConfigError(f"{file[1]} has no plugin {file[2]!r}{hint}")
+    else:
+        matches = [one for one in installed.found if one.name == name]
     if not matches:
         hint = did_you_mean(name, {one.name for one in installed.found})
         raise ConfigError(f"there is no plugin {name!r}{hint}; `kbridge plugins` lists them")

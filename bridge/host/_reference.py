@@ -4,7 +4,8 @@ import inspect
 import json
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
-from typing import Any
+from types import NoneType
+from typing import Any, get_args
 
 from pydantic import BaseModel, ByteSize, SecretStr
 from pydantic.fields import FieldInfo
@@ -38,16 +39,30 @@ def settings(found: Found) -> list[dict[str, str]]:
     return rows
 
 
-def settings_of(model: type[BaseModel], prefix: str = "") -> Iterator[dict[str, str]]:
-    schema = model.model_json_schema()
+def settings_of(model: type[BaseModel], prefix: str = "", within: tuple[type, ...] = ()) -> Iterator[dict[str, str]]:
+    schema, within = model.model_json_schema(), (*within, model)
+    named = schema.get("$defs", {})
+    properties = (named[schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema)["properties"]
     for name, field in model.model_fields.items():
         name = field.alias or name
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            yield from settings_of(field.annotation, f"{prefix}{name}.")
+            yield from settings_of(field.annotation, f"{prefix}{name}.", within)
             continue
-        type_ = _type(schema["properties"].get(name, {}), schema.get("$defs", {}))
+        section = _optional_section(field)
+        section = None if section in within else section
+        type_ = "mapping" if section else _type(properties.get(name, {}), named)
         meaning = " ".join((field.description or "").split())
         yield dict(zip(COLUMNS, [prefix + name, type_, _default(field), meaning], strict=True))
+        if section:
+            yield from settings_of(section, f"{prefix}{name}.", within)
+
+
+def _optional_section(field: FieldInfo) -> type[BaseModel] | None:
+    """The model of `Model | None`."""
+    match [one for one in get_args(field.annotation) if one is not NoneType]:
+        case [type() as model] if issubclass(model, BaseModel) and NoneType in get_args(field.annotation):
+            return model
+    return None
 
 
 def _type(node: Any, named: Mapping[str, Any]) -> str:

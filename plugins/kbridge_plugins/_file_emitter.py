@@ -49,7 +49,7 @@ class FileEmitter(Emitter):
         raw: bool = False
         """In CSV, leave text that a spreadsheet would run as a formula as it is, with no `'` in front."""
         s3: S3Settings | None = None
-        """`endpoint`, `region`, `access_key`, `secret_key` and `session_token`, for an `s3://` path."""
+        """For an `s3://` path."""
 
         @field_validator("path", mode="before")
         @classmethod

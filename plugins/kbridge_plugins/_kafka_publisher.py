@@ -33,7 +33,7 @@ class KafkaPublisher(Publisher):
 
     class Config(NewStreamConfig):
         topic: str
-        """The topic to read, from its start."""
+        """The topic to read, from its start. Only committed messages are read."""
         kafka: Annotated[_Settings, BeforeValidator(_as_settings, json_schema_input_type=str | _Settings)] = Field(
             {}, repr=False
         )

@@ -25,7 +25,7 @@ class Snowplow(Publisher):
 
     class Config(PluginConfig):
         paths: list[str] = ["/com.snowplowanalytics.snowplow/tp2", "/i", "/ice.png"]
-        """Where trackers send. Each path takes both POST and GET."""
+        """Where trackers send. Each path takes POST, GET and CORS preflights, from any origin."""
         cookie: bool = True
         """Whether to keep a browser's `network_userid` in the cookie `sp`."""
 

@@ -11,8 +11,11 @@ from bridge.cli._main import app
 from bridge.errors import ConfigError
 from bridge.host._config import load_setup
 from bridge.host._hooks import Plugins
+from bridge.host._reference import settings_of
+from bridge.host._secrets import redact
 from bridge.host._trial import try_connections
 from bridge.plugin import Emitter, PluginConfig, hookimpl
+from tests.sources.mosquitto import free_port
 
 SINK = '''
 from pydantic import SecretStr
@@ -151,6 +154,29 @@ def test_a_plugins_settings_come_from_its_model(tmp_path):
     assert "did you mean 'postgres'" in str(run("plugins", "postgress")[1])
 
 
+def test_one_class_of_a_file_is_described_as_a_configuration_names_it(tmp_path):
+    (path := tmp_path / "two.py").write_text(SINK + "class Other(Emitter): ...")
+    assert run("plugins", f"{path}:Other")[0].split() == ["emitter", "Other,", "from", str(path)]
+    assert "has no plugin 'Othr' (did you mean 'Other'?)" in str(run("plugins", f"{path}:Othr")[1])
+
+
+def test_the_settings_of_an_optional_section_are_listed_and_a_recursive_one_ends():
+    class Login(PluginConfig):
+        user: str
+        """Who."""
+        fallback: "Login | None" = None
+
+    class Config(PluginConfig):
+        login: Login | None = None
+        """If needed."""
+
+    assert [(row["setting"], row["default"], row["meaning"]) for row in settings_of(Config)] == [
+        ("login", "", "If needed."),
+        ("login.user", "required", "Who."),
+        ("login.fallback", "", ""),
+    ]
+
+
 def test_check_tries_each_connection_moves_no_data_and_shows_no_secret(tmp_path, kafka, name):
     (tmp_path / "my_sink.py").write_text(SINK)
     sink = {"plugin": "my_sink.py", "stream": name, "key": "right-key"}
@@ -195,6 +221,17 @@ def test_check_finds_a_misnamed_method_and_a_failing_close_and_does_not_miss_the
     setup = load_setup({"emitters": emitters}, Plugins({"misnamed": Misnamed, "leaky": Leaky}))
     found = [failure for _, failure in try_connections(setup)]
     assert found == ["Misnamed must define emit()", "close() failed: OSError: still busy", None]
+
+
+def test_errors_name_the_server_though_its_url_is_a_secret(kafka, name):
+    nobody = f"127.0.0.1:{free_port()}"
+    login = {"bootstrap.servers": kafka.address, "sasl.password": "hunter2"}
+    copy = {"plugin": "kafka", "stream": "s", "topic": name, "kafka": login, "registry": f"http://{nobody}"}
+    emitters = {"hook": {"plugin": "http", "stream": "s", "url": f"http://{nobody}"}, "copy": copy}
+    setup = load_setup({"publishers": {"in": copy}, "emitters": emitters})
+    assert [f" {nobody}: " in failure for _, failure in try_connections(setup)] == [True] * 3
+    assert redact(f"hunter2 at {kafka.address}") == f"*** at {kafka.address}"
+    assert "hunter2" not in repr(setup.configured)
 
 
 def test_check_reads_the_tls_files_even_offline(tmp_path):
