@@ -16,7 +16,7 @@ def write_package(kind: str, name: str, directory: Path) -> list[Path]:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9]*([-_][A-Za-z0-9]+)*", name) or len(name) > 60:
         raise BadRequest(f"{name!r} is no name for a plugin: use up to 60 letters, digits, - and _, as in my-sink")
     if taken := [one.source for one in Plugins().found if (one.kind, one.name) == (kind, name)]:
-        raise BadRequest(f"{taken[0]} has a {kind} {name!r} already; choose another name")
+        raise BadRequest(f"{taken[0]} has the {kind} {name!r} already; choose another name")
     words = re.split("[-_]", name)
     module = "_".join(["kbridge", *words]).lower()
     values = {

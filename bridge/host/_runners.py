@@ -65,10 +65,9 @@ def _pull(services: Services, configured: Configured, worker: Worker, plugin: Pu
                     publisher=None if position is None and load.numbers is None else name,
                     resume=None if position is None else (resume, position),
                 )
-                if receipt.rejected:
-                    plugin.log.warning(
-                        "%d rows became dead letters, first %s", len(receipt.rejected), receipt.rejected[0]
-                    )
+                if count := len(receipt.rejected):
+                    what = "a row became a dead letter:" if count == 1 else f"{count} rows became dead letters, first"
+                    plugin.log.warning("%s %s", what, receipt.rejected[0])
                 resume, accepted = position or resume, receipt.accepted
                 if position is not None:
                     worker.details["position"] = parse_json(position, exact=False)

@@ -77,7 +77,12 @@ def test_the_new_packages_install_and_work_together_in_a_bridge(packages, start_
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("../up", "no name for a plugin"), ("2fast", "no name"), ("http", "already; choose"), ("mine", "exists already")],
+    [
+        ("../up", "no name for a plugin"),
+        ("2fast", "no name"),
+        ("http", "the emitter 'http' already"),
+        ("mine", "exists already"),
+    ],
 )
 def test_a_bad_or_taken_name_writes_nothing(tmp_path, name, message):
     (tmp_path / "mine").mkdir()
