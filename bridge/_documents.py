@@ -111,13 +111,18 @@ class StrictModel(BaseModel):
     @model_validator(mode="wrap")
     @classmethod
     def _name_unknown_keys(cls, data: Any, validate: Any) -> Self:
-        if isinstance(data, Mapping) and cls.model_config.get("extra") == "forbid":
-            known = [field.alias or name for name, field in cls.model_fields.items()]
-            unknown = [_unknown_setting(key, known) for key in data if key not in known]
-            if unknown:
-                raise ValueError("; ".join(unknown))
+        if isinstance(data, Mapping) and (unknown := unknown_settings(cls, data)):
+            raise ValueError(unknown)
         model: Self = validate(data)
         return model
+
+
+def unknown_settings(model: type[BaseModel], given: Iterable[object], nearby: Iterable[str] = ()) -> str:
+    """What is wrong with the keys that the model forbids, if any. A hint may also name one of the `nearby`."""
+    if model.model_config.get("extra") != "forbid":
+        return ""
+    known = [field.alias or name for name, field in model.model_fields.items()]
+    return "; ".join(_unknown_setting(key, [*known, *nearby]) for key in given if key not in known)
 
 
 def _unknown_setting(key: object, known: list[str]) -> str:

@@ -144,8 +144,10 @@ def status(url: Url = None, token: Token = None) -> None:
     Printer(Format.table, ["stream", "contract", *numbers, "problem"], numbers).write(caches)
     if state["plugins"]:
         print(flush=True)
+        # A collector's rows are those of its cache, above.
+        plugins = [one | {"rows": None} if one["kind"] == "collector" else one for one in state["plugins"]]
         names = ["kind", "name", "plugin", "stream", "state", "rows", "restarts", "error"]
-        Printer(Format.table, names, ["rows", "restarts"]).write(state["plugins"])
+        Printer(Format.table, names, ["rows", "restarts"]).write(plugins)
     if not state["ready"]:
         say("Not ready: " + "; ".join(f"{name}: {problem}" for name, problem in state["problems"].items()), "red")
         raise typer.Exit(1)

@@ -127,4 +127,5 @@ def demo(
 
 def _ways_in(servers: "Servers") -> str:
     flight = f" and Arrow Flight at {servers.flight_url}" if servers.flight_url else ""
-    return f"The console is at {servers.url}/{flight}"
+    # Browsers refuse the address that stands for all addresses.
+    return f"The console is at {servers.url}/{flight}".replace("//0.0.0.0:", "//127.0.0.1:").replace("[::]:", "[::1]:")

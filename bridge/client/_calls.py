@@ -130,6 +130,8 @@ class Calls:
         if "CERTIFICATE_VERIFY_FAILED" in cause:
             cure = "If a private authority signed it, set KBRIDGE_CA to that authority's PEM file"
             return Unavailable(f"the certificate of {self.address} is not trusted ({cause}). {cure}")
+        if isinstance(error, httpx2.RemoteProtocolError) and not self.has_answered and self.url.startswith("http:"):
+            return Unavailable(f"{self.address} hung up ({cause}). If that bridge has `tls`, its URL starts with https")
         return Unavailable(
             f"cannot reach a bridge at {self.address} ({cause}). Start one with `kbridge serve`, or give its URL"
         )

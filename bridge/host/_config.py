@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ByteSize, ConfigDict, Field, ValidationError
 
-from bridge._documents import Duration, StrictModel, did_you_mean, explain, load_document
+from bridge._documents import Duration, StrictModel, explain, load_document, unknown_settings
 from bridge.errors import ConfigError, MalformedDefinition
 from bridge.host._access import AccessSections
 from bridge.host._emitter_settings import Batching, EmitterSettings
@@ -211,10 +211,8 @@ def _configure(kind: Kind, name: str, entry: PluginEntry, plugins: Plugins, dire
         own = [field.alias or setting for setting, field in plugin.Config.model_fields.items()]
         if taken := type(entry).model_fields.keys() & own:
             raise ConfigError(f"the plugin has a setting {min(taken)!r}, but the host uses that name")
-        for setting in entry.model_extra or () if plugin.Config.model_config.get("extra") == "forbid" else ():
-            if setting not in own:
-                hint = did_you_mean(setting, [*own, *type(entry).model_fields])
-                raise ConfigError(f"unknown setting {setting!r}{hint}")
+        if unknown := unknown_settings(plugin.Config, entry.model_extra or (), type(entry).model_fields):
+            raise ConfigError(unknown)
         config = plugin.Config.model_validate(entry.model_extra, context={"directory": directory})
     except ConfigError as error:
         raise ConfigError(f"{kind}s.{name}: {error}") from None

@@ -22,7 +22,7 @@ _MAX_ACCOUNTS = 50_000
 _MAX_PASSWORDS_WAITING = 32
 _MISSING = "this bridge needs credentials: give a token (`--token`, or `Authorization: Bearer`) or a user and password"
 _WRONG = "the token, or the user and password, are not known to this bridge"
-_GUESSING = "too many wrong passwords have come from this address; wait a minute"
+_GUESSING = "too many wrong passwords have come from this address; try again later"
 
 
 class Allowance:
