@@ -11,6 +11,8 @@ REFUSED = b"kbridge.refused"
 """The key in an Arrow schema's metadata of the rows that the sender refused itself."""
 DEFINITION_TAG = "Kbridge-Definition"
 """The header with a digest of a definition. A write that sends it back is refused if its stream now has another."""
+NOT_STARTED = "Kbridge-Not-Started"
+"""The header of a refusal that came before anything was written, so that even an unnamed write may be sent again."""
 
 
 class ListedEvent(msgspec.Struct, omit_defaults=True, gc=False):

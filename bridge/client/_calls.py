@@ -18,7 +18,7 @@ import httpx2
 import pyarrow as pa
 
 from bridge import errors
-from bridge._wire import ARROW, DEFINITION_TAG, REFUSED
+from bridge._wire import ARROW, DEFINITION_TAG, NOT_STARTED, REFUSED
 from bridge.client._results import Receipt, Result
 from bridge.errors import BadRequest, BridgeError, DifferentDefinition, Refusal, RowsRefused, TooLarge, Unavailable
 from bridge.streams import Events, Rows, StreamDefinition, native_form, parse_definition, read_definitions
@@ -28,6 +28,7 @@ from bridge.streams._json import dump_json, parse_json
 from bridge.streams._keys import Key
 
 DEFAULT_URL = "http://127.0.0.1:8080"
+_HUNG_UP = (httpx2.RemoteProtocolError, httpx2.ReadError)
 _PAGE_ROWS = 50_000
 _KEYS_PER_REQUEST = 100
 _ERRORS = {
@@ -130,7 +131,7 @@ class Calls:
         if "CERTIFICATE_VERIFY_FAILED" in cause:
             cure = "If a private authority signed it, set KBRIDGE_CA to that authority's PEM file"
             return Unavailable(f"the certificate of {self.address} is not trusted ({cause}). {cure}")
-        if isinstance(error, httpx2.RemoteProtocolError) and not self.has_answered and self.url.startswith("http:"):
+        if isinstance(error, _HUNG_UP) and not self.has_answered and self.url.startswith("http:"):
             return Unavailable(f"{self.address} hung up ({cause}). If that bridge has `tls`, its URL starts with https")
         return Unavailable(
             f"cannot reach a bridge at {self.address} ({cause}). Start one with `kbridge serve`, or give its URL"
@@ -146,7 +147,7 @@ class Calls:
                 if answer.is_success:
                     return answer
                 error = self._refusal(answer)
-                may_repeat = repeatable and isinstance(error, Unavailable)
+                may_repeat = isinstance(error, Unavailable) and (repeatable or NOT_STARTED in answer.headers)
             else:
                 error = self.unreachable(answer)
                 may_repeat = self.has_answered and (repeatable or isinstance(answer, httpx2.ConnectError))
@@ -199,12 +200,13 @@ class Calls:
         definition, tag = self._tagged.get(stream, (None, None))
         # A named publisher's request may be repeated, and must then go to the same version.
         if definition and tag and publisher is None:
-            # Neither error leaves anything stored, and a newer definition may take what this one does not.
-            with suppress(RowsRefused, DifferentDefinition):
+            checked = None
+            with suppress(RowsRefused):  # a newer definition may take what this one does not
                 checked = check_all(definition, given)
-                return (
-                    yield from self.publish_events(definition, checked.events, checked.numbers, None, (), (stream, tag))
-                )
+            if checked is not None:
+                call = self.publish_events(definition, checked.events, checked.numbers, None, (), (stream, tag))
+                with suppress(DifferentDefinition):
+                    return (yield from call)
         response = yield from self.send(Request("GET", stream_path(stream)))
         definition = definition_of(self._parsed(response))
         self._tagged[stream] = definition, response.headers.get(DEFINITION_TAG)

@@ -29,7 +29,7 @@ _FIRST_STAND_IN = 0xFF000000
 
 @dataclass(frozen=True)
 class Messages:
-    keys: list[bytes | None]
+    keys: Sequence[bytes | None]
     values: list[bytes | None]
     headers: dict[int, Headers] = field(default_factory=dict)
     """By position, for the few messages that have any."""

@@ -2,9 +2,9 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
@@ -34,18 +34,34 @@ class Gap:
         return f"offsets {self.start} to {self.stop - 1} of partition {self.partition} were deleted before being read"
 
 
+class _Keys(Sequence[bytes | None]):
+    """Few are ever read, since a row holds its own key."""
+
+    def __init__(self, raw: list[Message]) -> None:
+        self._raw = raw
+
+    def __len__(self) -> int:
+        return len(self._raw)
+
+    def __getitem__(self, at: Any) -> Any:
+        return _Keys(self._raw[at]) if isinstance(at, slice) else self._raw[at].key()
+
+
 class Received:
     """Messages with their places in the topic. Each accessor of a message costs, so they are used on demand."""
 
     def __init__(self, topic: Topic, raw: list[Message]) -> None:
         self.topic, self._raw = topic, raw
-        self.offsets: Int64s = np.fromiter(map(Message.offset, raw), np.int64, len(raw))
         self.partitions: Int64s = np.zeros(len(raw), np.int64)
         if topic.partitions > 1:
             self.partitions = np.fromiter(map(Message.partition, raw), np.int64, len(raw))
+        first, last = raw[0].offset() or 0, raw[-1].offset() or 0
+        self.offsets: Int64s = np.arange(first, first + len(raw))
+        if topic.partitions > 1 or last != self.offsets[-1]:
+            self.offsets = np.fromiter(map(Message.offset, raw), np.int64, len(raw))
         headers: list[Headers | None] = list(map(Message.headers, raw))  # type: ignore[arg-type]
         with_headers = {at: some for at, some in enumerate(headers) if some} if any(headers) else {}
-        self.messages = Messages(list(map(Message.key, raw)), list(map(Message.value, raw)), with_headers)
+        self.messages = Messages(_Keys(raw), list(map(Message.value, raw)), with_headers)
 
     def __len__(self) -> int:
         return len(self._raw)

@@ -133,6 +133,8 @@ class Writer:
             channel.send({topic: messages})
             # A message that Kafka recognized as sent twice may be acknowledged without an offset.
             offset = channel.delivered[-1].offset() if channel.delivered else None
+            if any(map(Message.partition, channel.delivered)):  # someone has added partitions to the topic
+                offset = None
             channel.delivered.clear()
         return None if offset is None or offset < 0 else offset + 1
 

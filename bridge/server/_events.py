@@ -6,12 +6,13 @@ from collections.abc import Callable
 from dataclasses import asdict
 from datetime import UTC, datetime
 from functools import partial
+from types import MappingProxyType
 from typing import Annotated, Any, Literal
 
 from anyio import CapacityLimiter, WouldBlock, to_thread
 from fastapi import APIRouter, Path, Query, Request, Response
 
-from bridge._wire import ARROW, DEFINITION_TAG, PUBLISHER_NAME
+from bridge._wire import ARROW, DEFINITION_TAG, NOT_STARTED, PUBLISHER_NAME
 from bridge.errors import DifferentDefinition, Unavailable
 from bridge.host._bridge import Bridge
 from bridge.server._bodies import JSON_LINES, load_of
@@ -35,6 +36,10 @@ class _CutShort(Unavailable):
     """The server stopped before Kafka answered."""
 
 
+class _NotStarted(Unavailable):
+    headers = MappingProxyType({NOT_STARTED: "true"})
+
+
 class WriteQueue:
     """Writes have their own threads, so that a stalled Kafka cannot starve queries."""
 
@@ -45,7 +50,7 @@ class WriteQueue:
         try:
             self._places.acquire_nowait()
         except WouldBlock:
-            raise Unavailable("too many writes are waiting, and this one was not started; send it again") from None
+            raise _NotStarted("too many writes are waiting, and this one was not started; send it again") from None
         try:
             body = await read_body(request, MAX_BODY_BYTES)
             return json_response(await to_thread.run_sync(write, body, limiter=self._threads))
@@ -71,7 +76,10 @@ def publish_body(
     on_checked: Callable[[int], None] = lambda rows: None,
 ) -> dict[str, Any]:
     """Blocks until Kafka has the rows, and gives the answer. `on_checked` is told their number before that."""
-    target = bridge.writable(stream)
+    try:
+        target = bridge.writable(stream)
+    except Unavailable as error:
+        raise _NotStarted(str(error)) from None
     if tag not in (None, target.tag):
         raise DifferentDefinition(f"the rows were made for another definition than {target.definition.id}")
     load = load_of(target.definition, body, content_type)

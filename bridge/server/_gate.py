@@ -13,6 +13,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Match, WebSocketRoute
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from bridge._wire import NOT_STARTED
 from bridge.errors import BridgeError, Unauthenticated, Unavailable
 from bridge.host._bridge import Bridge
 from bridge.host._roles import Publisher
@@ -128,6 +129,8 @@ def _refusal(scope: Scope, error: BridgeError) -> Response:
         response = json_response({"error_code": error.status, "message": problem["detail"]}, error.status)
     else:
         response = json_response(problem, error.status, "application/problem+json")
+    if isinstance(error, Unavailable):
+        response.headers[NOT_STARTED] = "true"
     if SURPLUS in scope.get("state", ()) and scope["type"] == "http":
         response.headers["Connection"] = "close"
     if isinstance(error, Unauthenticated):

@@ -4,6 +4,7 @@ Each shortcut here accepts only what the rule for one value (`_values`) accepts,
 a shortcut cannot vouch for goes to that rule, value by value.
 """
 
+import re
 from collections.abc import Sequence
 from datetime import UTC, tzinfo
 from decimal import Decimal
@@ -22,6 +23,7 @@ Faults = dict[int, Refused]
 
 _WALL_CLOCK = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,9})?"
 _ZONE = r"(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$"
+_IN_UTC, _ZERO_FOR_DIGITS = re.compile(f"{_WALL_CLOCK}Z".encode()), bytes.maketrans(b"123456789", b"0" * 9)
 # Spellings that Arrow's parser and the rule read alike. A whole number of up to 15 digits is an exact double.
 _SPELLING = {
     "int": r"^-?\d+$",
@@ -119,12 +121,24 @@ def _all_match(array: pa.Array, pattern: str) -> bool:
     return pc.all(pc.match_substring_regex(array, pattern)).as_py() is not False
 
 
+def _all_in_utc_alike(array: pa.Array) -> bool:
+    """Whether all differ only in their digits from one time in UTC. It takes a fraction of a pattern's time."""
+    if array.null_count or len(array) == 0:
+        return False
+    _, offsets, data = array.buffers()
+    bounds = np.frombuffer(offsets, np.int32, len(array) + 1, 4 * array.offset)
+    length = int(bounds[1] - bounds[0])
+    shapes = data[bounds[0] : bounds[-1]].to_pybytes().translate(_ZERO_FOR_DIGITS)
+    is_even = bool((bounds[1:] - bounds[:-1] == length).all())
+    return is_even and shapes == shapes[:length] * len(array) and _IN_UTC.fullmatch(shapes[:length]) is not None
+
+
 def _parse(array: pa.Array, type_: Type, zone: tzinfo, text: bool) -> pa.Array | None:
     kind, target = type_.kind, type_.arrow
     if target == pa.string():
         return array
     if kind in TIMESTAMPS:
-        if target.tz and _all_match(array, _WALL_CLOCK + _ZONE):
+        if target.tz and (_all_in_utc_alike(array) or _all_match(array, _WALL_CLOCK + _ZONE)):
             return array.cast(target)
         if (target.tz is None or zone is UTC) and _all_match(array, _WALL_CLOCK + "$"):
             return array.cast(pa.timestamp(target.unit)).view(target)

@@ -77,6 +77,7 @@ def test_it_runs_from_the_environment_with_tls_a_user_and_json_logs_without_secr
         )
         ready = re.search(r"ready at https://0.0.0.0:(\d+)", log.read_text())
         assert ready, log.read_text()
+        eventually(lambda: f"The console is at https://127.0.0.1:{ready[1]}/" in log.read_text())
         url, trust = f"https://127.0.0.1:{ready[1]}", ssl.create_default_context(cafile=authority.file)
         with httpx2.Client(base_url=url, verify=trust, trust_env=False, timeout=60) as http:
             assert http.get("/healthz").json() == {"alive": True, "failing": 1}

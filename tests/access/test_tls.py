@@ -3,7 +3,6 @@ import ssl
 from itertools import takewhile
 from pathlib import Path
 
-import httpx2
 import pytest
 
 from bridge.client import Client, DataPublisher
@@ -56,8 +55,8 @@ def test_clients_and_replicas_talk_under_a_private_authority(start_bridge, autho
         assert sorted(row["k"] for update in snapshot if update.events for row in update.rows) == list("ABCDEFGH")
     with Client(url, token=token("both")) as client, pytest.raises(Unavailable, match="KBRIDGE_CA"):
         client.examine(name)
-    with pytest.raises(httpx2.TransportError):
-        httpx2.get(f"http://127.0.0.1:{bridge.port}/healthz", trust_env=False)
+    with Client(f"http://127.0.0.1:{bridge.port}") as client, pytest.raises(Unavailable, match="starts with https"):
+        client.streams()
     bridge.stop()  # first, or the other would wait 5 s for it to close their idle connection
 
 

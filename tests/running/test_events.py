@@ -7,12 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 import fastavro
 import pyarrow as pa
 import pytest
+from confluent_kafka.admin import NewPartitions
 
 from bridge.client import Client
 from bridge.errors import RowsRefused, UnknownStream
 from bridge.host import _feed
 from bridge.server._pages import offsets_of
 from bridge.streams import avro_schema
+from tests.bridges import RunningBridge
 from tests.support import eventually
 
 HISTORY = {"key": "k", "time": "t", "fields": {"k": "string", "t": "long", "v": "long"}}
@@ -334,6 +336,33 @@ def test_the_client_asks_for_a_definition_once_and_still_follows_new_versions(br
             client.publish(name, {"k": "E", "v": 1.5})
     assert [(row["k"], row["w"]) for row in bridge.rows(f"{name}:1.1.0")] == [("A", None), ("B", None), ("C", 4)]
     assert bridge.rows(name) == [{"k": "D", "v": 5}]
+
+
+def test_a_partition_added_behind_the_bridges_back_does_not_move_a_token_past_the_end(bridge, kafka, name):
+    bridge.define(name)
+    kafka.admin.create_partitions([NewPartitions(name, 2)])[name].result(30)
+    eventually(lambda: len(kafka.admin.list_topics(name, timeout=30).topics[name].partitions) == 2)
+    with RunningBridge(kafka.address, {"namespace": bridge.bridge.setup.config.namespace}) as later:
+        token = later.post(name, [{"k": "D", "v": 1}] * 3).json()["write_token"]  # this key goes to the new partition
+        ends = later.bridge.services.cluster.offsets(name, 2, "end")
+    assert ends == {0: 0, 1: 3}
+    assert offsets_of(token) == {name: {0: 0}}
+
+
+def test_an_unnamed_write_waits_for_a_bridge_that_is_starting_and_lands_once(bridge, name):
+    def finish_starting(response):
+        statuses.append(response.status_code)
+        bridge.bridge._connected.set()
+
+    statuses = []
+    bridge.define(name)
+    with Client(bridge.url) as client:
+        client.publish(name, {"k": "A", "v": 1})
+        client._http.event_hooks["response"].append(finish_starting)
+        bridge.bridge._connected.clear()
+        assert client.publish(name, {"k": "A", "v": 2}).accepted == 1
+    assert statuses == [503, 200]
+    assert bridge.bridge.services.cluster.offsets(name, 1, "end") == {0: 2}
 
 
 def test_a_query_ends_the_wait_of_a_cache_that_gathers_small_writes(bridge, name, monkeypatch):

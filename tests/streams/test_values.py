@@ -62,7 +62,7 @@ def test_a_value_is_stored_exactly(type_, given, stored):
 @pytest.mark.parametrize(
     ("type_", "given", "reason"),
     [
-        ("boolean", "false", "not true or false"),
+        ("boolean", "false", "is text; write false without quotes"),
         ("boolean", None, "null is not allowed"),
         ("boolean", 1, "not true or false"),
         ("long", 1.9, "not a whole number"),
@@ -201,3 +201,13 @@ def test_the_column_shortcuts_agree_with_the_rule_for_one_value(value, text, has
 
 
 TYPES = [one_field(form).fields[0].type for form, _ in [*FLAT, ({"type": "timestamp", "epoch": "s"}, None)]]
+
+
+@pytest.mark.parametrize(
+    "other", ["2024-02-30T00:00:00Z", "2024-02-03T24:00:00Z", "2024-02-03T00:00:60Z", "0000-01-01T00:00:00Z"]
+)
+def test_an_impossible_time_is_refused_among_times_that_are_spelt_like_it(other):
+    definition = parse_definition({"name": "t", "fields": {"at": "timestamp"}})
+    checked = check_rows(definition, pa.table({"at": ["sliced off", "2024-02-29T23:59:59Z", other]})[1:])
+    assert [refusal.row for refusal in checked.refusals] == [1]
+    assert checked.events.rows["at"].cast(pa.int64()).to_pylist() == [1_709_251_199_000_000]
