@@ -1,13 +1,21 @@
-"""The codec beside fastavro. Both start from, or end with, one bytes object for each message."""
+"""The codec beside fastavro. Both start from, or end with, one bytes object for each message.
 
+Encoding includes the check of every value.
+"""
+
+import gc
 import io
+from collections.abc import Callable
+from typing import Any
 
 import fastavro
+import pyarrow as pa
 
-from benchmarks.harness import Clock, Settings, compare, expect, race
+from benchmarks.harness import Clock, Contender, Settings, compare, expect, race
 from benchmarks.workloads import Workload, chosen
 from bridge.codec._messages import Messages, StreamCodec
 from bridge.streams import Events, avro_schema
+from bridge.streams._check import check_all
 from bridge.streams._from_avro import type_of_avro
 from bridge.streams._render import python_rows
 
@@ -26,36 +34,46 @@ def _race(settings: Settings, workload: Workload) -> None:
     messages = [codec.encode(Events(batch)) for batch in batches]
     dicts = [python_rows(definition.fields, batch) for batch in batches]
 
-    def we_encode(clock: Clock) -> None:
-        with clock():
-            for batch in batches:
-                last = codec.encode(Events(batch))
-        expect(last.values, messages[-1].values)
+    def we_encode(batch: pa.RecordBatch) -> list[bytes]:
+        return codec.encode(check_all(definition, batch).events).values
 
-    def they_encode(clock: Clock) -> None:
-        with clock():
-            for rows in dicts:
-                last = []
-                for row in rows:
-                    out = io.BytesIO()
-                    out.write(_FRAME)
-                    fastavro.schemaless_writer(out, schema, row)
-                    last.append(out.getvalue())
-        expect(last, messages[-1].values)
+    def they_encode(rows: list[dict[str, Any]]) -> list[bytes]:
+        values = []
+        for row in rows:
+            out = io.BytesIO()
+            out.write(_FRAME)
+            fastavro.schemaless_writer(out, schema, row)
+            values.append(out.getvalue())
+        return values
 
-    def we_decode(clock: Clock) -> None:
-        with clock():
-            for some in messages:
-                last = codec.decode(Messages(some.keys, some.values))
-        expect(last.events.rows, batches[-1])
+    def we_decode(some: Messages) -> pa.RecordBatch:
+        return codec.decode(some).events.rows
 
-    def they_decode(clock: Clock) -> None:
-        with clock():
-            for some in messages:
-                last = [fastavro.schemaless_reader(io.BytesIO(value[5:]), schema) for value in some.values]
-        expect(last, dicts[-1])
+    def they_decode(some: Messages) -> list[Any]:
+        return [fastavro.schemaless_reader(io.BytesIO(value[5:]), schema) for value in some.values]
 
-    for title, ours, theirs in (("Encode", we_encode, they_encode), ("Decode", we_decode, they_decode)):
+    values, received = [some.values for some in messages], [Messages(some.keys, some.values) for some in messages]
+    races = {
+        "Encode": (_checked(we_encode, batches, values), _checked(they_encode, dicts, values)),
+        "Decode": (_checked(we_decode, received, batches), _checked(they_decode, received, dicts)),
+    }
+    gc.freeze()  # or fastavro's dicts would pay for walks over all that is prepared here
+    for title, (ours, theirs) in races.items():
         contenders = {"kbridge": ours, "fastavro": theirs}
         timings = race(f"{title} {workload.title}", workload.records, settings.runs, contenders)
         compare(*timings, target=2 if workload.title == "nested" else 20)
+    gc.unfreeze()
+
+
+def _checked(convert: Callable[[Any], Any], inputs: list[Any], outputs: list[Any]) -> Contender:
+    """Every batch is compared once, off the clock, so that no timed run has to hold them all."""
+    for given, wanted in zip(inputs, outputs, strict=True):
+        expect(convert(given), wanted)
+
+    def contend(clock: Clock) -> None:
+        with clock():
+            for given in inputs:
+                last = convert(given)
+        expect(last, outputs[-1])
+
+    return contend

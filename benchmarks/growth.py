@@ -1,6 +1,7 @@
 """What ten times the records, keys or subscribers cost for each, and the memory that a long history takes."""
 
 import json
+import statistics
 import tempfile
 from contextlib import contextmanager
 from functools import partial
@@ -10,12 +11,10 @@ import psutil
 import pyarrow as pa
 
 from benchmarks.collectors import intake
-from benchmarks.harness import Settings, compare, expect, fresh_name, race, spread
+from benchmarks.harness import Settings, Timing, expect, fresh_name, race, spread
 from benchmarks.pipeline import filled_topic, to_cache, to_kafka, write_path
 from benchmarks.workloads import KEYS, trading
 from tests.bridges import ServeProcess
-
-_TARGET = round(1 / 1.3, 2)
 
 
 def run(settings: Settings) -> None:
@@ -26,11 +25,13 @@ def run(settings: Settings) -> None:
         contenders = {title: partial(to_kafka, *path, one) for title, one in workloads.items()}
         _against_first(race("Growth of Arrow to acknowledged", items, settings.runs, contenders))
     for contract in ("ticker", "history"):
-        names = {title: filled_topic(settings, contract, one.batches) for title, one in workloads.items()}
+        starting = workloads | {"start alone": trading(1)}
+        names = {title: filled_topic(settings, contract, one.batches) for title, one in starting.items()}
         contenders = {
-            title: partial(to_cache, settings, names[title], one.held(contract)) for title, one in workloads.items()
+            title: partial(to_cache, settings, names[title], one.held(contract)) for title, one in starting.items()
         }
-        _against_first(race(f"Growth of topic to queryable {contract}", items, settings.runs, contenders))
+        *timings, start = race(f"Growth of topic to queryable {contract}", [*items, 1], settings.runs, contenders)
+        _against_first(timings, statistics.median(start.cpu))
     _memory(settings, names["ten times the records"], long.records, sum(batch.nbytes for batch in long.batches))
     _subscribers(settings, usual.batches)
 
@@ -46,9 +47,11 @@ def _subscribers(settings: Settings, batches: list[pa.RecordBatch]) -> None:
     print(f"  each of 10,000 costs {(many - none) / (few - none) / 10:.2f} times each of 1,000 (target: at most 1.3)")
 
 
-def _against_first(timings: list) -> None:
-    for larger in timings[1:]:
-        compare(larger, timings[0], target=_TARGET)
+def _against_first(timings: list[Timing], fixed_cpu: float = 0) -> None:
+    """A fixed cost is taken off, since it would flatter the longer run."""
+    usual, *larger = (max(statistics.median(one.cpu) - fixed_cpu, 1e-6) / one.items for one in timings)
+    for timing, cost in zip(timings[1:], larger, strict=True):
+        print(f"  with {timing.name}, each record costs {cost / usual:.2f} times as much (target: at most 1.3)")
 
 
 @contextmanager

@@ -35,9 +35,14 @@ class Timing:
     wall: list[float] = field(default_factory=list)
 
     @contextmanager
-    def __call__(self, process: int | None = None) -> Iterator[None]:
-        """With a process id, the CPU seconds are that process's."""
-        cpu_now = time.process_time if process is None else lambda: sum(psutil.Process(process).cpu_times()[:2])
+    def __call__(self, *processes: int) -> Iterator[None]:
+        """With process ids, the CPU seconds are theirs."""
+
+        def cpu_now() -> float:
+            if not processes:
+                return time.process_time()
+            return sum(sum(psutil.Process(one).cpu_times()[:2]) for one in processes)
+
         gc.collect()
         cpu, wall = cpu_now(), time.perf_counter()
         yield

@@ -3,7 +3,7 @@
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from itertools import repeat
 from typing import Any
@@ -15,7 +15,7 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 
 from benchmarks import peers
 from benchmarks.harness import Clock, Settings, compare, expect, fresh_name, new_bridge, race
-from benchmarks.workloads import Workload, chosen, trades_definition
+from benchmarks.workloads import Workload, chosen, digest_of, trades_definition
 from bridge.cache import Collector
 from bridge.host._ingest import Ingest, Load
 from bridge.kafka._catalog import Stream
@@ -32,6 +32,7 @@ BARE_PRODUCER = {
     "compression.type": "lz4",
     "linger.ms": 100,
     "queue.buffering.max.messages": 10_000_000,
+    "delivery.report.only.error": True,
 }
 BARE_CONSUMER = {"group.id": "bare", "enable.auto.commit": False, "fetch.queue.backoff.ms": 10}
 
@@ -85,13 +86,27 @@ def to_kafka(cluster: Cluster, registry: Registry, ingest: Ingest, workload: Wor
     stream, _ = registry.define(workload.definition(fresh_name()))
     with clock():
         publish(ingest, stream, workload.batches)
-    expect_written(cluster, stream.topic, workload.records)
+    _check_and_delete(cluster, stream.topic, workload)
 
 
-def expect_written(cluster: Cluster, topic: str, records: int) -> None:
-    """The topic is then deleted, so that a long run does not fill the disk."""
-    expect(cluster.offsets(topic, 1, "end"), {0: records})
+def expect_written(cluster: Cluster, topic: str, workload: Workload, frame_bytes: int = 5) -> None:
+    expect(cluster.offsets(topic, 1, "end"), {0: workload.records})
+    with closing(Consumer({"bootstrap.servers": cluster.address, **BARE_CONSUMER})) as consumer:
+        expect(digest_of(_values(consumer, topic, workload.records), frame_bytes), workload.digest)
+
+
+def _check_and_delete(cluster: Cluster, topic: str, workload: Workload, frame_bytes: int = 5) -> None:
+    """So that a long run does not fill the disk."""
+    expect_written(cluster, topic, workload, frame_bytes)
     cluster.delete_topics([topic])
+
+
+def _values(consumer: Consumer, topic: str, records: int) -> Iterator[list[bytes]]:
+    consumer.assign([TopicPartition(topic, 0, 0)])
+    while records > 0:
+        values = [message.value() for message in consumer.consume(min(10_000, records), 1)]
+        records -= len(values)
+        yield values
 
 
 def _produce(settings: Settings, workload: Workload) -> None:
@@ -102,7 +117,7 @@ def _produce(settings: Settings, workload: Workload) -> None:
             stream, _ = registry.define(workload.definition(fresh_name()))
             ready = [registry.codec(stream).encode(Events(batch)) for batch in workload.batches]
             failures: list[object] = []
-            reports = {"delivery.report.only.error": True, "on_delivery": lambda error, _: failures.append(error)}
+            reports = {"on_delivery": lambda error, _: failures.append(error)}
             producer = Producer({"bootstrap.servers": settings.kafka, **BARE_PRODUCER, **reports})
             producer.list_topics(stream.topic)
             with clock():
@@ -115,14 +130,14 @@ def _produce(settings: Settings, workload: Workload) -> None:
                     producer.poll(0)
                 producer.flush()
             expect(failures, [])
-            expect_written(cluster, stream.topic, workload.records)
+            _check_and_delete(cluster, stream.topic, workload)
 
         def quix(clock: Clock) -> None:
             topic = cluster.ensure_topic(fresh_name(), 1, {}).name
             job = {"kafka": settings.kafka, "topic": topic, "rows": rows.name, "key": "symbol"}
             job |= {"schema": avro_schema(definition), "producer": BARE_PRODUCER}
             peers.run(peers.script(peers.QUIX, "quix_produce.py"), job, clock)
-            expect_written(cluster, topic, workload.records)
+            _check_and_delete(cluster, topic, workload, frame_bytes=0)
 
         contenders = {
             "kbridge": partial(to_kafka, cluster, registry, ingest, workload),
@@ -181,12 +196,8 @@ def _consume(settings: Settings, workload: Workload) -> None:
 
 
 def bare_consume(settings: Settings, topic: str, records: int, clock: Clock) -> None:
-    consumer, count = Consumer({"bootstrap.servers": settings.kafka, **BARE_CONSUMER}), 0
-    with clock():
-        consumer.assign([TopicPartition(topic, 0, 0)])
-        while count < records:
-            count += len([message.value() for message in consumer.consume(min(10_000, records - count), 1)])
-    consumer.close()
+    with closing(Consumer({"bootstrap.servers": settings.kafka, **BARE_CONSUMER})) as consumer, clock():
+        count = sum(map(len, _values(consumer, topic, records)))
     expect(count, records)
 
 

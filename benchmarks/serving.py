@@ -3,6 +3,7 @@
 import gc
 import json
 import multiprocessing
+import os
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -18,8 +19,8 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from benchmarks import peers
 from benchmarks.growth import serving
 from benchmarks.harness import Clock, Settings, compare, expect, fresh_name, race, spread
-from benchmarks.pipeline import BARE_CONSUMER, BARE_PRODUCER
-from benchmarks.workloads import trades, trades_definition
+from benchmarks.pipeline import BARE_CONSUMER, BARE_PRODUCER, expect_written
+from benchmarks.workloads import trades, trades_definition, trading
 from bridge.client import Client
 from bridge.kafka._cluster import Cluster
 from bridge.streams import avro_schema
@@ -32,13 +33,14 @@ _EVENTS_PER_SECOND, _TICK_SECONDS = 20_000, 0.001
 
 def run(settings: Settings) -> None:
     _json_over_http(settings)
+    _arrow_over_http(settings)
     _delay(settings)
 
 
 def _json_over_http(settings: Settings) -> None:
     """The CPU is the server's. kbridge's includes reading the rows back into its cache."""
-    records, definition = settings.records // 4, trades_definition("trades")
-    parts = pa.Table.from_batches(trades(records)).to_batches(_ROWS_PER_REQUEST)
+    workload, definition = trading(settings.records // 4), trades_definition("trades")
+    parts = pa.Table.from_batches(workload.batches).to_batches(_ROWS_PER_REQUEST)
     bodies = [dump_json(json_rows(definition.fields, part)) for part in parts]
     cluster = Cluster({"bootstrap.servers": settings.kafka})
 
@@ -50,7 +52,8 @@ def _json_over_http(settings: Settings) -> None:
         with httpx2.Client(base_url=url, headers=headers, timeout=60, trust_env=False) as http, clock(process):
             accepted = sum(http.post(f"/v1/streams/{name}/events", content=body).json()["accepted"] for body in bodies)
             finish(name)
-        expect((accepted, cluster.offsets(name, 1, "end")), (records, {0: records}))
+        expect(accepted, workload.records)
+        expect_written(cluster, name, workload)
 
     with ExitStack() as running:
         ours = running.enter_context(serving(settings, fresh_name()))
@@ -61,14 +64,30 @@ def _json_over_http(settings: Settings) -> None:
             contenders["FastAPI with AvroSerializer"] = partial(
                 post, *theirs, lambda name: cluster.ensure_topic(name, 1, {}), lambda name: None
             )
-        first, *others = race("JSON over HTTP to acknowledged", records, settings.runs, contenders)
+        first, *others = race("JSON over HTTP to acknowledged", workload.records, settings.runs, contenders)
     for other in others:
         compare(first, other, target=3)
 
 
+def _arrow_over_http(settings: Settings) -> None:
+    """The whole way of a Python program's rows. The CPU is the client's and the server's."""
+    workload, cluster = trading(settings.records), Cluster({"bootstrap.servers": settings.kafka})
+    with serving(settings, fresh_name()) as server:
+
+        def publish(clock: Clock) -> None:
+            server.client.define(trades_definition(name := fresh_name(), "ticker"))
+            with clock(os.getpid(), server.process.pid):
+                for batch in workload.batches:
+                    server.client.publish(name, batch)
+                server.rows(name, limit=1)
+            expect_written(cluster, name, workload)
+
+        race("Arrow over HTTP to queryable ticker", workload.records, settings.runs, {"Client.publish": publish})
+
+
 @contextmanager
 def _fastapi(settings: Settings) -> Iterator[tuple[str, int]]:
-    producer = {"bootstrap.servers": settings.kafka, "delivery.report.only.error": True, **BARE_PRODUCER}
+    producer = {"bootstrap.servers": settings.kafka, **BARE_PRODUCER}
     job = {"schema": avro_schema(trades_definition("trades")), "producer": producer}
     command = peers.script(peers.FASTAPI, "fastapi_avro.py")
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env={}) as server:

@@ -2,8 +2,10 @@
 
 import subprocess
 import zipfile
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,8 @@ from pyarrow import csv
 
 from benchmarks import peers
 from benchmarks.harness import Settings
-from bridge.streams import StreamDefinition, parse_definition
+from bridge.codec._messages import StreamCodec
+from bridge.streams import Events, StreamDefinition, parse_definition
 
 KEYS = 10_000
 BATCH = 10_000
@@ -46,12 +49,26 @@ class Workload:
     def definition(self, name: str, contract: str = "history") -> StreamDefinition:
         return _definition(name, contract, self.fields)
 
+    @cached_property
+    def digest(self) -> int:
+        """Of all rows as Avro, by the codec that the codec's benchmark compares with fastavro."""
+        codec = StreamCodec(self.definition("any"), 1, None, lambda schema_id: None)
+        return digest_of(codec.encode(Events(batch)).values for batch in self.batches)
+
     def held(self, contract: str) -> list[int]:
         """How many rows a cache has in the end, and the sum of their sizes."""
         table = pa.Table.from_batches(self.batches).select(["symbol", "size"])
         if contract == "ticker":
             table = table.group_by("symbol", use_threads=False).aggregate([("size", "last")]).select(["size_last"])
         return [len(table), pc.sum(table.columns[-1]).as_py()]
+
+
+def digest_of(batches: Iterable[list[bytes]], frame_bytes: int = 5) -> int:
+    """A frame names a schema's id, which differs between writers."""
+    digest = 0
+    for values in batches:
+        digest = zlib.crc32(b"".join([value[frame_bytes:] for value in values]), digest)
+    return digest
 
 
 def _definition(name: str, contract: str, fields: dict[str, Any]) -> StreamDefinition:

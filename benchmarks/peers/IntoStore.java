@@ -1,6 +1,6 @@
 // Kafka Streams reading a topic with Apache Avro into an in-memory store: the last row of each key, or them all.
 // Each message is decoded once, and its own bytes are stored. There is no changelog and no record cache, and the
-// clock starts at the first message.
+// clock starts at the first message. The topic is read twice and the second pass counts, when the JVM has compiled it.
 
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
@@ -29,7 +29,7 @@ import org.apache.kafka.streams.state.Stores;
 
 public class IntoStore implements Processor<Bytes, byte[], Void, Void> {
     static final OperatingSystemMXBean SYSTEM = (OperatingSystemMXBean) ManagementFactory.getOperatingSystemMXBean();
-    static final CompletableFuture<String> RESULT = new CompletableFuture<>();
+    static volatile CompletableFuture<String> result;
     static JsonNode job;
 
     final Schema schema = new Schema.Parser().parse(job.get("schema").toString());
@@ -66,7 +66,7 @@ public class IntoStore implements Processor<Bytes, byte[], Void, Void> {
                     sum += ((Number) decode(all.next().value).get(job.get("summed").asText())).longValue();
                 }
             }
-            RESULT.complete("[" + cpuSeconds + ", " + wallSeconds + ", [" + count + ", " + sum + "]]");
+            result.complete("[" + cpuSeconds + ", " + wallSeconds + ", [" + count + ", " + sum + "]]");
         }
     }
 
@@ -81,6 +81,13 @@ public class IntoStore implements Processor<Bytes, byte[], Void, Void> {
 
     public static void main(String[] arguments) throws Exception {
         job = new ObjectMapper().readTree(System.in);
+        readTopic("warm");
+        System.gc();
+        System.out.println(readTopic("timed"));
+    }
+
+    static String readTopic(String pass) throws Exception {
+        result = new CompletableFuture<>();
         var rows = Stores.keyValueStoreBuilder(Stores.inMemoryKeyValueStore("rows"), Serdes.Bytes(), Serdes.ByteArray());
         var topology = new Topology()
                 .addSource("in", Serdes.Bytes().deserializer(), Serdes.ByteArray().deserializer(), job.get("topic").asText())
@@ -88,19 +95,19 @@ public class IntoStore implements Processor<Bytes, byte[], Void, Void> {
                 .addStateStore(rows.withLoggingDisabled().withCachingDisabled(), "keep");
         var settings = new Properties();
         settings.put("bootstrap.servers", job.get("kafka").asText());
-        settings.put("application.id", job.get("group").asText());
+        settings.put("application.id", job.get("group").asText() + pass);
         settings.put("state.dir", job.get("state").asText());
         settings.put("consumer.max.poll.records", "10000");
         settings.put("buffered.records.per.partition", "100000");
         settings.put("enable.metrics.push", "false");
         try (var streams = new KafkaStreams(topology, settings)) {
             streams.setUncaughtExceptionHandler(error -> {
-                RESULT.completeExceptionally(error);
+                result.completeExceptionally(error);
                 return org.apache.kafka.streams.errors.StreamsUncaughtExceptionHandler
                         .StreamThreadExceptionResponse.SHUTDOWN_CLIENT;
             });
             streams.start();
-            System.out.println(RESULT.get());
+            return result.get();
         }
     }
 }

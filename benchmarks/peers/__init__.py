@@ -74,7 +74,7 @@ def kafka_streams() -> list[Any] | None:
         goal = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
         subprocess.run([mvn, "--quiet", "--batch-mode", goal, "-DoutputDirectory=jars"], cwd=home, check=True)
         ready.touch()
-    return [java, "-Xmx4g", "-XX:+UseParallelGC", "-cp", f"{home}/jars/*", _HERE / "IntoStore.java"]
+    return [java, "-Xms4g", "-Xmx4g", "-XX:+UseParallelGC", "-cp", f"{home}/jars/*", _HERE / "IntoStore.java"]
 
 
 def run(command: list[Any], job: dict[str, Any], clock: Clock) -> Any:

@@ -3,6 +3,7 @@
 It answers once Kafka has the rows. The registry is the client's own in-memory one. Prints its port, and then serves.
 """
 
+import gc
 import json
 import socket
 import sys
@@ -42,6 +43,8 @@ def publish(topic: str, rows: list[Trade]) -> dict[str, int]:
     return {"accepted": len(rows)}
 
 
+gc.freeze()  # these two as in kbridge's server
+gc.set_threshold(10_000, 10, 10)
 listener = socket.create_server(("127.0.0.1", 0))
 print(listener.getsockname()[1], flush=True)
 uvicorn.Server(uvicorn.Config(app, log_level="error", access_log=False)).run([listener])
