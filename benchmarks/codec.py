@@ -3,7 +3,6 @@
 Encoding includes the check of every value.
 """
 
-import gc
 import io
 from collections.abc import Callable
 from typing import Any
@@ -57,12 +56,10 @@ def _race(settings: Settings, workload: Workload) -> None:
         "Encode": (_checked(we_encode, batches, values), _checked(they_encode, dicts, values)),
         "Decode": (_checked(we_decode, received, batches), _checked(they_decode, received, dicts)),
     }
-    gc.freeze()  # or fastavro's dicts would pay for walks over all that is prepared here
     for title, (ours, theirs) in races.items():
         contenders = {"kbridge": ours, "fastavro": theirs}
         timings = race(f"{title} {workload.title}", workload.records, settings.runs, contenders)
         compare(*timings, target=2 if workload.title == "nested" else 20)
-    gc.unfreeze()
 
 
 def _checked(convert: Callable[[Any], Any], inputs: list[Any], outputs: list[Any]) -> Contender:

@@ -11,6 +11,7 @@ from typing import Any
 
 import psutil
 
+from bridge.cli._running import calm_garbage_collection
 from bridge.host._bridge import Bridge
 from bridge.host._config import load_setup
 
@@ -44,9 +45,11 @@ class Timing:
             return sum(sum(psutil.Process(one).cpu_times()[:2]) for one in processes)
 
         gc.collect()
+        calm_garbage_collection()  # as in `kbridge serve`, and alike for every contender
         cpu, wall = cpu_now(), time.perf_counter()
         yield
         self.record(cpu_now() - cpu, time.perf_counter() - wall)
+        gc.unfreeze()
 
     def record(self, cpu: float, wall: float) -> None:
         # Another process's CPU time is counted in ticks, so a tiny run may show none.

@@ -217,7 +217,8 @@ class Hub:
         if not self.definition.key:
             store.heap.append(events)
             return
-        slots = store.slots_for(keys)
+        first, *others = self.definition.key
+        slots = store.slots_for(keys, None if others else events.rows.column(first))
         if events.arrival is not None:
             store.by_slot["arrived"][slots] = events.arrival
         watched = self._watched(keys) if has_tickers else slots[:0]

@@ -6,12 +6,16 @@ from collections.abc import Iterator, Sequence
 from itertools import repeat
 
 import numpy as np
+import pyarrow as pa
 from sortedcontainers import SortedList
 
+from bridge.cache._shortcut import Shortcut
 from bridge.streams._events import Int64s
 from bridge.streams._keys import Key
 
 ABSENT = -1
+_FEW_KEYS = 2000
+"""A dict of up to this many stays in the processor's cache."""
 
 
 class KeyTable:
@@ -23,12 +27,27 @@ class KeyTable:
         self._free: list[int] = []
         self._sorted: SortedList[Key] = SortedList()
         self._unsorted: set[Key] = set()
+        self._shortcut = Shortcut()
+        self._added = 0
+        """Since the last batch. New keys cost more by the shortcut than without it."""
 
     def __len__(self) -> int:
         return len(self.slot_of)
 
     def find(self, keys: Sequence[Key]) -> Int64s:
         return np.fromiter(map(self.slot_of.get, keys, repeat(ABSENT)), np.int64, len(keys))
+
+    def find_batch(self, keys: Sequence[Key], column: pa.Array) -> Int64s:
+        """Like `find`, and faster for many. The column holds the same keys."""
+        pays, self._added = len(self) > _FEW_KEYS and 4 * self._added < len(keys), 0
+        spellings = self._shortcut.spell(column, len(self.key_at)) if pays else None
+        if spellings is None:
+            return self.find(keys)
+        slots, missed = self._shortcut.find(spellings)
+        slots[missed] = self.find(list(map(keys.__getitem__, missed.tolist())))
+        known = missed[slots[missed] != ABSENT]
+        self._shortcut.learn(spellings[known], slots[known])
+        return slots
 
     def add(self, keys: list[Key]) -> None:
         """Each is new, and given once."""
@@ -41,6 +60,7 @@ class KeyTable:
         self.key_at += keys[reused:]
         self.slot_of.update(zip(keys, slots, strict=True))
         self._unsorted.update(keys)
+        self._added += len(keys)
 
     def remove(self, slots: list[int]) -> None:
         key_at, slot_of, unsorted = self.key_at, self.slot_of, self._unsorted
@@ -49,6 +69,7 @@ class KeyTable:
             del slot_of[key]
             (unsorted if key in unsorted else self._sorted).remove(key)
         self._free += slots
+        self._shortcut.forget(slots)
 
     def slots(self) -> Int64s:
         return np.fromiter(self.slot_of.values(), np.int64, len(self))

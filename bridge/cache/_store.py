@@ -41,9 +41,9 @@ class Store(ABC):
             else:
                 journal.note_touched(np.asarray(slots, np.int64))
 
-    def slots_for(self, keys: Sequence[Key]) -> Int64s:
-        """The slot of each key, new if need be."""
-        slots = self.keys.find(keys)
+    def slots_for(self, keys: Sequence[Key], column: pa.Array | None = None) -> Int64s:
+        """The slot of each key, new if need be. `column` holds the same keys."""
+        slots = self.keys.find(keys) if column is None else self.keys.find_batch(keys, column)
         new = (slots == ABSENT).nonzero()[0]
         if len(new):
             unknown = list(map(keys.__getitem__, new.tolist()))

@@ -53,7 +53,7 @@ def run(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     _allow_open_files(setup.config.limits.connections)
     settings: dict[str, Any] = setup.config.kafka | ({"bootstrap.servers": place.kafka} if place.kafka else {})
-    _calm_garbage_collection()
+    calm_garbage_collection()
     with ExitStack() as running:
         running.push(lambda kind, *_: kind is KeyboardInterrupt)
         broker = None if "bootstrap.servers" in settings else EmbeddedKafka(place.data_dir, place.kafka_port)
@@ -163,7 +163,7 @@ def _keep_running(broker: "EmbeddedKafka", running: ExitStack) -> None:
     running.callback(worker.stopping.set)
 
 
-def _calm_garbage_collection() -> None:
-    """Events are many short-lived tuples. By default they would keep Python walking all that the start has made."""
+def calm_garbage_collection() -> None:
+    """Messages and events are many and short-lived. With room for two batches, they are gone before Python looks."""
     gc.freeze()
-    gc.set_threshold(10_000, 10, 10)
+    gc.set_threshold(50_000, 10, 10)
