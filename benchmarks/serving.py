@@ -1,7 +1,6 @@
 """The server as a process of its own: JSON over HTTP beside FastAPI, and the delay from publisher to subscriber."""
 
 import gc
-import json
 import multiprocessing
 import os
 import subprocess
@@ -92,7 +91,7 @@ def _fastapi(settings: Settings) -> Iterator[tuple[str, int]]:
     command = peers.script(peers.FASTAPI, "fastapi_avro.py")
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env={}) as server:
         try:
-            print(json.dumps(job), file=server.stdin, flush=True)
+            print(peers.as_input(job), file=server.stdin, flush=True)
             yield f"http://127.0.0.1:{int(server.stdout.readline())}", server.pid
         finally:
             server.kill()

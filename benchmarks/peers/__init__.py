@@ -13,6 +13,7 @@ from typing import Any
 
 from benchmarks.harness import Clock, Settings
 from bridge.broker._jars import cache_directory
+from bridge.cli._running import GARBAGE_THRESHOLDS
 
 QUIX = "quixstreams[postgresql,avro]==3.28.1"
 PERSPECTIVE = "perspective-python==5.6.0 pyarrow"
@@ -77,9 +78,13 @@ def kafka_streams() -> list[Any] | None:
     return [java, "-Xms4g", "-Xmx4g", "-XX:+UseParallelGC", "-cp", f"{home}/jars/*", _HERE / "IntoStore.java"]
 
 
+def as_input(job: dict[str, Any]) -> str:
+    return json.dumps(job | {"gc": GARBAGE_THRESHOLDS})
+
+
 def run(command: list[Any], job: dict[str, Any], clock: Clock) -> Any:
     # An empty environment keeps a peer from any cloud settings, and from the options of the tests' Java.
-    ran = subprocess.run(command, input=json.dumps(job), capture_output=True, text=True, env={})
+    ran = subprocess.run(command, input=as_input(job), capture_output=True, text=True, env={})
     if ran.returncode:
         raise SystemExit(f"{command[-1].name} failed:\n{ran.stderr[-3000:]}")
     cpu, wall, result = json.loads(ran.stdout.splitlines()[-1])

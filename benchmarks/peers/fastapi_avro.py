@@ -44,7 +44,7 @@ def publish(topic: str, rows: list[Trade]) -> dict[str, int]:
 
 
 gc.freeze()  # these two as in kbridge's server
-gc.set_threshold(10_000, 10, 10)
+gc.set_threshold(*job["gc"])
 listener = socket.create_server(("127.0.0.1", 0))
 print(listener.getsockname()[1], flush=True)
 uvicorn.Server(uvicorn.Config(app, log_level="error", access_log=False)).run([listener])

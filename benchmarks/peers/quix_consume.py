@@ -3,6 +3,7 @@
 It decodes with fastavro and no registry in between, and its clock starts at the first message.
 """
 
+import gc
 import io
 import json
 import sys
@@ -54,6 +55,8 @@ with tempfile.TemporaryDirectory() as state:
         state_dir=state,
     )
     application.dataframe(application.topic(job["topic"], value_deserializer=FramedAvro())).update(keep)
+    gc.freeze()  # these two as in kbridge's server
+    gc.set_threshold(*job["gc"])
     application.run()
 rows = [row for some in held.values() for row in some]
 seconds = [end - start for start, end in zip(started, ended, strict=True)]

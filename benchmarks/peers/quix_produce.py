@@ -1,5 +1,6 @@
 """Quix Streams writing dicts as Avro, with kbridge's acknowledgement and compression. The dicts are made beforehand."""
 
+import gc
 import json
 import sys
 import time
@@ -16,6 +17,8 @@ application = Application(
 )
 topic = application.topic(job["topic"], key_serializer="str", value_serializer=AvroSerializer(job["schema"]))
 key, name = job["key"], topic.name
+gc.freeze()  # these two as in kbridge's server
+gc.set_threshold(*job["gc"])
 with application.get_producer() as producer:
     cpu, wall = time.process_time(), time.perf_counter()
     for row in rows:

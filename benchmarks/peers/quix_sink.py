@@ -4,6 +4,7 @@ It gets every advantage that its settings offer: batches as large as kbridge's, 
 and fastavro with no registry in between. Its clock starts at the first message.
 """
 
+import gc
 import io
 import json
 import sys
@@ -54,5 +55,7 @@ with tempfile.TemporaryDirectory() as state:
         upsert_on_primary_key=bool(job["key"]),
     )
     application.dataframe(application.topic(job["topic"], value_deserializer=FramedAvro())).sink(sink)
+    gc.freeze()  # these two as in kbridge's server
+    gc.set_threshold(*job["gc"])
     application.run(count=job["records"], timeout=120, collect=False)
 print(json.dumps([*(end - start for start, end in zip(started, ended, strict=True)), None]))

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from bridge.server._servers import Servers
 
 _DEFAULT_FLIGHT_PORT = 8815
+GARBAGE_THRESHOLDS = (50_000, 10, 10)
+"""With room for two batches of messages, they are gone before Python looks at them."""
 
 
 @dataclass(frozen=True)
@@ -164,6 +166,6 @@ def _keep_running(broker: "EmbeddedKafka", running: ExitStack) -> None:
 
 
 def calm_garbage_collection() -> None:
-    """Messages and events are many and short-lived. With room for two batches, they are gone before Python looks."""
+    """Keeps Python from walking, again and again, all that the start has made."""
     gc.freeze()
-    gc.set_threshold(50_000, 10, 10)
+    gc.set_threshold(*GARBAGE_THRESHOLDS)
