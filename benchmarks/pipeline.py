@@ -196,8 +196,10 @@ def _consume(settings: Settings, workload: Workload) -> None:
 
 
 def bare_consume(settings: Settings, topic: str, records: int, clock: Clock) -> None:
-    with closing(Consumer({"bootstrap.servers": settings.kafka, **BARE_CONSUMER})) as consumer, clock():
-        count = sum(map(len, _values(consumer, topic, records)))
+    with closing(Consumer({"bootstrap.servers": settings.kafka, **BARE_CONSUMER})) as consumer:
+        consumer.list_topics(topic)  # connects, as for the bare producer
+        with clock():
+            count = sum(map(len, _values(consumer, topic, records)))
     expect(count, records)
 
 
