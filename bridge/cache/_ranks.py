@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from bridge.cache._journal import Journal
+from bridge.cache._journal import Journal, union
 from bridge.cache._key_table import ABSENT
 from bridge.cache._points import PointStore
 from bridge.streams._events import Int64s
@@ -44,10 +44,11 @@ class Ranks:
 
     def level(self) -> None:
         touched, forgotten, _, _ = self.journal.drain()
-        if len(touched) == 0:
-            return
         self._bucket_of = grown(self._bucket_of, len(self._store.by_slot["length"]), ABSENT)
         self._counted = grown(self._counted, len(self._store.by_slot["length"]), 0)
+        touched = union(touched[self.weights(touched) != self._counted[touched]], forgotten)
+        if len(touched) == 0:
+            return
         self._count(touched[self._bucket_of[touched] != ABSENT], -1)
         self._bucket_of[forgotten] = ABSENT
         new = touched[(self._bucket_of[touched] == ABSENT) & (self.weights(touched) > 0)]
