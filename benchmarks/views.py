@@ -205,24 +205,32 @@ def _beside_deephaven(settings: Settings, updates: int) -> None:
 # A viewport
 
 
-def _viewport(contract: str, size: int, runs: int, updates: int) -> list[float]:
-    """Each update changes every row in view, and rows all over the table. No network hides the cost."""
+def _viewport(contract: str, size: int) -> Iterator[float]:
+    """The CPU of each update, which changes every row in view and rows all over the table. No network hides it."""
     definition, keys, random = trades_definition("trades", contract), pa.array(symbols(size)), np.random.default_rng(1)
-    collector, first, seconds = Collector(definition, store_everything=True), size // 2, []
+    collector, first = Collector(definition, store_everything=True), size // 2
     _fill(collector, keys)
     viewport = Viewport(select(definition, latest=True), ((first, first + VIEWPORT_ROWS),))
     view = View(Wish(viewport, tuple(range(len(definition.fields))), 0))
     writer = JsonWriter(definition, longs_as_text=True)
     with Board(collector) as board:
-        for turn in range(runs * updates + 1):
+        for turn in count():
             chosen = np.append(random.integers(0, size, UPDATE_ROWS - VIEWPORT_ROWS), first + np.arange(VIEWPORT_ROWS))
             collector.process(_rows(keys.take(chosen), turn + 1))
             before = time.process_time()
             message = writer.message(*board.step([view])[0])
-            seconds.append(time.process_time() - before)
+            seconds = time.process_time() - before
             expect(len(json.loads(message)["modified" if turn else "added"]), VIEWPORT_ROWS)
-    print(f"  (the first view of {size:,} keys of a {contract} took {seconds[0]:.2f} s, to sort them)")
-    return np.reshape(seconds[1:], (runs, updates)).mean(axis=1).tolist()
+            yield seconds
+
+
+def _viewports(settings: Settings, contract: str, updates: int) -> None:
+    tables = {f"{size:,} rows": _viewport(contract, size) for size in (settings.records, SMALL_TABLE)}
+    firsts = [next(table) for table in tables.values()]
+    runs = [[statistics.mean(islice(table, updates)) for table in tables.values()] for _ in range(settings.runs)]
+    title = f"A viewport of {VIEWPORT_ROWS} of a {contract}'s latest rows, updates of {UPDATE_ROWS:,} rows"
+    _report(title, dict(zip(tables, np.transpose(runs).tolist(), strict=True)), 2)
+    print(f"  the first view of {settings.records:,} keys took {firsts[0]:.2f} s, to sort them")
 
 
 def run(settings: Settings) -> None:
@@ -231,11 +239,4 @@ def run(settings: Settings) -> None:
     if peers.are_wanted(settings):
         _beside_deephaven(settings, updates)
     for contract in ("ticker", "history"):
-        print()
-        seconds = {
-            f"{size:,} rows": _viewport(contract, size, settings.runs, updates)
-            for size in (settings.records, SMALL_TABLE)
-        }
-        _report(
-            f"A viewport of {VIEWPORT_ROWS} of a {contract}'s latest rows, updates of {UPDATE_ROWS:,} rows", seconds, 2
-        )
+        _viewports(settings, contract, updates)
