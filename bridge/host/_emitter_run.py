@@ -36,7 +36,13 @@ class EmitterRun:
         self._worker, self._plan, self._warn = worker, plan, warn
         self._settings = settings = configured.emitting
         self._choice = Choice(plan.stream.definition, settings.keys, settings.columns)
-        self._decoder = Decoder(services.registry, plan.stream, with_arrival=False, ingest=services.ingest)
+        self._decoder = Decoder(
+            services.registry,
+            plan.stream,
+            with_arrival=False,
+            ingest=services.ingest,
+            newest=lambda: stream_to_read(services, plan.stream.definition.id),
+        )
         self._backlog = Backlog(settings.batch, plan.topic.partitions)
 
     def deliver(self, member: Member, share: Share, kafka: Mapping[str, Any], goes_on: Callable[[], bool]) -> None:
@@ -119,8 +125,7 @@ class EmitterRun:
         if received is None:
             return True
         events = self._decoder.events(received)
-        # Decoding has read the registry as far as these messages need, so a new version is known by now.
-        if stream_to_read(self._services, self._plan.stream.definition.id) != self._plan.stream:
+        if self._decoder.is_outdated():
             return False
         assert events.sequence is not None
         sizes = _sizes(received)

@@ -184,7 +184,7 @@ class Feed:
         cache = self._starting_cache(source, held)
         ingest = None if self.is_derived else services.ingest
         needs_arrival = cache.collector.event_time or source.definition.same_time == "replace"
-        decoder = Decoder(services.registry, source, with_arrival=needs_arrival, ingest=ingest)
+        decoder = Decoder(services.registry, source, with_arrival=needs_arrival, ingest=ingest, newest=self._source)
         decoder.unreadable = cache.unreadable
         self._progress.note(backlog(cache.positions, cache.target))
         with opened(plugin) as run, Reader(services.cluster, cache.topic, cache.positions) as reader:
@@ -240,8 +240,7 @@ class Feed:
                 heard_at = time.monotonic() if received else heard_at
                 is_trickle = received is not None and len(received) < _WORTH_A_TURN
                 events = decoder.events(received) if received else None
-                # Decoding has read the registry as far as these messages need, so a new version is known by now.
-                if self._source() != cache.source:
+                if decoder.is_outdated():
                     return
                 with cache.lock:
                     cache.is_torn = True

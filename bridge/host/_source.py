@@ -1,6 +1,7 @@
 """The way out of Kafka: messages become events, and those that cannot are set aside."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 
 from bridge._wording import counted
@@ -15,15 +16,30 @@ _log = logging.getLogger("bridge")
 
 
 class Decoder:
-    def __init__(self, registry: Registry, stream: Stream, *, with_arrival: bool, ingest: Ingest | None = None) -> None:
-        """With `ingest`, a message that cannot be read becomes a dead letter. Without, it is only left out."""
+    def __init__(
+        self,
+        registry: Registry,
+        stream: Stream,
+        *,
+        with_arrival: bool,
+        ingest: Ingest | None = None,
+        newest: Callable[[], Stream] | None = None,
+    ) -> None:
+        """With `ingest`, a message that cannot be read becomes a dead letter. Without, it is only left out.
+
+        Once `newest` gives another version than `stream`, no letters are made: that version must judge the messages.
+        """
         self.unreadable = 0
         self._stream, self._codec = stream, registry.codec(stream)
-        self._with_arrival, self._ingest = with_arrival, ingest
+        self._with_arrival, self._ingest, self._newest = with_arrival, ingest, newest
+
+    def is_outdated(self) -> bool:
+        """Decoding reads the registry as far as its messages need, so a version that wrote any is known after it."""
+        return self._newest is not None and self._newest() != self._stream
 
     def events(self, received: Received) -> Events:
         decoded = self._codec.decode(received.messages)
-        if decoded.faults and self._ingest is not None:
+        if decoded.faults and self._ingest is not None and not self.is_outdated():
             letters = [self._letter(received, at, reason) for at, reason in sorted(decoded.faults.items())]
             self._ingest.set_aside(letters)
             _log.warning(

@@ -1,4 +1,5 @@
 import base64
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
@@ -191,3 +192,26 @@ def test_what_the_sender_refused_commits_with_its_rows(bridge, name):
         call = bridge.client._calls.publish_events(definition, nothing, pa.array([], pa.int64()), "p", [letter])
         assert bridge.client._run(call).last_sequence == 7
         assert replay(bridge, name).json()["replayed"] == replayed
+
+
+def test_rows_of_a_new_version_are_no_letters_for_a_cache_that_has_yet_to_see_it(bridge, name):
+    bridge.client.define(log_stream(name, v="int"))
+    assert bridge.rows(name) == []
+    cache, is_held = bridge.bridge.cache(name), threading.Event()
+    lock = cache.lock
+
+    class Noticed:
+        def __enter__(self):
+            is_held.set()
+            lock.acquire()
+
+        def __exit__(self, *exception):
+            lock.release()
+
+    with lock:
+        cache.lock = Noticed()
+        assert is_held.wait(60)
+        bridge.client.define(log_stream(name) | {"version": "1.1.0"})
+        assert bridge.post(name, [{"k": "a", "v": 5_000_000_000}]).status_code == 200
+    assert bridge.rows(name) == [{"k": "a", "v": 5_000_000_000}]
+    assert bridge.letters(name) == []
