@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --no-deps
 
-.PHONY: setup demo test lint bench faults schemas lock
+.PHONY: setup demo test lint bench faults schemas surface lock
 
 setup: $(READY)
 
@@ -39,6 +39,9 @@ faults: $(READY)
 
 schemas: $(READY)
 	$(BIN)/python scripts/write_schemas.py
+
+surface: $(READY)
+	KBRIDGE_RECORD_SURFACE=1 $(BIN)/pytest --quiet tests/surface
 
 lock:
 	$(BIN)/uv pip compile pyproject.toml --system-certs --quiet --extra dev --universal --python-version 3.11 --generate-hashes \
