@@ -14,7 +14,7 @@ RUN python -m venv /opt/kbridge \
 # The lock also lists the tools of development, so it only constrains.
 RUN tools/bin/uv pip install --quiet --python /opt/kbridge/bin/python --system-certs --compile-bytecode \
     --link-mode copy --constraints requirements.lock --build-constraints requirements.lock ".[$EXTRAS]"
-RUN /opt/kbridge/bin/python -I -c 'from bridge.broker._jars import ensure_jars; ensure_jars()' \
+RUN /opt/kbridge/bin/python -I -c 'from bridge.broker.jars import ensure_jars; ensure_jars()' \
     && chmod -R a+rX,go-w /opt/kbridge
 
 FROM python:3.11-slim

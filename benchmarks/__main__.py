@@ -6,7 +6,7 @@ import os
 import platform
 
 from benchmarks.harness import WORKLOADS, Settings
-from bridge.testing._kafka import running_kafka
+from bridge.testing.brokers import running_kafka
 
 SECTIONS = [
     "codec",

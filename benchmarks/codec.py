@@ -12,11 +12,11 @@ import pyarrow as pa
 
 from benchmarks.harness import Clock, Contender, Settings, compare, expect, race
 from benchmarks.workloads import Workload, chosen
-from bridge.codec._messages import Messages, StreamCodec
+from bridge.formats.avro.codec import Messages, StreamCodec
 from bridge.streams import Events, avro_schema
-from bridge.streams._check import check_all
-from bridge.streams._from_avro import type_of_avro
-from bridge.streams._render import python_rows
+from bridge.streams.forms.from_avro import type_of_avro
+from bridge.streams.values.render import python_rows
+from bridge.streams.values.rows import check_all
 
 _FRAME = b"\0\0\0\0\1"
 

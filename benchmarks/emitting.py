@@ -18,9 +18,9 @@ from benchmarks import peers
 from benchmarks.harness import Clock, Settings, Timing, compare, expect, fresh_name, new_bridge, race
 from benchmarks.pipeline import bare_consume, filled_topic, write_path
 from benchmarks.workloads import trades, trades_definition
-from bridge.host._config import load_setup
-from bridge.host._emitting import RunningEmitter
-from bridge.host._feed import Services
+from bridge.config.loading import load_setup
+from bridge.host.caching.feed import Services
+from bridge.host.emitting.emitter import RunningEmitter
 from bridge.streams import avro_schema
 from tests.sinks.postgres import Postgres
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import psutil
 
-from bridge.cli._running import calm_garbage_collection
-from bridge.host._bridge import Bridge
-from bridge.host._config import load_setup
+from bridge.cli.running import calm_garbage_collection
+from bridge.config.loading import load_setup
+from bridge.host.bridge import Bridge
 
 WORKLOADS = ("trades", "wide", "nested", "flights")
 

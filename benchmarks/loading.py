@@ -12,8 +12,8 @@ import pyarrow.csv
 
 from benchmarks.harness import Settings, Timing, compare, expect, fresh_name
 from benchmarks.workloads import KEYS, trades, trades_definition
-from bridge.streams._json import dump_json
-from bridge.streams._render import json_rows
+from bridge.streams.json_text import dump_json
+from bridge.streams.values.render import json_rows
 from bridge.testing import LocalBridge
 
 _MAX_RESIDENT = 500e6

@@ -17,13 +17,13 @@ from benchmarks import peers
 from benchmarks.harness import Clock, Settings, compare, expect, fresh_name, new_bridge, race
 from benchmarks.workloads import Workload, chosen, digest_of, trades_definition
 from bridge.cache import Collector
-from bridge.host._ingest import Ingest, Load
-from bridge.kafka._catalog import Stream
-from bridge.kafka._cluster import Cluster
-from bridge.kafka._registry import Registry
-from bridge.kafka._writer import Writer
+from bridge.host.ingest.ingest import Ingest, Load
+from bridge.kafka.cluster import Cluster
+from bridge.kafka.registry.catalog import Stream
+from bridge.kafka.registry.registry import Registry
+from bridge.kafka.writer import Writer
 from bridge.streams import Events, StreamDefinition, avro_schema
-from bridge.streams._render import python_rows
+from bridge.streams.values.render import python_rows
 
 # The same durability and compression as the bridge's.
 BARE_PRODUCER = {

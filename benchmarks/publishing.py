@@ -16,9 +16,9 @@ from benchmarks.harness import Clock, Settings, Timing, compare, expect, fresh_n
 from benchmarks.pipeline import write_path
 from benchmarks.workloads import BATCH, trades, trades_definition
 from bridge.client import TablePublisher
-from bridge.host._ingest import Load
+from bridge.host.ingest.ingest import Load
 from bridge.streams import avro_schema
-from bridge.streams._json import dump_json
+from bridge.streams.json_text import dump_json
 
 _MAX_DICTS = 30_000
 _BURST = 5000

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from benchmarks.harness import expect
-from bridge.views._flat import add_bytes, add_table, finished, reference
-from bridge.views._ipc import BODY, HEADER, in_stream_form
-from bridge.views._protobuf import Fields, field
+from bridge.views.flat_tables import add_bytes, add_table, finished, reference
+from bridge.views.ipc import BODY, HEADER, in_stream_form
+from bridge.views.protobuf import Fields, field
 
 SUBSCRIBERS = 100
 _BATCH_ROWS = 4096

@@ -12,10 +12,10 @@ import pyarrow as pa
 from benchmarks.harness import Clock, Settings, expect, fresh_name, race
 from benchmarks.pipeline import hold_compaction_off, publish, write_path
 from benchmarks.workloads import trades, trades_definition
-from bridge.cache._image import freeze
-from bridge.host._bridge import Bridge
-from bridge.host._config import load_setup
-from bridge.host._feed import Cache
+from bridge.cache.image import freeze
+from bridge.config.loading import load_setup
+from bridge.host.bridge import Bridge
+from bridge.host.caching.feed import Cache
 
 _UPDATES_PER_RECORD = 5
 _UPDATES_PER_KEY = 50

@@ -21,10 +21,10 @@ from benchmarks.harness import Clock, Settings, compare, expect, fresh_name, rac
 from benchmarks.pipeline import BARE_CONSUMER, BARE_PRODUCER, expect_written
 from benchmarks.workloads import trades, trades_definition, trading
 from bridge.client import Client
-from bridge.kafka._cluster import Cluster
+from bridge.kafka.cluster import Cluster
 from bridge.streams import avro_schema
-from bridge.streams._json import dump_json
-from bridge.streams._render import json_rows
+from bridge.streams.json_text import dump_json
+from bridge.streams.values.render import json_rows
 
 _ROWS_PER_REQUEST = 1000
 _EVENTS_PER_SECOND, _TICK_SECONDS = 20_000, 0.001

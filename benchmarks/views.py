@@ -27,16 +27,16 @@ from benchmarks.harness import Settings, Timing, expect, fresh_name, new_bridge
 from benchmarks.readers import SUBSCRIBERS, Check, subscribed
 from benchmarks.workloads import symbols, trades, trades_definition
 from bridge.cache import Collector
-from bridge.cache._selection import select
-from bridge.server._guard import Guard
-from bridge.server._viewer import DEFAULT_INTERVAL_MS, MIN_INTERVAL_MS
-from bridge.server.flight._exchange import _Subscriber
-from bridge.server.flight._server import FlightServer
+from bridge.cache.selection import select
+from bridge.server.access.guard import Guard
+from bridge.server.flight.exchange import _Subscriber
+from bridge.server.flight.server import FlightServer
+from bridge.server.live.viewer import DEFAULT_INTERVAL_MS, MIN_INTERVAL_MS
 from bridge.streams import Events
-from bridge.views._board import Board, Step, View, Wish
-from bridge.views._json import JsonWriter
-from bridge.views._update import Moment
-from bridge.views._viewport import Viewport
+from bridge.views.json_writer import JsonWriter
+from bridge.views.update import Moment
+from bridge.views.view_set import Board, Step, View, Wish
+from bridge.views.viewport import Viewport
 
 UPDATE_ROWS, VIEWPORT_ROWS, SMALL_TABLE = 4096, 50, 10_000
 _WARMING_RUNS = 10

@@ -16,7 +16,7 @@ from pyarrow import csv
 
 from benchmarks import peers
 from benchmarks.harness import Settings
-from bridge.codec._messages import StreamCodec
+from bridge.formats.avro.codec import StreamCodec
 from bridge.streams import Events, StreamDefinition, parse_definition
 
 KEYS = 10_000

@@ -1,3 +1,3 @@
-from bridge.cli._main import main
+from bridge.cli.app import main
 
 main()

@@ -4,13 +4,13 @@ import json
 from pathlib import Path
 from typing import Any
 
-from bridge.host import _reference
-from bridge.host._config import Config
-from bridge.host._emitter_settings import EmitterSettings
-from bridge.host._hooks import Plugins
-from bridge.kafka._records import FORMATS
-from bridge.server._app import create_app
-from bridge.streams._native import DefinitionForm
+from bridge.config import reference
+from bridge.config.emitters import EmitterSettings
+from bridge.config.loading import Config
+from bridge.kafka.internal.records import FORMATS
+from bridge.plugin.discovery import Plugins
+from bridge.server.app import create_app
+from bridge.streams.forms.native import DefinitionForm
 
 ROOT = Path(__file__).parent.parent
 
@@ -30,11 +30,11 @@ def settings_page() -> str:
         "# Plugin settings",
         "`make schemas` writes this page from the plugins' models. `kbridge plugins NAME` shows any plugin's.",
         "## Any emitter",
-        _table(list(_reference.settings_of(EmitterSettings))),
+        _table(list(reference.settings_of(EmitterSettings))),
     ]
     for found in Plugins().found:
-        if found.source == "kbridge_plugins" and (rows := _reference.settings(found)):
-            parts += [f"## The {found.name} {found.kind}", _reference.summary(found), _table(rows)]
+        if found.source == "kbridge_plugins" and (rows := reference.settings(found)):
+            parts += [f"## The {found.name} {found.kind}", reference.summary(found), _table(rows)]
     return "\n\n".join(parts) + "\n"
 
 

@@ -14,8 +14,8 @@ import pyarrow as pa
 from confluent_kafka import Consumer, TopicPartition
 
 from bridge.client import Event, SQLiteStore
-from bridge.kafka._records import DEAD_LETTER
-from bridge.testing._kafka import running_kafka, topics_tidied
+from bridge.kafka.internal.records import DEAD_LETTER
+from bridge.testing.brokers import running_kafka, topics_tidied
 from tests.bridges import RunningBridge
 from tests.plain_kafka import PlainKafka
 from tests.support import ROOT, eventually

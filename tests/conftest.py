@@ -6,8 +6,8 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis.internal.conjecture import providers
 
-from bridge.broker._broker import EmbeddedKafka
-from bridge.testing._kafka import running_kafka
+from bridge.broker.embedded import EmbeddedKafka
+from bridge.testing.brokers import running_kafka
 from tests.bridges import RunningBridge, ServeProcess
 from tests.plain_kafka import PlainKafka
 

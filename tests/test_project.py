@@ -14,14 +14,14 @@ import typer.main
 
 import bridge.plugin
 import bridge.testing
-from bridge._documents import load_document
-from bridge.cli._main import app
-from bridge.host._config import CacheSettings, Config, Timeouts, load_setup
-from bridge.host._hooks import ROLES, Hooks, Plugins
-from bridge.host._roles import Plugin
-from bridge.server._subscription import Options
+from bridge.cli.app import app
+from bridge.config.loading import CacheSettings, Config, Timeouts, load_setup
+from bridge.documents import load_document
+from bridge.plugin.discovery import ROLES, Hooks, Plugins
+from bridge.plugin.roles import Plugin
+from bridge.server.live.subscription import Options
 from bridge.streams import parse_definition
-from bridge.streams._native import DefinitionForm
+from bridge.streams.forms.native import DefinitionForm
 from tests.support import ROOT
 
 SCHEMAS = ROOT / "schemas"

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import Clock, Settings
-from bridge.broker._jars import cache_directory
-from bridge.cli._running import GARBAGE_THRESHOLDS
+from bridge.broker.jars import cache_directory
+from bridge.cli.running import GARBAGE_THRESHOLDS
 
 QUIX = "quixstreams[postgresql,avro]==3.28.1"
 PERSPECTIVE = "perspective-python==5.6.0 pyarrow"

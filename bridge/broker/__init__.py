@@ -1,1 +1,1 @@
-"""Private. The embedded Apache Kafka: one KRaft node on loopback."""
+"""The embedded Apache Kafka: one KRaft node on loopback."""

@@ -1,15 +1,15 @@
 """Collectors: streams held in memory, queried, and followed live. A plain library that needs no Kafka."""
 
-from bridge.cache._agent import Agent
-from bridge.cache._collector import Collector
-from bridge.cache._distributor import Demand, Distributor
-from bridge.cache._event import ALL, Event
-from bridge.cache._examine import ListSink, Sink
-from bridge.cache._filters import HashStriper, KeyFilter, RangeStriper, Striper
-from bridge.cache._limits import Limits
-from bridge.cache._model import HistoryModel
-from bridge.cache._queries import Page
-from bridge.streams._events import Flag
+from bridge.cache.collector import Collector
+from bridge.cache.event import ALL, Event
+from bridge.cache.examine import ListSink, Sink
+from bridge.cache.filters import HashStriper, KeyFilter, RangeStriper, Striper
+from bridge.cache.history_model import HistoryModel
+from bridge.cache.hub.agent import Agent
+from bridge.cache.hub.distributor import Demand, Distributor
+from bridge.cache.hub.limits import Limits
+from bridge.cache.queries import Page
+from bridge.streams.events import Flag
 
 __all__ = [
     "ALL",

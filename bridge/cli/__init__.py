@@ -1,1 +1,3 @@
-"""Private. The `kbridge` command."""
+"""The `kbridge` command. `app` lists the commands, and heavy imports wait until one runs."""
+
+from bridge.cli.app import main

@@ -1,1 +1,1 @@
-"""Private. The running bridge: configuration, plugins, supervision, and the paths into and out of Kafka."""
+"""The running bridge: one supervisor, and the paths into and out of Kafka."""

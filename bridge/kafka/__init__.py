@@ -1,1 +1,1 @@
-"""Private. All use of confluent-kafka: topics, writing, reading, and the bridge's own records."""
+"""All that talks to Kafka: the cluster, one writer, one reader, and consumer groups."""

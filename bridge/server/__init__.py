@@ -1,1 +1,1 @@
-"""Private. HTTP, WebSocket and server-sent events."""
+"""A bridge's ports: HTTP, WebSocket, server-sent events, Arrow Flight and the console."""

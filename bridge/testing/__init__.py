@@ -6,14 +6,14 @@ pytest loads this in every run, so the heavy parts are imported only when they a
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from bridge.testing._fixtures import bridge, bridge_config, kafka, start_bridge
+from bridge.testing.fixtures import bridge, bridge_config, kafka, start_bridge
 
 if TYPE_CHECKING:
-    from bridge.testing._collectors import CollectorConformance
-    from bridge.testing._container import BridgeContainer
-    from bridge.testing._emitters import EmitterConformance
-    from bridge.testing._local import LocalBridge
-    from bridge.testing._publishers import PublisherConformance
+    from bridge.testing.conformance.collectors import CollectorConformance
+    from bridge.testing.conformance.emitters import EmitterConformance
+    from bridge.testing.conformance.publishers import PublisherConformance
+    from bridge.testing.container import BridgeContainer
+    from bridge.testing.local import LocalBridge
 
 __all__ = [
     "BridgeContainer",
@@ -27,11 +27,11 @@ __all__ = [
     "start_bridge",
 ]
 _HOMES = {
-    "BridgeContainer": "_container",
-    "CollectorConformance": "_collectors",
-    "EmitterConformance": "_emitters",
-    "LocalBridge": "_local",
-    "PublisherConformance": "_publishers",
+    "BridgeContainer": "container",
+    "CollectorConformance": "conformance",
+    "EmitterConformance": "conformance",
+    "LocalBridge": "local",
+    "PublisherConformance": "conformance",
 }
 
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from bridge.host._passwords import hash_password
+from bridge.config.passwords import hash_password
 from bridge.plugin import Batch, Emitter, Publisher, hookimpl
 
 PASSWORD = "correct h\u00f6rse: battery"

@@ -13,10 +13,10 @@ import httpx2
 import pytest
 from pyarrow import flight
 
-from bridge.cli._logs import LogFormat, _Formatter
-from bridge.cli._running import Place, _check_exposure, _flight_port
+from bridge.cli.logs import LogFormat, _Formatter
+from bridge.cli.running import Place, _check_exposure, _flight_port
+from bridge.config.loading import load_setup
 from bridge.errors import ConfigError, StartError
-from bridge.host._config import load_setup
 from tests.access.certificates import Authority
 from tests.access.guarded import FORM, PASSWORD, auth_on
 from tests.bridges import KBRIDGE, kbridge
@@ -141,7 +141,7 @@ def test_flight_leaves_a_busy_port_only_if_nobody_chose_it(tmp_path, monkeypatch
     log = SimpleNamespace(say=lambda text, style: said.append(text))
     with socket.create_server(("127.0.0.1", 0)) as other:
         busy = other.getsockname()[1]
-        monkeypatch.setattr("bridge.cli._running._DEFAULT_FLIGHT_PORT", busy)
+        monkeypatch.setattr("bridge.cli.running._DEFAULT_FLIGHT_PORT", busy)
         assert (_flight_port(Place(8080, tmp_path), log), len(said)) == (0, 1)
         assert _flight_port(Place(8080, tmp_path, flight_port=busy, flight=False), log) is None
         with pytest.raises(StartError, match="another --flight-port"):

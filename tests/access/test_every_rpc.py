@@ -3,8 +3,8 @@
 import grpc
 import pytest
 
-from bridge.server.flight._server import RPCS
-from bridge.views._protobuf import field, integer
+from bridge.server.flight.server import RPCS
+from bridge.views.protobuf import field, integer
 from tests.access import guarded as credentials
 from tests.access.test_metrics import samples
 from tests.views import barrage

@@ -18,7 +18,7 @@ from confluent_kafka.admin import (
     UserScramCredentialUpsertion,
 )
 
-from bridge.broker._broker import EmbeddedKafka
+from bridge.broker.embedded import EmbeddedKafka
 from tests.access.certificates import Authority
 from tests.access.guarded import FORM, PLUGINS
 from tests.support import eventually

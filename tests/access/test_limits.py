@@ -4,10 +4,12 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
+from bridge.config.access import AccessSections
 from bridge.errors import TooManyRequests, Unauthenticated
-from bridge.host._access import AccessSections
-from bridge.server import _connections, _guard, _http
-from bridge.server._guard import Allowance, Guard
+from bridge.server import http
+from bridge.server.access import connections as connections_module
+from bridge.server.access import guard as guard_module
+from bridge.server.access.guard import Allowance, Guard
 from tests.access.guarded import FORM, PASSWORD, auth_on, basic, bearer, open_socket, socket_status, status_of, token
 from tests.support import eventually
 
@@ -24,7 +26,7 @@ def test_an_allowance_refills_up_to_its_size_and_remembers_a_bounded_number(monk
     assert [allowance.take("a") for _ in range(2)] == [True, False]
     now[0] = 1000
     assert [allowance.take("a") for _ in range(3)] == [True, True, False]
-    monkeypatch.setattr(_guard, "_MAX_ACCOUNTS", 2)
+    monkeypatch.setattr(guard_module, "_MAX_ACCOUNTS", 2)
     assert [allowance.take(account) for account in "cda"] == [True, True, True]
 
 
@@ -61,8 +63,8 @@ def test_guessing_is_stopped_for_a_user_who_has_logged_in_too():
 
 
 def test_a_right_password_is_hashed_once(monkeypatch):
-    guard, hashed, matches = guard_with(), [], _guard.matches
-    monkeypatch.setattr(_guard, "matches", lambda *given: hashed.append(1) or matches(*given))
+    guard, hashed, matches = guard_with(), [], guard_module.matches
+    monkeypatch.setattr(guard_module, "matches", lambda *given: hashed.append(1) or matches(*given))
     with ThreadPoolExecutor(8) as threads:
         names = set(threads.map(lambda _: guard.admit(basic("ada", PASSWORD)["Authorization"], "here").name, range(50)))
     assert (names, len(hashed)) == ({"ada"}, 1)
@@ -105,7 +107,7 @@ def all_it_says(connection, sent=b""):
 
 
 def test_connections_past_the_limit_may_only_probe(start_bridge, monkeypatch):
-    monkeypatch.setattr(_connections, "_SPARE", 2)
+    monkeypatch.setattr(connections_module, "_SPARE", 2)
     bridge = start_bridge({"limits": {"connections": 3}})
 
     def ask(path):
@@ -128,8 +130,8 @@ def test_a_request_that_stalls_or_has_endless_headers_is_dropped(guarded, monkey
         assert not all_it_says(connection, b"GET /healthz HTTP/1.1\r\nLong: " + b"a" * (2 << 20)).startswith(
             b"HTTP/1.1 200"
         )
-    monkeypatch.setattr(_connections, "HEAD_SECONDS", 0.5)
-    monkeypatch.setattr(_http, "BODY_PAUSE_SECONDS", 0.2)
+    monkeypatch.setattr(connections_module, "HEAD_SECONDS", 0.5)
+    monkeypatch.setattr(http, "BODY_PAUSE_SECONDS", 0.2)
     post = (
         f"POST /v1/streams/{guarded.vault}/events HTTP/1.1\r\nContent-Length: 9\r\nAuthorization: Bearer {{}}\r\n\r\n["
     )
@@ -148,7 +150,7 @@ def test_a_request_that_stalls_or_has_endless_headers_is_dropped(guarded, monkey
 
 @pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="only Linux has TCP_USER_TIMEOUT")
 def test_a_client_that_takes_none_of_its_answer_loses_its_connection(start_bridge, name, monkeypatch):
-    monkeypatch.setattr("bridge.server._app.UNTAKEN_SECONDS", 1)
+    monkeypatch.setattr("bridge.server.app.UNTAKEN_SECONDS", 1)
     bridge = start_bridge({"streams": [{"name": name, **FORM}]})
     bridge.post(name, [{"k": f"{number:0100000}", "v": 1} for number in range(100)]).raise_for_status()
     connections = bridge.servers.http.server_state.connections

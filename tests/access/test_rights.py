@@ -8,8 +8,8 @@ import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient, SchemaRegistryError
 
 from bridge.client import Client
+from bridge.config.loading import load_setup
 from bridge.errors import ConfigError, Forbidden, Unauthenticated, UnknownStream
-from bridge.host._config import load_setup
 from tests.access.guarded import (
     FORM,
     PASSWORD,

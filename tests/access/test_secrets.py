@@ -3,12 +3,12 @@ from types import SimpleNamespace
 import pytest
 from pydantic import SecretStr, field_validator
 
+from bridge.config import secrets
+from bridge.config.loading import load_setup
+from bridge.config.secrets import note_secrets, redact
 from bridge.errors import ConfigError
-from bridge.host import _secrets
-from bridge.host._config import load_setup
-from bridge.host._hooks import Plugins
-from bridge.host._secrets import note_secrets, redact
 from bridge.plugin import Batch, Emitter, PluginConfig, Publisher, Reject, Stop, hookimpl
+from bridge.plugin.discovery import Plugins
 from tests.access.guarded import FORM
 from tests.support import eventually
 
@@ -17,8 +17,8 @@ SECRET = "s3cr3t-Va1ue"
 
 @pytest.fixture(autouse=True)
 def nothing_known(monkeypatch):
-    monkeypatch.setattr(_secrets, "_known", set())
-    monkeypatch.setattr(_secrets, "_pattern", None)
+    monkeypatch.setattr(secrets, "_known", set())
+    monkeypatch.setattr(secrets, "_pattern", None)
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from bridge.client import Client, DataPublisher
+from bridge.config.access import Tls
 from bridge.errors import ConfigError, Unavailable
-from bridge.host._access import Tls
-from bridge.server._tls import peer_context, server_context
+from bridge.server.access.tls import peer_context, server_context
 from tests.access.certificates import Authority
 from tests.access.guarded import FORM, auth_on, token
 from tests.support import eventually

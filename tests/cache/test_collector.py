@@ -13,7 +13,7 @@ import pytest
 from bridge.cache import ALL, Collector, Flag, HashStriper, HistoryModel, Limits, ListSink, RangeStriper
 from bridge.errors import BadRequest, NotHeld, RowsRefused
 from bridge.streams import avro_schema, parse_definition
-from bridge.streams._check import check_all
+from bridge.streams.values.rows import check_all
 from tests.support import eventually
 
 

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from bridge.cache import Collector
-from bridge.cache._key_table import ABSENT, KeyTable
+from bridge.cache.store.key_table import ABSENT, KeyTable
 from bridge.streams import parse_definition
 
 ALIKE = ["", "\0", "\0\0", "a", "a\0", "a" * 7, "a" * 7 + "\x08", "a" * 8, "é", "a" * 15, "a" * 16]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from bridge.cache import ALL, Collector, Flag, HistoryModel, Limits
-from bridge.cache import _heap as heap
+from bridge.cache.store import heap
 from bridge.errors import NotHeld
 from bridge.streams import parse_definition
 

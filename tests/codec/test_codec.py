@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bridge.codec._decode import decode
-from bridge.codec._encode import encode
+from bridge.formats.avro.decoding import decode
+from bridge.formats.avro.encoding import encode
 from bridge.streams import avro_schema, parse_definition
-from bridge.streams._check import check_rows
-from bridge.streams._columns import is_valid
-from bridge.streams._from_avro import type_of_avro
-from bridge.streams._render import python_values
+from bridge.streams.forms.from_avro import type_of_avro
+from bridge.streams.values.columns import is_valid
+from bridge.streams.values.render import python_values
+from bridge.streams.values.rows import check_rows
 from tests.strategies import FLAT, or_null, tables
 
 

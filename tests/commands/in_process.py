@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 
-from bridge.cli._main import main
+from bridge.cli.app import main
 
 
 def command(*arguments, input="", env=None):

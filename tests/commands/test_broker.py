@@ -10,8 +10,8 @@ import threading
 import psutil
 import pytest
 
-from bridge.broker._broker import EmbeddedKafka
-from bridge.broker._jars import cache_directory, ensure_jars, locked_jars
+from bridge.broker.embedded import EmbeddedKafka
+from bridge.broker.jars import cache_directory, ensure_jars, locked_jars
 from bridge.errors import StartError
 from tests.bridges import kbridge
 from tests.commands.in_process import command

@@ -10,9 +10,9 @@ import uvicorn
 from fastapi import Response
 from playwright.sync_api import expect
 
-from bridge.host._passwords import hash_password
+from bridge.config.passwords import hash_password
 from bridge.plugin import Batch, Publisher, Stop, hookimpl
-from bridge.server._app import create_app, listen, url_of
+from bridge.server.app import create_app, listen, url_of
 from tests.bridges import RunningBridge
 from tests.conftest import unique
 from tests.support import eventually

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from bridge.server import _uploads
+from bridge.server.routes import uploads
 from tests.bridges import kbridge
 from tests.support import eventually
 
@@ -69,8 +69,8 @@ def test_a_binary_file_defines_its_stream(bridge, name):
     ids=["empty", "key", "parameter", "option", "size", "size in chunks", "unpacked size"],
 )
 def test_a_refused_file_defines_nothing(bridge, name, monkeypatch, content, params, status, words):
-    monkeypatch.setattr(_uploads, "MAX_FILE_BYTES", 1000)
-    monkeypatch.setattr(_uploads, "_MAX_UNPACKED_BYTES", 10_000)
+    monkeypatch.setattr(uploads, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr(uploads, "_MAX_UNPACKED_BYTES", 10_000)
     answer = upload(bridge, name, content, **params)
     assert (answer.status_code, words in answer.json()["detail"]) == (status, True), answer.text
     assert bridge.http.get(f"/v1/streams/{name}").status_code == 404

@@ -10,9 +10,9 @@ import pytest
 from pyarrow import flight
 
 from bridge import __version__
-from bridge._documents import load_document
-from bridge.broker._jars import locked_jars
-from bridge.host._config import Config, load_setup
+from bridge.broker.jars import locked_jars
+from bridge.config.loading import Config, load_setup
+from bridge.documents import load_document
 from tests.conftest import unique
 from tests.deploy.cluster import CHART, Cluster, Release, documents
 from tests.deploy.image import Image

@@ -9,15 +9,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bridge.config.emitters import Batching
 from bridge.errors import ConfigError
-from bridge.host._backlog import Backlog, Choice
-from bridge.host._courier import Courier
-from bridge.host._delivery import delivery_of
-from bridge.host._emitter_settings import Batching
-from bridge.kafka._cluster import Topic
+from bridge.host.emitting.acknowledgements import Courier
+from bridge.host.emitting.batching import Backlog, Choice
+from bridge.kafka.cluster import Topic
 from bridge.plugin import Emitter, Held, Reject, Stop
+from bridge.plugin.delivery import delivery_of
 from bridge.streams import parse_definition
-from bridge.streams._check import check_all
+from bridge.streams.values.rows import check_all
 
 STREAM = parse_definition({"name": "s", "key": "k", "fields": {"k": "string", "n": "long", "note": "string?"}})
 TOPIC = Topic("s", "id", 1)

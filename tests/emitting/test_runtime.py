@@ -10,8 +10,8 @@ import pytest
 from confluent_kafka import Consumer, TopicPartition
 
 from bridge.errors import Unavailable
-from bridge.host._ingest import Ingest
-from bridge.kafka._reader import Gap, Reader
+from bridge.host.ingest.ingest import Ingest
+from bridge.kafka.reader import Gap, Reader
 from bridge.plugin import Batch, CollectorPlugin, Emitter, Held, Publisher, Reject, Retry, Stop
 from tests.bridges import kbridge
 from tests.support import eventually

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from bridge.files import DataFile, FileOptions
 from bridge.streams import native_form, parse_definition
-from bridge.streams._render import json_rows
+from bridge.streams.values.render import json_rows
 
 
 def stream(fields, **more):

@@ -15,7 +15,7 @@ import pyarrow.parquet
 import pytest
 
 from bridge.errors import TooLarge, UnreadableInput
-from bridge.files import DataFile, _content
+from bridge.files import DataFile, content
 from tests.files.reading import read, stream
 
 TEXT = b"a,b\n" + b"".join(b"%d,x\n" % n for n in range(500))
@@ -106,7 +106,7 @@ def test_files_that_cannot_be_opened(tmp_path):
 
 
 def test_the_limit_holds_after_decompression(monkeypatch):
-    monkeypatch.setattr(_content, "MAX_UNPACKED_BODY", 1 << 20)
+    monkeypatch.setattr(content, "MAX_UNPACKED_BODY", 1 << 20)
     for pack in (gzip.compress, zipped):
         with pytest.raises(TooLarge, match="1 MiB"):
             read(pack(b"a\n" * (1 << 20)))

@@ -6,9 +6,9 @@ import pytest
 
 from bridge.errors import BadRequest, TooLarge, UnreadableInput
 from bridge.files import DataFile, csv_lines
-from bridge.streams._check import check_rows
-from bridge.streams._json import parse_json
-from bridge.streams._render import json_rows
+from bridge.streams.json_text import parse_json
+from bridge.streams.values.render import json_rows
+from bridge.streams.values.rows import check_rows
 from tests.files.reading import read, stream
 
 CLEAN = 'name,day,price,units\nZoë,2024-01-31,1234.5,12000\n"Bob, jr",2024-02-01,-0.25,3\n'

@@ -5,8 +5,8 @@ import pytest
 
 from bridge.errors import TooLarge, UnreadableInput
 from bridge.files import DataFile
-from bridge.files._json_columns import JsonColumns
-from bridge.server._bodies import load_of
+from bridge.files.text.json_columns import JsonColumns
+from bridge.server.routes.bodies import load_of
 from tests.files.reading import read, stream
 
 ROWS = [{"a": 1, "b": "x\ny"}, {"a": 2, "b": "]é"}]

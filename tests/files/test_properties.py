@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bridge.errors import BridgeError
-from bridge.files import _records
-from bridge.files._content import load
-from bridge.streams._check import check_rows
-from bridge.streams._render import json_rows
+from bridge.files.content import load
+from bridge.files.text import records as records_module
+from bridge.streams.values.render import json_rows
+from bridge.streams.values.rows import check_rows
 from tests.files.reading import read, stream
 
 TEXTS = st.text(' ,;"\r\n\t|a1é\0\ufeff{', max_size=6) | st.sampled_from(["NA", "null", "007", "1,5"])
@@ -81,7 +81,7 @@ def test_records_and_lines_are_those_of_the_csv_module(rows, line_end, piece, sk
     csv.writer(text, lineterminator=line_end, quoting=csv.QUOTE_ALL).writerows([("a", "b"), *rows])
     reader = csv.reader(io.StringIO(text.getvalue(), newline=""))
     starts = [reader.line_num + 1 for _ in reader][:-1]
-    with mock.patch.object(_records.read_records, "__defaults__", (piece, False)):
+    with mock.patch.object(records_module.read_records, "__defaults__", (piece, False)):
         got = read(text.getvalue(), stream({"a": "string", "b": "string"}), skip=skip, encoding="utf-8")
     assert ([tuple(row.values()) for row in got.rows], got.lines) == (rows[skip:], starts[skip:])
     assert got.records == list(range(skip, len(rows)))
@@ -91,7 +91,7 @@ def test_records_and_lines_are_those_of_the_csv_module(rows, line_end, piece, sk
 @given(st.text('a,"\r\n ', max_size=30), st.integers(1, 10), st.booleans())
 def test_records_do_not_depend_on_where_pieces_are_cut(text, piece, padded):
     def records(size):
-        found = _records.read_records(load(text.encode()), _records.Dialect(",", padded), 0, 1, size)
+        found = records_module.read_records(load(text.encode()), records_module.Dialect(",", padded), 0, 1, size)
         return [one for some in found for one in zip(some.texts.to_pylist(), some.lines, some.misquoted, strict=True)]
 
     assert records(piece) == records(100)

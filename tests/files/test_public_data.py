@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import fastavro
 import pytest
 
-from bridge.streams._render import python_rows
+from bridge.streams.values.render import python_rows
 from tests.files.reading import read
 from tests.support import shared
 

@@ -9,7 +9,7 @@ from testcontainers.core.config import ConnectionMode, testcontainers_config
 from bridge import __version__
 from bridge.errors import StartError
 from bridge.testing import BridgeContainer
-from bridge.testing._container import kafka_container
+from bridge.testing.container import kafka_container
 from tests.kit.engine import running_engine
 from tests.kit.outside import run_pytest
 from tests.support import ROOT

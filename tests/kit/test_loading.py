@@ -7,14 +7,14 @@ import textwrap
 import pytest
 from typer.testing import CliRunner
 
-from bridge.cli._main import app
+from bridge.cli.app import app
+from bridge.config.loading import load_setup
+from bridge.config.reference import settings_of
+from bridge.config.secrets import redact
 from bridge.errors import ConfigError
-from bridge.host._config import load_setup
-from bridge.host._hooks import Plugins
-from bridge.host._reference import settings_of
-from bridge.host._secrets import redact
-from bridge.host._trial import try_connections
+from bridge.host.check import try_connections
 from bridge.plugin import Emitter, PluginConfig, hookimpl
+from bridge.plugin.discovery import Plugins
 from tests.sources.mosquitto import free_port
 
 SINK = '''

@@ -13,8 +13,8 @@ from contextlib import chdir, closing
 import pytest
 from typer.testing import CliRunner
 
-from bridge.cli._main import app
-from bridge.host._hooks import Plugins
+from bridge.cli.app import app
+from bridge.plugin.discovery import Plugins
 from tests.kit.outside import run_pytest
 from tests.support import ROOT, eventually
 

@@ -316,7 +316,7 @@ def test_a_full_store_makes_publish_wait_and_evicts_nothing(bridge, kafka, strea
 
 
 def test_b10_an_unknown_stream_is_asked_for_once_and_named(bridge, kafka, stream, relay, monkeypatch):
-    monkeypatch.setattr("bridge.client._delivery._REMEMBER_SECONDS", NEVER)
+    monkeypatch.setattr("bridge.client.publishing.delivery._REMEMBER_SECONDS", NEVER)
     relay.target, failures = bridge.url, []
     with DataPublisher(relay.url, on_error=failures.append) as publisher:
         for row in numbered(0, 5):
@@ -331,7 +331,7 @@ def test_b10_an_unknown_stream_is_asked_for_once_and_named(bridge, kafka, stream
 
 
 def test_an_unknown_stream_is_asked_for_again_later(bridge, name, monkeypatch):
-    monkeypatch.setattr("bridge.client._delivery._REMEMBER_SECONDS", 0)
+    monkeypatch.setattr("bridge.client.publishing.delivery._REMEMBER_SECONDS", 0)
     with DataPublisher(bridge.url) as publisher:
         publisher.publish(name, {"k": "a", "v": 1})
         with pytest.raises(UnknownStream, match=name):
@@ -390,7 +390,7 @@ def test_the_client_imports_neither_the_server_nor_kafkas_client():
 
 
 def test_a_bare_name_follows_a_new_major_version_and_an_id_does_not(bridge, kafka, stream, monkeypatch):
-    monkeypatch.setattr("bridge.client._delivery._REMEMBER_SECONDS", 0)
+    monkeypatch.setattr("bridge.client.publishing.delivery._REMEMBER_SECONDS", 0)
     with DataPublisher(bridge.url) as publisher:
         publisher.publish(stream, {"k": "a", "v": 1})
         publisher.flush()

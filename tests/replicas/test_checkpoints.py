@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 
-from bridge.host import _checkpoints
+from bridge.host.caching import checkpoints
 from bridge.plugin import Emitter, hookimpl
 from tests.support import eventually
 
@@ -103,14 +103,14 @@ def test_checkpoints_are_written_while_it_runs_and_a_failure_to_write_harms_noth
 
 
 def test_a_checkpoint_that_is_being_written_holds_up_no_event(start, name, monkeypatch):
-    writing, done, write = threading.Event(), threading.Event(), _checkpoints.write_checkpoint
+    writing, done, write = threading.Event(), threading.Event(), checkpoints.write_checkpoint
 
     def write_slowly(*arguments):
         writing.set()
         done.wait(120)
         write(*arguments)
 
-    monkeypatch.setattr(_checkpoints, "write_checkpoint", write_slowly)
+    monkeypatch.setattr(checkpoints, "write_checkpoint", write_slowly)
     bridge = start({"replica": {"checkpoint_interval": "50ms"}})
     bridge.define(name)
     assert writing.wait(60)

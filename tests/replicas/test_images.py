@@ -11,12 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bridge.cache import ALL, Collector, Limits, ListSink
-from bridge.cache import _heap as heap
-from bridge.cache._image import freeze, restore
+from bridge.cache.image import freeze, restore
+from bridge.cache.store import heap
 from bridge.errors import MalformedDefinition
-from bridge.host._checkpoint_file import read_image, write_checkpoint
+from bridge.host.caching.checkpoint_file import read_image, write_checkpoint
 from bridge.streams import parse_definition
-from bridge.streams._check import check_rows
+from bridge.streams.values.rows import check_rows
 from tests.strategies import FLAT, tables
 
 KEYS = ["a1", "a2", "a3", "b1", "b2"]

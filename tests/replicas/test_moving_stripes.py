@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import httpx2
 
-from bridge.host._source import Decoder
+from bridge.host.decoder import Decoder
 from tests.replicas.test_stripes import KEYS, STRIPED, owned, shared_out
 from tests.support import eventually
 

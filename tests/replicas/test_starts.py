@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from bridge.host import _progress
-from bridge.host._source import Decoder
+from bridge.host.caching import progress
+from bridge.host.decoder import Decoder
 from tests.replicas.test_checkpoints import first_messages
 from tests.support import eventually
 
@@ -67,7 +67,7 @@ def test_c7_a_cold_start_is_alive_but_not_ready_and_shows_its_progress(start_bri
     writer.stop()
     gate.hold()
     caplog.set_level("INFO", "bridge")
-    monkeypatch.setattr(_progress, "_LOG_SECONDS", 0)
+    monkeypatch.setattr(progress, "_LOG_SECONDS", 0)
     bridge = start_bridge({"timeouts": {"query": "200ms"}}, wait=False)
     eventually(lambda: "0% done, 50,000 messages to go" in bridge.http.get("/readyz").text)
     gate.release()

@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 
-from bridge.client import DataPublisher, SQLiteStore, _spool
-from bridge.host import _checkpoint_file
-from bridge.kafka._cluster import Cluster
-from bridge.kafka._records import FORMATS
+from bridge.client import DataPublisher, SQLiteStore
+from bridge.client.publishing import spool
+from bridge.host.caching import checkpoint_file
+from bridge.kafka.cluster import Cluster
+from bridge.kafka.internal.records import FORMATS
 from tests.bridges import RunningBridge
 from tests.plain_kafka import PlainKafka
 from tests.replicas.test_checkpoints import about, change_about, restore_of
@@ -106,6 +107,6 @@ def test_each_format_of_a_record_has_a_recording_that_reads_and_writes_the_same(
 
 
 def test_the_newest_recording_has_todays_formats_of_files():
-    assert {about(path)["format"] for path in FOLDERS[-1].glob("*.checkpoint")} == {_checkpoint_file.FORMAT}
+    assert {about(path)["format"] for path in FOLDERS[-1].glob("*.checkpoint")} == {checkpoint_file.FORMAT}
     user_version = (FOLDERS[-1] / "client.sqlite").read_bytes()[60:64]
-    assert int.from_bytes(user_version) == _spool._FORMAT
+    assert int.from_bytes(user_version) == spool._FORMAT

@@ -6,9 +6,9 @@ from contextlib import ExitStack
 
 import pytest
 
+from bridge.config.loading import load_setup
 from bridge.errors import ConfigError
-from bridge.host._config import load_setup
-from bridge.kafka._partitioner import partition_of
+from bridge.kafka.partitioner import partition_of
 from tests.bridges import RunningBridge
 from tests.conftest import unique
 from tests.support import eventually

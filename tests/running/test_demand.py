@@ -8,7 +8,7 @@ import pytest
 
 from bridge.cache import ALL, HistoryModel
 from bridge.errors import NotHeld
-from bridge.host._demand import DemandTable
+from bridge.host.publishing.demand import DemandTable
 from bridge.plugin import Publisher, hookimpl
 from tests.support import eventually
 

@@ -11,8 +11,8 @@ from confluent_kafka.admin import NewPartitions
 
 from bridge.client import Client
 from bridge.errors import RowsRefused, UnknownStream
-from bridge.host import _feed
-from bridge.server._pages import offsets_of
+from bridge.host.caching import feed as feed_module
+from bridge.server.pages import offsets_of
 from bridge.streams import avro_schema
 from tests.bridges import RunningBridge
 from tests.support import eventually
@@ -366,7 +366,7 @@ def test_an_unnamed_write_waits_for_a_bridge_that_is_starting_and_lands_once(bri
 
 
 def test_a_query_ends_the_wait_of_a_cache_that_gathers_small_writes(bridge, name, monkeypatch):
-    monkeypatch.setattr(_feed, "_GATHER_SECONDS", 200)
+    monkeypatch.setattr(feed_module, "_GATHER_SECONDS", 200)
     bridge.define(name)
     feed = bridge.bridge.feed(name)
     eventually(lambda: feed.has_been_level and not feed._asked.is_set())

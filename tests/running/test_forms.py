@@ -13,7 +13,7 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 
 from bridge.files import DataFile
 from bridge.streams import avro_schema
-from bridge.streams._render import json_rows
+from bridge.streams.values.render import json_rows
 from tests.commands.in_process import command
 from tests.support import eventually, shared
 

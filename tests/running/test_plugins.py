@@ -5,9 +5,9 @@ from decimal import Decimal
 
 import pytest
 
+from bridge.config.loading import load_setup
 from bridge.errors import BadRequest, ConfigError
-from bridge.host._config import load_setup
-from bridge.host._supervisor import backoff
+from bridge.host.worker import backoff
 from bridge.plugin import Batch, CollectorPlugin, Emitter, PluginConfig, Publisher, Stop
 from tests.support import eventually
 

@@ -11,7 +11,7 @@ from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerialize
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 from bridge.errors import DifferentDefinition, MalformedDefinition
-from bridge.kafka._records import REGISTRY
+from bridge.kafka.internal.records import REGISTRY
 from bridge.streams import avro_schema, parse_definition
 from tests.support import eventually
 

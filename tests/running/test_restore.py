@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 import pytest
 
 from bridge.errors import Unavailable
-from bridge.host._source import Decoder
-from bridge.kafka._cluster import Cluster
+from bridge.host.decoder import Decoder
+from bridge.kafka.cluster import Cluster
 from tests.plain_kafka import PlainKafka, frozen
 from tests.support import eventually
 

@@ -8,7 +8,7 @@ from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegis
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
-from bridge.kafka._outside import OutsideRegistry
+from bridge.kafka.registry.client import OutsideRegistry
 from tests.support import shared
 
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 import duckdb
 import numpy as np
 
-from bridge.host._delivery import delivery_of
-from bridge.host._roles import Context
-from bridge.kafka._cluster import Topic
+from bridge.kafka.cluster import Topic
+from bridge.plugin.delivery import delivery_of
+from bridge.plugin.roles import Context
 from bridge.streams import parse_definition
-from bridge.streams._check import check_all
-from bridge.streams._names import to_avro_name
+from bridge.streams.names import to_avro_name
+from bridge.streams.values.rows import check_all
 
 PAIRS = {"k": "string", "v": "long?"}
 POINTS = {"k": "string", "at": "long", "v": "long?"}

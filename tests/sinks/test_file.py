@@ -9,12 +9,12 @@ import pytest
 from pyarrow import parquet
 from pydantic import ValidationError
 
+from bridge.config.loading import load_setup
 from bridge.files import DataFile
-from bridge.host._config import load_setup
 from bridge.plugin import Delivery, Held, Retry, Stop
 from bridge.testing import EmitterConformance
-from kbridge_plugins._file_emitter import FileEmitter
-from kbridge_plugins._file_places import Directory, S3Prefix
+from kbridge_plugins.file.emitter import FileEmitter
+from kbridge_plugins.file.places import Directory, S3Prefix
 from tests.sinks.direct import (
     EVERY_FIELD,
     EVERY_VALUE,

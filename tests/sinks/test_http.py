@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from bridge.plugin import Reject, Retry
 from bridge.testing import EmitterConformance
-from kbridge_plugins._http_emitter import HttpEmitter
+from kbridge_plugins.http.emitter import HttpEmitter
 from tests.bridges import RunningBridge
 from tests.conftest import unique
 from tests.sinks.direct import PAIRS, batch_of, made, numbered, opened, stream_of

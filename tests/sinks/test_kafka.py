@@ -7,8 +7,8 @@ from confluent_kafka.serialization import SerializationContext
 
 from bridge.plugin import Reject, Retry, Stop
 from bridge.testing import EmitterConformance
-from kbridge_plugins import _kafka_emitter
-from kbridge_plugins._kafka_emitter import KafkaEmitter
+from kbridge_plugins.kafka import emitter as emitter_module
+from kbridge_plugins.kafka.emitter import KafkaEmitter
 from tests.plain_kafka import PlainKafka, frozen
 from tests.sinks.direct import PAIRS, POINTS, batch_of, made, numbered, opened, stream_of, with_own_names
 from tests.sources.mosquitto import free_port
@@ -105,7 +105,7 @@ def test_check_creates_nothing_and_repeats_no_secret(kafka, name, monkeypatch):
     with pytest.raises(Stop, match=r"sasl\.pasword") as raised:
         made(KafkaEmitter, topic=name, kafka={"bootstrap.servers": nobody, "sasl.pasword": "hunter2"}).check()
     assert "hunter2" not in str(raised.value)
-    monkeypatch.setattr(_kafka_emitter, "_TIMEOUT", 1)
+    monkeypatch.setattr(emitter_module, "_TIMEOUT", 1)
     with pytest.raises(Retry, match="Connection refused"):
         made(KafkaEmitter, topic=name, kafka=nobody).check()
 

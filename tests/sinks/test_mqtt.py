@@ -10,9 +10,9 @@ from pydantic import ValidationError
 
 from bridge.plugin import Reject, Retry, Stop
 from bridge.testing import EmitterConformance
-from kbridge_plugins import _mqtt_emitter
-from kbridge_plugins._mqtt_emitter import MqttEmitter
-from kbridge_plugins._mqtt_topics import TopicTemplate, level_of
+from kbridge_plugins.mqtt import emitter as emitter_module
+from kbridge_plugins.mqtt.emitter import MqttEmitter
+from kbridge_plugins.mqtt.topics import TopicTemplate, level_of
 from tests.sinks.direct import PAIRS, POINTS, batch_of, made, numbered, opened, stream_of
 from tests.sources.mosquitto import PASSWORD, USER, Mosquitto
 from tests.support import eventually
@@ -136,7 +136,7 @@ def test_a_message_that_the_broker_does_not_allow_is_not_acknowledged(mosquitto)
 
 
 def test_an_idle_connection_is_made_anew(mosquitto, monkeypatch):
-    monkeypatch.setattr(_mqtt_emitter, "_IDLE_SECONDS", 0)
+    monkeypatch.setattr(emitter_module, "_IDLE_SECONDS", 0)
     with opened(MqttEmitter, TICKER, **mosquitto.settings) as emitter:
         mosquitto.stop()
         mosquitto.start()

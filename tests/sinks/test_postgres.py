@@ -10,8 +10,8 @@ from pydantic import ValidationError
 
 from bridge.plugin import Reject, Retry, Stop
 from bridge.testing import EmitterConformance
-from kbridge_plugins import _drivers
-from kbridge_plugins._postgres import PostgresEmitter
+from kbridge_plugins.postgres.emitter import PostgresEmitter
+from kbridge_plugins.shared import drivers
 from tests.sinks.direct import EVERY_FIELD, EVERY_VALUE, NO_VALUE, POINTS, batch_of, made, numbered, opened, stream_of
 from tests.sinks.postgres import PASSWORD
 from tests.sources.mosquitto import free_port
@@ -218,7 +218,7 @@ def test_a_malformed_url_is_not_repeated(url):
 
 
 def test_a_missing_driver_names_the_extra(monkeypatch):
-    monkeypatch.setattr(_drivers, "find_spec", lambda module: None)
+    monkeypatch.setattr(drivers, "find_spec", lambda module: None)
     with pytest.raises(ValidationError, match=r"clone, run pip install '\.\[postgres\]'"):
         PostgresEmitter.Config(url="postgresql://db")
 

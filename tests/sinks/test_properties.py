@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from bridge.files import DataFile
 from bridge.plugin import Reject
 from bridge.streams import native_form
-from kbridge_plugins._file_emitter import FileEmitter
-from kbridge_plugins._postgres import PostgresEmitter
+from kbridge_plugins.file.emitter import FileEmitter
+from kbridge_plugins.postgres.emitter import PostgresEmitter
 from tests.conftest import unique
 from tests.sinks.direct import batch_of, opened, stream_of
 from tests.strategies import tables

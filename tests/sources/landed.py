@@ -2,7 +2,7 @@
 
 import threading
 
-from bridge.host._roles import Context
+from bridge.plugin.roles import Context
 from tests.support import eventually
 
 PAIRS = {"k": "string", "v": "long"}

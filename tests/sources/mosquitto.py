@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 from paho.mqtt import publish
 
-from kbridge_plugins._mqtt_session import Session
+from kbridge_plugins.mqtt.session import Session
 from tests.support import eventually
 
 USER, PASSWORD = "bridge", "open sesame"

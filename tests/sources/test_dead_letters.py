@@ -5,8 +5,8 @@ from dataclasses import asdict
 
 import pyarrow as pa
 
-from bridge.kafka._dead_letters import DeadLetter
-from bridge.kafka._records import DEAD_LETTER
+from bridge.kafka.internal.dead_letters import DeadLetter
+from bridge.kafka.internal.records import DEAD_LETTER
 from bridge.streams import Events
 from tests.commands.in_process import command
 from tests.sources.landed import log_stream, values
@@ -189,7 +189,7 @@ def test_what_the_sender_refused_commits_with_its_rows(bridge, name):
     nothing = Events(pa.record_batch([[], []], definition.arrow_schema))
     letter = {"origin": "line 8", "reason": "no", "original": "", "as_json": '{"k": "a", "v": 7}', "sequence": 7}
     for replayed in (1, 0):
-        call = bridge.client._calls.publish_events(definition, nothing, pa.array([], pa.int64()), "p", [letter])
+        call = bridge.client.calls.publish_events(definition, nothing, pa.array([], pa.int64()), "p", [letter])
         assert bridge.client._run(call).last_sequence == 7
         assert replay(bridge, name).json()["replayed"] == replayed
 

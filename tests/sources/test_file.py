@@ -6,7 +6,7 @@ import pyarrow.parquet
 import pytest
 
 from bridge.plugin import Retry
-from kbridge_plugins._file_publisher import FilePublisher
+from kbridge_plugins.file.publisher import FilePublisher
 from tests.sources.landed import check, landed, letters_of, log_stream, values
 
 

@@ -8,9 +8,9 @@ import threading
 
 import pytest
 
-from bridge.host._roles import Context
+from bridge.plugin.roles import Context
 from bridge.streams import parse_definition
-from kbridge_plugins._file_publisher import FilePublisher
+from kbridge_plugins.file.publisher import FilePublisher
 from tests.sources.landed import log_stream
 from tests.support import eventually
 

@@ -11,7 +11,7 @@ from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 from bridge.plugin import Retry, Stop
-from kbridge_plugins._kafka_publisher import KafkaPublisher
+from kbridge_plugins.kafka.publisher import KafkaPublisher
 from tests.sources.landed import check, landed, letters_of, log_stream, rows_of, values
 from tests.support import eventually
 

@@ -8,8 +8,8 @@ import pytest
 from confluent_kafka import Message
 
 from bridge.plugin import Retry
-from kbridge_plugins._kafka_messages import MessageDecoder
-from kbridge_plugins._schema_registry import SchemaRegistry
+from kbridge_plugins.kafka.messages import MessageDecoder
+from kbridge_plugins.kafka.schema_registry import SchemaRegistry
 
 GUID = uuid.UUID(int=7)
 DAY = {"type": "int", "connect.name": "io.debezium.time.Date"}

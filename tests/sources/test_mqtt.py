@@ -4,7 +4,7 @@ import json
 import pytest
 
 from bridge.plugin import Retry
-from kbridge_plugins._mqtt import Mqtt
+from kbridge_plugins.mqtt.publisher import Mqtt
 from tests.plain_kafka import frozen
 from tests.sources.landed import PAIRS, check, landed, letters_of, log_stream, rows_of, values
 from tests.sources.mosquitto import PASSWORD, USER, Mosquitto

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from bridge.config.loading import load_setup
 from bridge.errors import ConfigError
-from bridge.host._config import load_setup
 from bridge.plugin import Batch, Publisher, hookimpl
 from tests.sources.landed import log_stream
 

@@ -6,15 +6,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bridge._documents import dump_document
+from bridge.documents import dump_document
 from bridge.errors import MalformedDefinition
 from bridge.streams import avro_schema, native_form, parse_definition
-from bridge.streams._check import check_rows
-from bridge.streams._from_avro import type_of_avro
-from bridge.streams._names import from_avro_name, to_avro_name, to_topic_name
-from bridge.streams._render import json_rows
-from bridge.streams._resolve import obstacles
-from bridge.streams._versions import row_type
+from bridge.streams.evolution import obstacles
+from bridge.streams.forms.from_avro import type_of_avro
+from bridge.streams.names import from_avro_name, to_avro_name, to_topic_name
+from bridge.streams.values.render import json_rows
+from bridge.streams.values.rows import check_rows
+from bridge.streams.versions import row_type
 from tests.strategies import tables
 
 QUOTES = """

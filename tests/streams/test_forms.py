@@ -14,11 +14,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bridge.errors import MalformedDefinition
-from bridge.kafka._schema import Schema
+from bridge.kafka.registry.schema import Schema
 from bridge.streams import avro_schema, native_form, read_definitions
-from bridge.streams._check import check_all
-from bridge.streams._render import json_rows
-from bridge.streams._resolve import obstacles
+from bridge.streams.evolution import obstacles
+from bridge.streams.values.render import json_rows
+from bridge.streams.values.rows import check_all
 from tests.support import shared
 
 WSO2 = """{

@@ -2,11 +2,11 @@
 
 from hypothesis import given, settings
 
-from bridge._wire import ListedEvent
-from bridge.client._listed import events_of, rows_of
-from bridge.streams._check import check_all
-from bridge.streams._json import dump_json, parse_json
-from bridge.streams._render import json_rows, python_rows
+from bridge.client.live.json_events import events_of, rows_of
+from bridge.streams.json_text import dump_json, parse_json
+from bridge.streams.values.render import json_rows, python_rows
+from bridge.streams.values.rows import check_all
+from bridge.wire import ListedEvent
 from tests.strategies import tables
 
 

@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bridge.streams import native_form, parse_definition
-from bridge.streams._check import check_rows
-from bridge.streams._columns import check_column
-from bridge.streams._json import dump_json, parse_json
-from bridge.streams._render import json_rows, python_rows
-from bridge.streams._values import Refused, checker
+from bridge.streams.json_text import dump_json, parse_json
+from bridge.streams.values.columns import check_column
+from bridge.streams.values.render import json_rows, python_rows
+from bridge.streams.values.rows import check_rows
+from bridge.streams.values.scalars import Refused, checker
 from tests.strategies import FLAT, tables
 
 

@@ -1,8 +1,8 @@
 import pytest
 from pyarrow import flight
 
-from bridge.server._guard import Guard
-from bridge.server.flight._server import FlightServer
+from bridge.server.access.guard import Guard
+from bridge.server.flight.server import FlightServer
 
 
 @pytest.fixture(scope="module")

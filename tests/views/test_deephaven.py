@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 from pydeephaven import DHError, Session
 
-from bridge.views._protobuf import Fields, field
+from bridge.views.protobuf import Fields, field
 from tests.support import ROOT, eventually
 
 if sys.platform != "linux" and not os.environ.get("CI"):

@@ -10,12 +10,13 @@ import pyarrow as pa
 import pytest
 from pyarrow import flight
 
+from bridge.config.passwords import hash_password
 from bridge.errors import BadRequest, StartError, Unavailable
-from bridge.host._feed import Feed
-from bridge.host._passwords import hash_password
-from bridge.server._guard import Guard
-from bridge.server.flight import _sessions, _writes
-from bridge.server.flight._server import RPCS, FlightServer
+from bridge.host.caching.feed import Feed
+from bridge.server.access.guard import Guard
+from bridge.server.flight import sessions as sessions_module
+from bridge.server.flight import writes
+from bridge.server.flight.server import RPCS, FlightServer
 from tests.views import barrage
 
 HISTORY = {"key": "k", "time": "t", "fields": {"k": "string", "t": "long", "v": "long"}}
@@ -103,7 +104,7 @@ def test_a_refusal_reaches_an_upload_whose_unread_receipts_have_filled_its_windo
         return answers.pop()
 
     bridge.define(name)
-    monkeypatch.setattr(_writes, "publish_body", publish)
+    monkeypatch.setattr(writes, "publish_body", publish)
     batch = pa.record_batch({"k": ["x" * 1_000_000]})
     writer, _ = client.do_put(for_path(name), batch.schema, flight.FlightCallOptions(timeout=50))
     with pytest.raises(pa.ArrowInvalid, match="after 20 were stored: a bad row"), writer:
@@ -242,8 +243,8 @@ def test_a_subscriber_is_resynchronised_after_a_rebuild_and_told_of_new_columns(
 
 
 def test_when_sessions_run_out_the_caller_with_most_loses_its_idlest(monkeypatch):
-    monkeypatch.setattr(_sessions, "MAX_SESSIONS", 3)
-    sessions = _sessions.Sessions()
+    monkeypatch.setattr(sessions_module, "MAX_SESSIONS", 3)
+    sessions = sessions_module.Sessions()
     started = [sessions.start(account, None) for account in ("quiet", "busy", "busy", "busy")]
     assert [sessions.find(one.bearer) for one in started] == [started[0], None, *started[2:]]
 

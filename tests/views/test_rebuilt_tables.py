@@ -6,15 +6,16 @@ from functools import cache, partial
 
 import pytest
 
-from bridge.cache import Collector, Limits, _heap, _journal, _ranks
-from bridge.cache._selection import lowest_key, select
+from bridge.cache import Collector, Limits
+from bridge.cache.selection import lowest_key, select
+from bridge.cache.store import heap, journal, ranks
 from bridge.streams import parse_definition
-from bridge.views import _dictionaries
-from bridge.views._barrage import Options
-from bridge.views._board import Board, View, Wish
-from bridge.views._json import JsonWriter
-from bridge.views._viewport import Viewport
-from bridge.views._writer import FlightWriter, Form
+from bridge.views import dictionaries
+from bridge.views.barrage import Options
+from bridge.views.flight_writer import FlightWriter, Form
+from bridge.views.json_writer import JsonWriter
+from bridge.views.view_set import Board, View, Wish
+from bridge.views.viewport import Viewport
 from tests.views.barrage import Replica, Wire
 from tests.views.grid import Grid
 
@@ -34,10 +35,10 @@ STREAMS = {
 @pytest.fixture(autouse=True)
 def small_thresholds(monkeypatch):
     """So that a short run rewrites the heap, splits buckets, nets journals out and replaces dictionaries."""
-    monkeypatch.setattr(_heap, "_SLACK_BYTES", 500)
-    monkeypatch.setattr(_ranks, "BUCKET_KEYS", 2)
-    monkeypatch.setattr(_journal, "_SLACK", 200)
-    monkeypatch.setattr(_dictionaries, "_SMALL", 4)
+    monkeypatch.setattr(heap, "_SLACK_BYTES", 500)
+    monkeypatch.setattr(ranks, "BUCKET_KEYS", 2)
+    monkeypatch.setattr(journal, "_SLACK", 200)
+    monkeypatch.setattr(dictionaries, "_SMALL", 4)
 
 
 def queried(collector, latest, start, end):

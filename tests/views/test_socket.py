@@ -8,7 +8,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from bridge.host._feed import Feed
+from bridge.host.caching.feed import Feed
 from tests.support import eventually
 from tests.views.grid import Grid
 

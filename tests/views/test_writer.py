@@ -10,20 +10,21 @@ import pytest
 from hypothesis import given, settings
 
 from bridge.cache import Collector, Limits
-from bridge.cache._heap import Heap
-from bridge.cache._selection import select
+from bridge.cache.selection import select
+from bridge.cache.store.heap import Heap
 from bridge.errors import NotHeld
-from bridge.server import _stage
-from bridge.server._stage import some_of
+from bridge.server.live import view_scheduler
+from bridge.server.live.view_scheduler import some_of
 from bridge.streams import parse_definition
-from bridge.streams._render import json_values
-from bridge.streams._types import NESTED
-from bridge.views import _row_sets, _update, _writer
-from bridge.views._barrage import Options
-from bridge.views._board import Board, View, Wish
-from bridge.views._ipc import serialized
-from bridge.views._viewport import Viewport
-from bridge.views._writer import FlightWriter, Form
+from bridge.streams.types import NESTED
+from bridge.streams.values.render import json_values
+from bridge.views import flight_writer, row_sets
+from bridge.views import update as update_module
+from bridge.views.barrage import Options
+from bridge.views.flight_writer import FlightWriter, Form
+from bridge.views.ipc import serialized
+from bridge.views.view_set import Board, View, Wish
+from bridge.views.viewport import Viewport
 from tests.strategies import tables
 from tests.views.barrage import Replica, Wire, numbers_of
 
@@ -72,7 +73,7 @@ def test_an_update_is_read_and_serialized_once_for_subscribers_who_differ(monkey
     step(board, *whole, *viewports)
     publish(collector, "uvwxyz")
     columns = []
-    monkeypatch.setattr(_writer, "serialized", lambda column: columns.append(column) or serialized(column))
+    monkeypatch.setattr(flight_writer, "serialized", lambda column: columns.append(column) or serialized(column))
     step(board, *whole, *viewports)
     assert [column.flatten().to_pylist() for column in columns] == [list(range(6)), list("uvwxyz")]
     assert whole[0].messages[0] is whole[1].messages[0]
@@ -164,17 +165,17 @@ def test_a_table_says_when_limits_have_cut_it_and_refuses_a_key_that_is_not_held
     ],
 )
 def test_row_sets_agree_with_those_that_deephavens_client_reads(numbers, recorded):
-    ranges = _row_sets.to_ranges(bytes.fromhex(recorded))
+    ranges = row_sets.to_ranges(bytes.fromhex(recorded))
     assert (
         [one for first, stop in ranges for one in range(first, stop)] == numbers_of(bytes.fromhex(recorded)) == numbers
     )
-    assert numbers_of(_row_sets.of_numbers(np.array(numbers, np.int64))) == numbers
+    assert numbers_of(row_sets.of_numbers(np.array(numbers, np.int64))) == numbers
 
 
 @pytest.mark.parametrize("content", ["", "0c", "0c ff 20", "1c 7f 01 20", "1c ff 20", "0f 00 20", "0c 01 0c 00 20"])
 def test_a_damaged_row_set_is_refused(content):
     with pytest.raises(ValueError, match=r"RowSet|out of order"):
-        _row_sets.to_ranges(bytes.fromhex(content))
+        row_sets.to_ranges(bytes.fromhex(content))
 
 
 @settings(max_examples=25)
@@ -227,13 +228,13 @@ def test_a_key_that_takes_a_deleted_keys_place_is_a_remove_and_an_add():
 
 @pytest.mark.parametrize("sizes", [{"batch_size": 1}, {"max_message_size": 700}], ids=str)
 def test_a_subscriber_of_tiny_messages_takes_short_turns_and_little_memory(monkeypatch, sizes):
-    monkeypatch.setattr(_update, "_SHARED_BYTES", 50_000)
+    monkeypatch.setattr(update_module, "_SHARED_BYTES", 50_000)
     clock, made = count(0, 0.005), []
-    monkeypatch.setattr(_stage, "time", SimpleNamespace(thread_time=lambda: next(clock)))
-    monkeypatch.setattr(_writer, "serialized", lambda column: made.append(1) or serialized(column))
+    monkeypatch.setattr(view_scheduler, "time", SimpleNamespace(thread_time=lambda: next(clock)))
+    monkeypatch.setattr(flight_writer, "serialized", lambda column: made.append(1) or serialized(column))
     subscriber = Subscriber(**sizes)
     ((wish, update, moment),) = Board(ticker("a" * 20_000)).step([subscriber.view])
     messages = subscriber.writer.messages(update, moment, wish.columns)
     assert some_of(messages)[1] and len(made) < 100
     assert len(list(islice(messages, 200))) == 200
-    assert sum(isinstance(one, _update.Part) for one in moment._made.values()) < 15
+    assert sum(isinstance(one, update_module.Part) for one in moment._made.values()) < 15

@@ -1,1 +1,1 @@
-"""Arrow Flight, and Barrage with the few calls that Deephaven's clients make first."""
+"""Arrow Flight, and the Barrage protocol of Deephaven's clients."""

@@ -1,0 +1,355 @@
+"""The collector as its users see it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor, Future
+from functools import lru_cache, partial
+from itertools import chain
+from typing import Any, Self, get_args
+
+import numpy as np
+import pyarrow as pa
+
+from bridge.cache import examine as examine_module
+from bridge.cache import queries
+from bridge.cache.event import ALL, Index, Render
+from bridge.cache.examine import Sink
+from bridge.cache.filters import KeyFilter, predicate
+from bridge.cache.hub.agent import NO_HISTORY, Agent, AgentOptions, Overflow
+from bridge.cache.hub.distributor import Distributor
+from bridge.cache.hub.endpoint import ErrorHandler, Guard, log_error
+from bridge.cache.hub.history_agent import HistoryAgent
+from bridge.cache.hub.history_rules import HistoryRules
+from bridge.cache.hub.hub import Hub
+from bridge.cache.hub.limits import Limits, evict_arrivals_before, evict_points_before
+from bridge.cache.hub.stream_agent import StreamAgent
+from bridge.cache.hub.tasks import Result, SerialTasks
+from bridge.cache.hub.ticker_agent import TickerAgent
+from bridge.cache.queries import Page
+from bridge.cache.store.key_table import ABSENT
+from bridge.cache.store.stores import TailStore
+from bridge.errors import BadRequest
+from bridge.streams.definition import Contract, StreamDefinition
+from bridge.streams.events import Events
+from bridge.streams.forms.to_avro import avro_schema
+from bridge.streams.keys import MAX_TIME, Key, parse_bound, parse_keys
+from bridge.streams.values.render import python_rows
+from bridge.streams.values.rows import Rows, check_all
+
+_NO_LIMITS = Limits()
+_WHOLE = 2**31
+
+
+class Collector:
+    """Holds one stream in memory, answers queries on it, and passes its events from distributors to agents.
+
+    Safe to use from any thread. Keys and times may be given as Python values or as they are written in JSON.
+    """
+
+    def __init__(
+        self,
+        definition: StreamDefinition,
+        *,
+        store_everything: bool | KeyFilter = False,
+        keys: KeyFilter | None = None,
+        limits: Limits = _NO_LIMITS,
+        min_time: Any = None,
+        event_time: bool = False,
+        listing_timeout: float = 10,
+        on_error: ErrorHandler = log_error,
+    ) -> None:
+        """
+        Args:
+            store_everything: Which keys are kept without a subscriber: all, none, or those of a filter.
+            keys: The keys that this collector deals with at all, such as one stripe.
+            min_time: The earliest time that a history subscription may start from.
+            event_time: Keep each event's time of arrival, which `remove_stale` needs.
+            listing_timeout: Where events have arrivals, a listing is over once this many seconds lie between two.
+            on_error: Told of each failure of a listener, a `render` or a task.
+        """
+        self.definition = definition
+        self.event_time = event_time
+        self._render: Render = partial(python_rows, definition.fields)
+        self._guard = Guard(on_error)
+        self._tasks = SerialTasks(self._guard.report)
+        self._safely = lru_cache(maxsize=64)(self._with_fallback)
+        self._closed = False
+        self._hub = Hub(
+            definition,
+            self._guard,
+            owns=predicate(keys),
+            stores=store_everything if isinstance(store_everything, bool) else predicate(store_everything) or False,
+            limits=limits,
+            min_time=parse_bound(definition, min_time),
+            with_arrival=event_time,
+            listing_timeout=listing_timeout,
+        )
+
+    @property
+    def contract(self) -> Contract:
+        return self.definition.contract
+
+    @property
+    def arrow_schema(self) -> pa.Schema:
+        return self.definition.arrow_schema
+
+    @property
+    def avro_schema(self) -> dict[str, Any]:
+        return avro_schema(self.definition)
+
+    # Attaching
+
+    def agent(
+        self,
+        name: str = "agent",
+        *,
+        contract: Contract | None = None,
+        keys: KeyFilter | None = None,
+        labels: Mapping[str, str] | None = None,
+        buffer: int = 1_000_000,
+        overflow: Overflow = "drop_oldest",
+        render: Render | None = None,
+        always_snapshot: bool = True,
+    ) -> Agent:
+        """Attach a consumer.
+
+        Args:
+            contract: By default the collector's. Any collector serves `stream`, and any with a key `ticker`.
+            keys: The keys that it may subscribe to.
+            buffer: The most events queued. Past that, a history starts again with a fresh snapshot.
+            overflow: What a full buffer does under the stream contract. `block` holds up the publisher.
+            render: Turns a batch into one value per row, by default a dict. It runs under the lock, once for
+                all agents that give the same function, and they share the values. If it fails, they get dicts.
+            always_snapshot: If false, a history marks its snapshot only for keys that publishers list.
+        """
+        contract = contract or self.contract
+        if buffer < 1 or overflow not in get_args(Overflow) or contract not in get_args(Contract):
+            raise BadRequest(
+                f"an agent takes a buffer above 0, one of {get_args(Overflow)} and one of {get_args(Contract)}"
+            )
+        if contract == "ticker" and not self.definition.key:
+            raise BadRequest(f"stream {self.definition.name!r} has no key, so it cannot be followed as a ticker")
+        options = AgentOptions(
+            name, labels, keys, buffer, overflow, self._safely(render) if render else self._render, always_snapshot
+        )
+        agent: Agent
+        if contract == "history":
+            agent = HistoryAgent(self._hub, self._history_rules(), options)
+        else:
+            agent = (TickerAgent if contract == "ticker" else StreamAgent)(self._hub, options)
+        with self._guard:
+            self._require_open()
+            self._hub.attach(agent)
+        return agent
+
+    def distributor(
+        self, name: str = "distributor", *, keys: KeyFilter | None = None, labels: Mapping[str, str] | None = None
+    ) -> Distributor:
+        """Attach a provider. `keys` limits both the demand that it sees and what it publishes."""
+        distributor = Distributor(self._hub, name, labels, keys)
+        with self._guard:
+            self._require_open()
+            self._hub.distributors[distributor] = None
+            for key in self._hub.watchers:
+                distributor._offer(key, self._hub.demand(key))
+        return distributor
+
+    def process(self, events: Events | Rows) -> None:
+        """Take in checked events, as a collector plugin is given them, or dicts or Arrow. Raises RowsRefused."""
+        self._require_open()
+        self._hub.process(events if isinstance(events, Events) else check_all(self.definition, events).events)
+
+    # Queries
+
+    def latest(self, keys: Iterable[Key] | None = None, *, after: Any = None, limit: int = _WHOLE) -> Page:
+        """The latest row of each key in order of key, or a plain stream's tail. Raises NotHeld."""
+        wanted = None if keys is None else self._keys(keys)
+        with self._guard:
+            if isinstance(self._hub.store, TailStore):
+                return queries.tail_page(self._hub, self._hub.store, wanted, after, _checked(limit))
+            queries.require_held(self._hub, wanted or [])
+            return queries.latest_page(self._hub, wanted, after, _checked(limit))
+
+    def history(
+        self, key: Key, start: Any = None, end: Any = None, *, after: Index | None = None, limit: int = _WHOLE
+    ) -> Page:
+        """A key's points, oldest first, with both bounds inclusive. Raises NotHeld."""
+        rules, (wanted,) = self._history_rules(), self._keys([key])
+        low, high = parse_bound(self.definition, start), parse_bound(self.definition, end, upper=True)
+        with self._guard:
+            queries.require_held(self._hub, [wanted])
+            return queries.history_page(rules, wanted, low, high, after, _checked(limit))
+
+    def ranges(self, ranges: Iterable[tuple[Key, Any, Any]]) -> pa.RecordBatch:
+        """The points of many (key, start, end) at once, end to end. A key that is not held has none."""
+        store, wanted = self._history_rules().store, list(ranges)
+        keys = self._keys([key for key, _, _ in wanted])
+        starts = np.array([parse_bound(self.definition, start) for _, start, _ in wanted], np.int64)
+        ends = np.array([parse_bound(self.definition, end, upper=True) for _, _, end in wanted], np.int64)
+        with self._guard:
+            return store.heap.take(store.rows_between(store.keys.find(keys), starts, ends)).rows
+
+    def examine(self, sink: Sink, subscription: Iterable[Key] | Mapping[Key, Any] | None = None) -> bool:
+        """Give the sink all that is stored, or what these keys' subscriber would get first, in the order asked.
+
+        Returns whether an event did not fit. Each key is read at one moment; the whole is not.
+        """
+        hub, rules, render = self._hub, self._hub.rules, self._render
+        if subscription is None:
+            with self._guard:
+                keys = list(hub.store.keys.in_order())
+        else:
+            keys = self._keys(subscription)
+        if isinstance(hub.store, TailStore):
+            chosen = None if subscription is None else set(keys)
+            return examine_module.pour(examine_module.tail_events(hub, hub.store, chosen, render), sink)
+        if rules is None:
+            return examine_module.pour(examine_module.latest_events(hub, keys, render), sink)
+        times = subscription.values() if isinstance(subscription, Mapping) else [None] * len(keys)
+        snapshots = (
+            examine_module.snapshot_events(hub, rules, key, parse_bound(self.definition, time), render)
+            for key, time in zip(keys, times, strict=True)
+        )
+        return examine_module.pour(chain.from_iterable(snapshots), sink)
+
+    def examine_range(self, sink: Sink, key: Key, start: Any, end: Any) -> bool:
+        """Give the sink a key's points from `start` to `end`, newest first if `start` is the later."""
+        bounds = (parse_bound(self.definition, start), parse_bound(self.definition, end))
+        events = examine_module.range_events(
+            self._hub, self._history_rules(), self._keys([key])[0], *bounds, self._render
+        )
+        return examine_module.pour(events, sink)
+
+    def holds(self, key: Key) -> bool:
+        """Whether the key's events are stored, so that a query for it can be answered."""
+        (wanted,) = self._keys([key])
+        with self._guard:
+            return self._hub.holds(wanted)
+
+    def subscription(self) -> dict[Key, int | None]:
+        """What all agents together want: each key, with the earliest from-time if it has one."""
+        with self._guard:
+            demand = {key: self._hub.demand(key) for key in self._hub.watchers}
+        return {key: None if time == NO_HISTORY else time for key, time in demand.items()}
+
+    @property
+    def subscription_size(self) -> int:
+        return len(self._hub.watchers)
+
+    def is_subscribed(self, key: Key, time: Any = None) -> bool:
+        """Whether any agent wants this key, or with `time` its point at that time."""
+        wanted = ALL if key is ALL else self._keys([key])[0]
+        moment = MAX_TIME if time is None else parse_bound(self.definition, time)
+        with self._guard:
+            demand = self._hub.demand(wanted)
+            by_wildcard = time is None and any(agent._wants(wanted) for agent in self._hub.watchers.get(ALL, ()))
+        return by_wildcard or (demand is not None and demand <= moment)
+
+    def stats(self) -> dict[str, Any]:
+        """Sizes and counters of the collector, and of each open agent and distributor with its name and labels."""
+        hub = self._hub
+        with self._guard:
+            return {
+                "contract": self.contract,
+                "keys": len(hub.store.keys),
+                "rows": len(hub.store),
+                "bytes": hub.store.nbytes,
+                "received": hub.received,
+                "dropped": hub.dropped_for_closed + sum(agent.dropped for agent in hub.agents),
+                "subscribed": len(hub.watchers),
+                "agents": [agent._stats() for agent in hub.agents],
+                "distributors": [distributor._stats() for distributor in hub.distributors],
+            }
+
+    # Housekeeping. A collector starts no thread: its owner calls these.
+
+    def remove(self, keys: Iterable[Key]) -> None:
+        """Forget all that is stored for these keys. Subscriptions stay, and nobody is told."""
+        wanted, store = list(set(self._keys(keys))), self._hub.store
+        with self._guard:
+            slots = store.keys.find(wanted)
+            store.forget(slots[slots != ABSENT])
+            if self._hub.rules is not None:
+                for key in wanted:
+                    self._hub.rules.reset(key)
+            store.tidy()
+
+    def remove_stale(self, arrived_before: float) -> None:
+        """Evict keys with no event since this moment, in seconds since 1970, and tell their subscribers.
+
+        Under the stream contract it evicts the tail's older events.
+        """
+        if not self.event_time:
+            raise BadRequest("removing stale keys needs a collector with event_time=True")
+        with self._guard:
+            evict_arrivals_before(self._hub, int(arrived_before * 1000))
+            self._hub.store.tidy()
+
+    def evict_before(self, time: Any) -> None:
+        """Evict a history's points that are older than `time`, and tell their subscribers."""
+        self._history_rules()
+        with self._guard:
+            evict_points_before(self._hub, parse_bound(self.definition, time))
+            self._hub.store.tidy()
+
+    def release_stalled(self) -> None:
+        """End, as cut short, each snapshot that waits on a listing which has not moved since the last call."""
+        if self._hub.rules is not None:
+            with self._guard:
+                self._hub.rules.release_stalled()
+                self._hub.tell_committed()
+
+    def submit(self, task: Callable[[], Result], executor: Executor) -> Future[Result]:
+        """Run `task` on `executor` after all tasks submitted before it have ended, however they ended."""
+        return self._tasks.submit(task, executor)
+
+    def close(self) -> None:
+        """Close every agent and distributor. What is stored can still be queried."""
+        with self._guard:
+            self._closed = True
+            endpoints = [*self._hub.agents, *self._hub.distributors]
+        for endpoint in endpoints:
+            endpoint.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _with_fallback(self, render: Render) -> Render:
+        def render_or_dicts(rows: pa.RecordBatch) -> Sequence[Any]:
+            try:
+                if len(rendered := render(rows)) != len(rows):
+                    raise ValueError(f"`render` must give one value for each row: {len(rows)}, not {len(rendered)}")
+                return rendered
+            except Exception as error:
+                self._guard.later(partial(self._guard.report, render, error))
+                return self._render(rows)
+
+        return render_or_dicts
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise BadRequest(f"the collector of {self.definition.name!r} is closed")
+
+    def _keys(self, keys: Iterable[Key]) -> list[Key]:
+        return parse_keys(self.definition, [keys] if isinstance(keys, str) else list(keys))
+
+    def _history_rules(self) -> HistoryRules:
+        if self._hub.rules is None:
+            raise BadRequest(
+                f"stream {self.definition.name!r} is a {self.contract} and keeps no history; "
+                "that takes a key and a time"
+            )
+        return self._hub.rules
+
+
+def is_watched(collector: Collector) -> bool:
+    """Whether it has an agent or a viewer."""
+    return bool(collector._hub.agents or collector._hub.store.journals)
+
+
+def _checked(limit: int) -> int:
+    if limit < 1:
+        raise BadRequest("limit must be 1 or more")
+    return limit

@@ -1,0 +1,164 @@
+"""The collector's lock, and the wake-ups that agents and distributors get once it is released."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+from bridge.cache.filters import KeyFilter, predicate
+from bridge.streams.keys import Key
+
+ErrorHandler = Callable[[Any, Exception], None]
+"""Takes the agent, distributor or task at fault, and what it raised."""
+
+_log = logging.getLogger("bridge.cache")
+
+
+def log_error(source: Any, error: Exception) -> None:
+    _log.error("%r failed", source, exc_info=error)
+
+
+class Guard:
+    """A lock that runs the calls put off while it was held, so that users' code never runs under it."""
+
+    def __init__(self, on_error: ErrorHandler) -> None:
+        self._lock = threading.Lock()
+        self._on_error = on_error
+        self._later: list[Callable[[], object]] = []
+        self.room = threading.Condition(self._lock)
+        """Notified when a blocking agent may have room again."""
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *exception: object) -> None:
+        later, self._later = self._later, []
+        self._lock.release()
+        for call in later:
+            call()
+
+    def later(self, call: Callable[[], object]) -> None:
+        self._later.append(call)
+
+    def report(self, source: Any, error: Exception) -> None:
+        try:
+            self._on_error(source, error)
+        except Exception as second:
+            log_error(self._on_error, second)
+
+
+class Endpoint(ABC):
+    """What agents and distributors share: a name, a filter, and ways to learn that there is something to pull."""
+
+    def __init__(self, guard: Guard, name: str, labels: Mapping[str, str] | None, keys: KeyFilter | None) -> None:
+        self.name = name
+        self.labels = dict(labels or {})
+        self.closed = False
+        self._guard = guard
+        self._filter = predicate(keys)
+        self._listener: Callable[[Self], object] | None = None
+        self._woken = False
+        self._waiters: list[Callable[[], object]] = []
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def set_listener(self, listener: Callable[[Self], object] | None) -> None:
+        """Call `listener` when something becomes pending, and not again until all of it has been pulled.
+
+        It runs on the thread that caused it, outside the collector's lock. If it raises, the error goes to the
+        collector's handler, nothing is discarded, and it is called again at the next change.
+        """
+        with self._guard:
+            self._listener, self._woken = listener, False
+            if self._has_pending():
+                self._wake()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Block until something is pending or this is closed. False if the time ran out."""
+        woken = threading.Event()
+        try:
+            return not self._enlist(woken.set) or woken.wait(timeout)
+        finally:
+            self._delist(woken.set)
+
+    async def ready(self) -> None:
+        """`wait` for asyncio."""
+        loop, woken = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake() -> None:
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(woken.set)
+
+        try:
+            if self._enlist(wake):
+                await woken.wait()
+        finally:
+            self._delist(wake)
+
+    def close(self) -> None:
+        """Detach from the collector. Closing twice is harmless."""
+        with self._guard:
+            if not self.closed:
+                self._detach()
+                self.closed = True
+                self._release_waiters()
+
+    def _enlist(self, waiter: Callable[[], object]) -> bool:
+        with self._guard:
+            if self.closed or self._has_pending():
+                return False
+            self._waiters.append(waiter)
+            return True
+
+    def _delist(self, waiter: Callable[[], object]) -> None:
+        with contextlib.suppress(ValueError):
+            self._waiters.remove(waiter)
+
+    def _accepts(self, key: Key) -> bool:
+        return self._filter is None or self._filter(key)
+
+    def _release_waiters(self) -> None:
+        waiters, self._waiters = self._waiters, []
+        for waiter in waiters:
+            self._guard.later(waiter)
+
+    def _wake(self) -> None:
+        if self._waiters:
+            self._release_waiters()
+        if not self._woken and self._listener is not None:
+            self._woken = True
+            self._guard.later(self._call_listener)
+
+    def _call_listener(self) -> None:
+        try:
+            listener: Callable[[Any], object] | None = self._listener
+            if listener:
+                listener(self)
+        except Exception as error:
+            self._woken = False
+            self._guard.report(self, error)
+
+    def _rearm(self) -> bool:
+        """After pulling or discarding: whether more is pending."""
+        if more := self._has_pending():
+            return more
+        self._woken = False
+        return False
+
+    @abstractmethod
+    def _has_pending(self) -> bool: ...
+
+    @abstractmethod
+    def _detach(self) -> None: ...

@@ -1,0 +1,96 @@
+"""What bounds a collector's memory, and the evictions that keep it so."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bridge.cache.hub.history_rules import HistoryRules
+from bridge.cache.store.points import PointStore
+from bridge.cache.store.stores import TailStore
+from bridge.streams.events import Int64s
+from bridge.streams.keys import MAX_TIME
+
+if TYPE_CHECKING:
+    from bridge.cache.hub.hub import Hub
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Subscribers are told of what a limit evicts, and an answer that it cuts says so."""
+
+    max_points: int | None = None
+    """Points kept per key of a history. The oldest go first."""
+    max_bytes: int | None = None
+    """Roughly what the rows may take. The oldest points, or the keys updated longest ago, go first."""
+    tail: int = 0
+    """Recent events that a collector with the stream contract keeps for examining."""
+
+    def __post_init__(self) -> None:
+        if self.tail < 0 or any(limit is not None and limit < 1 for limit in (self.max_points, self.max_bytes)):
+            raise ValueError("a limit must be above 0")
+
+
+def enforce_limits(hub: Hub) -> None:
+    store, limits = hub.store, hub.limits
+    if isinstance(store, TailStore):
+        store.keep_last(limits.tail)
+    if limits.max_bytes is None or store.nbytes <= limits.max_bytes:
+        return
+    # Going a tenth below the limit keeps this from running at every batch.
+    keep = int(len(store) * 0.9 * limits.max_bytes / store.nbytes)
+    if isinstance(store, TailStore):
+        store.keep_last(keep)
+    elif isinstance(store, PointStore):
+        newest_to_go = np.partition(store.all_times(), len(store) - keep - 1)[len(store) - keep - 1]
+        evict_points_before(hub, min(int(newest_to_go) + 1, MAX_TIME))
+    else:
+        slots = store.keys.slots()
+        evict_keys(hub, slots[np.argsort(store.latest(slots))[: len(store) - keep]])
+
+
+def evict_arrivals_before(hub: Hub, arrival: int) -> None:
+    store = hub.store
+    if isinstance(store, TailStore):
+        arrivals = store.heap.take(store.rows()).arrival
+        assert arrivals is not None
+        store.keep_last(int(np.count_nonzero(np.maximum.accumulate(arrivals) >= arrival)))
+    else:
+        slots = store.keys.slots()
+        evict_keys(hub, slots[store.by_slot["arrived"][slots] < arrival])
+
+
+def evict_points_before(hub: Hub, time: int) -> None:
+    assert hub.rules is not None
+    slots = hub.store.keys.slots()
+    _evict_points(hub, hub.rules, slots, hub.rules.store.counts_before(slots, time))
+
+
+def evict_keys(hub: Hub, slots: Int64s) -> None:
+    store = hub.store
+    if hub.rules is not None:
+        _evict_points(hub, hub.rules, slots, store.by_slot["length"][slots])
+    elif len(slots):
+        keys = [store.keys.key_at[slot] for slot in slots.tolist()]
+        store.forget(slots)
+        store.has_evicted = True
+        hub.tell_tickers(keys)
+
+
+def _evict_points(hub: Hub, rules: HistoryRules, slots: Int64s, counts: Int64s) -> None:
+    store = rules.store
+    slots, counts = slots[counts > 0], counts[counts > 0]
+    emptied = slots[counts == store.by_slot["length"][slots]]
+    emptied_keys = [store.keys.key_at[slot] for slot in emptied.tolist()]
+    followed = np.isin(slots, store.keys.find(list(rules.unsettled)))
+    for slot, count in zip(slots[followed].tolist(), counts[followed].tolist(), strict=True):
+        rules.evict(rules.states[store.keys.key_at[slot]], count)
+    store.evict_oldest(slots[~followed], counts[~followed])
+    store.start_afresh(emptied)
+    store.forget(np.setdiff1d(emptied, slots[followed]))
+    for key in emptied_keys:
+        if key not in rules.unsettled:
+            rules.states.pop(key, None)
+    hub.tell_tickers(emptied_keys)

@@ -1,0 +1,102 @@
+"""How many rows of a history come before a key, without counting them all. The guard must be held."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from bridge.cache.store.journal import Journal, union
+from bridge.cache.store.key_table import ABSENT
+from bridge.cache.store.points import PointStore
+from bridge.streams.events import Int64s
+from bridge.streams.keys import Key
+
+BUCKET_KEYS = 256
+
+
+def grown(array: Int64s, length: int, blank: int) -> Int64s:
+    return array if len(array) >= length else np.append(array, np.full(length, blank))
+
+
+class Ranks:
+    """Keys are cut into buckets of neighbours, and each bucket's total of rows is kept level with the store."""
+
+    def __init__(self, store: PointStore, *, by_key: bool) -> None:
+        self._store, self._by_key = store, by_key
+        self.journal = Journal(of_points=False)
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self._fences: list[Key] = []
+        """The lowest key of each bucket but the first."""
+        self._order = np.zeros(1, np.int64)
+        """The buckets' numbers in order of key. A split renumbers no other bucket."""
+        self._rows, self._keys = np.zeros(1, np.int64), np.zeros(1, np.int64)
+        self._bucket_of = np.full(len(self._store.by_slot["length"]), ABSENT)
+        self._counted = np.zeros(len(self._bucket_of), np.int64)
+        self._split(0)
+        self._ends = self._rows[self._order].cumsum()
+
+    def weights(self, slots: Int64s) -> Int64s:
+        lengths: Int64s = self._store.by_slot["length"][slots]
+        return np.minimum(lengths, 1) if self._by_key else lengths
+
+    def level(self) -> None:
+        touched, forgotten, _, _ = self.journal.drain()
+        self._bucket_of = grown(self._bucket_of, len(self._store.by_slot["length"]), ABSENT)
+        self._counted = grown(self._counted, len(self._store.by_slot["length"]), 0)
+        touched = union(touched[self.weights(touched) != self._counted[touched]], forgotten)
+        if len(touched) == 0:
+            return
+        self._count(touched[self._bucket_of[touched] != ABSENT], -1)
+        self._bucket_of[forgotten] = ABSENT
+        new = touched[(self._bucket_of[touched] == ABSENT) & (self.weights(touched) > 0)]
+        key_at = self._store.keys.key_at
+        self._bucket_of[new] = self._order[[bisect_right(self._fences, key_at[slot]) for slot in new.tolist()]]
+        self._counted[touched] = self.weights(touched)
+        self._count(touched[self._bucket_of[touched] != ABSENT], 1)
+        for place in np.flatnonzero(self._keys[self._order] > 2 * BUCKET_KEYS)[::-1].tolist():
+            self._split(place)
+        if len(self._order) > 4 * len(self._store.keys) // BUCKET_KEYS + 16:
+            self._start_over()
+        self._ends = self._rows[self._order].cumsum()
+
+    def _count(self, slots: Int64s, sign: int) -> None:
+        np.add.at(self._rows, self._bucket_of[slots], sign * self._counted[slots])
+        np.add.at(self._keys, self._bucket_of[slots], sign)
+
+    def _keys_from(self, place: int, below: Key | None) -> Iterator[Key]:
+        return self._store.keys.sorted().irange(self._fences[place - 1] if place else None, below, (True, False))
+
+    def _split(self, place: int) -> None:
+        keys = list(self._keys_from(place, self._fences[place] if place < len(self._fences) else None))
+        fences, old = keys[BUCKET_KEYS::BUCKET_KEYS], self._order[place]
+        buckets = np.append(old, len(self._rows) + np.arange(len(fences)))
+        self._fences[place:place] = fences
+        self._order = np.insert(self._order, place + 1, buckets[1:])
+        self._rows, self._keys = (np.append(one, np.zeros(len(fences), np.int64)) for one in (self._rows, self._keys))
+        self._rows[old] = self._keys[old] = 0
+        slots = self._store.keys.find(keys)
+        self._bucket_of[slots], self._counted[slots] = buckets[np.arange(len(keys)) // BUCKET_KEYS], self.weights(slots)
+        self._count(slots, 1)
+
+    def __len__(self) -> int:
+        return int(self._ends[-1])
+
+    def _before(self, place: int) -> int:
+        return int(self._ends[place - 1]) if place else 0
+
+    def rows_below(self, key: Key) -> int:
+        place = bisect_right(self._fences, key)
+        return self._before(place) + int(self.weights(self._store.keys.find(list(self._keys_from(place, key)))).sum())
+
+    def covering(self, first: int, stop: int) -> tuple[Int64s, int]:
+        """Slots in order of key that hold at least these rows, and how many rows come before them."""
+        place = int(self._ends.searchsorted(first, "right"))
+        keys, parts, reached = self._keys_from(place, None), [], self._before(place)
+        while reached < stop:
+            parts.append(self._store.keys.find(list(islice(keys, BUCKET_KEYS))))
+            assert len(parts[-1]), "the totals of the buckets are not those of the store"
+            reached += int(self.weights(parts[-1]).sum())
+        return np.concatenate(parts), self._before(place)

@@ -1,0 +1,140 @@
+"""The stores of tickers and plain streams, and what all stores share. Not thread-safe: the collector locks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike
+
+from bridge.cache.store.heap import Heap
+from bridge.cache.store.journal import Journal
+from bridge.cache.store.key_table import ABSENT, KeyTable
+from bridge.streams.events import Int64s
+from bridge.streams.keys import Key
+
+
+class Store(ABC):
+    """Rows in a heap, and arrays by key slot that point into it.
+
+    Each array has a spare last entry that no key uses, so that the slot ABSENT reads as an empty key.
+    """
+
+    _BLANKS: dict[str, int] = {"arrived": 0}
+
+    def __init__(self, schema: pa.Schema, with_arrival: bool) -> None:
+        self.keys = KeyTable()
+        self.heap = Heap(schema, with_arrival)
+        self.by_slot = {name: np.full(1, blank, np.int64) for name, blank in self._BLANKS.items()}
+        self.has_evicted = False
+        """Whether a limit has ever cost the store a whole key, or a plain stream an event."""
+        self.journals: list[Journal] = []
+        """Empty unless someone views the store as a table."""
+        self.removals = 0
+        """Rises whenever rows go, with or without an event."""
+
+    def note(self, slots: ArrayLike, entered: ArrayLike = (), left: ArrayLike = ()) -> None:
+        """Tell the journals that these keys changed, and in a history which heap rows came and went."""
+        for journal in self.journals:
+            if journal.of_points:
+                journal.note_points(*(self.heap.ids(np.asarray(rows, np.int64)) for rows in (entered, left)))
+            else:
+                journal.note_touched(np.asarray(slots, np.int64))
+
+    def slots_for(self, keys: Sequence[Key], column: pa.Array | None = None) -> Int64s:
+        """The slot of each key, new if need be. `column` holds the same keys."""
+        slots = self.keys.find(keys) if column is None else self.keys.find_batch(keys, column)
+        new = (slots == ABSENT).nonzero()[0]
+        if len(new):
+            unknown = list(map(keys.__getitem__, new.tolist()))
+            self.keys.add(list(dict.fromkeys(unknown)))
+            slots[new] = self.keys.find(unknown)
+            if (count := len(self.keys.key_at)) >= len(self.by_slot["arrived"]):
+                for name, blank in self._BLANKS.items():
+                    self.by_slot[name] = np.append(self.by_slot[name], np.full(count + 1, blank, np.int64))
+        return slots
+
+    def forget(self, slots: Int64s) -> None:
+        """Drop these keys and all their rows. Each slot is given once."""
+        self.removals += len(slots)
+        for journal in self.journals:
+            journal.note_forgotten(slots)
+        for name, blank in self._BLANKS.items():
+            self.by_slot[name][slots] = blank
+        self.keys.remove(slots.tolist())
+
+    @property
+    def nbytes(self) -> int:
+        """An estimate of what the live rows take."""
+        return self.heap.nbytes * len(self) // max(1, len(self.heap))
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """The number of live rows."""
+
+    @abstractmethod
+    def latest(self, slots: Int64s) -> Int64s:
+        """The heap row that is each key's latest, or ABSENT."""
+
+    @abstractmethod
+    def tidy(self) -> None:
+        """Give back the memory of dead rows, if it is worth the copy. Heap rows are renumbered."""
+
+
+class TickerStore(Store):
+    """The last arrival of each key."""
+
+    _BLANKS = Store._BLANKS | {"row": ABSENT}
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def latest(self, slots: Int64s) -> Int64s:
+        return self.by_slot["row"][slots]
+
+    def put(self, slots: Int64s, rows: Int64s) -> None:
+        """Upsert in order. The row ABSENT deletes."""
+        self.by_slot["row"][slots] = rows  # NumPy assigns in order, so the last of a repeated slot stays
+        if self.journals:
+            self.note(slots)
+        if len(deleted := slots[rows == ABSENT]):
+            self.forget(np.unique(deleted[self.latest(deleted) == ABSENT]))
+
+    def tidy(self) -> None:
+        if self.heap.is_wasteful(len(self)):
+            rows = self.by_slot["row"]
+            live = rows != ABSENT
+            rows[live] = self.heap.keep_only(rows[live])
+
+
+class TailStore(TickerStore):
+    """The most recent events. A key's latest row is known for as long as it is among them."""
+
+    def __init__(self, schema: pa.Schema, with_arrival: bool) -> None:
+        super().__init__(schema, with_arrival)
+        self._first = 0
+
+    def __len__(self) -> int:
+        return len(self.heap) - self._first
+
+    def rows(self) -> Int64s:
+        return np.arange(self._first, len(self.heap))
+
+    def span(self) -> tuple[int, int]:
+        """The heap row of the oldest event, and that of the next to come."""
+        return self._first, len(self.heap)
+
+    def keep_last(self, count: int) -> None:
+        if count < len(self):
+            self.removals += 1
+            self._first = len(self.heap) - count
+            self.has_evicted = True
+            rows = self.by_slot["row"]
+            self.forget(np.flatnonzero((rows != ABSENT) & (rows < self._first)))
+
+    def tidy(self) -> None:
+        if self.heap.is_wasteful(len(self)):
+            self.heap.keep_only(self.rows())
+            rows = self.by_slot["row"]
+            rows[rows != ABSENT] -= self._first
+            self._first = 0

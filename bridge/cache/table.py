@@ -1,0 +1,184 @@
+"""A collector's rows by position. Finding some costs what they are, not what the table is."""
+
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from typing import NamedTuple
+
+import numpy as np
+
+from bridge.cache.collector import Collector
+from bridge.cache.queries import lacks_points, require_held
+from bridge.cache.selection import Selection
+from bridge.cache.store.journal import NOTHING, Journal
+from bridge.cache.store.key_table import ABSENT
+from bridge.cache.store.points import NEVER_CUT, PointStore, _ranges
+from bridge.cache.store.ranks import Ranks
+from bridge.cache.store.stores import Store, TailStore
+from bridge.errors import BadRequest
+from bridge.streams.events import Int64s
+from bridge.streams.keys import Key
+
+
+class Found(NamedTuple):
+    """Rows in table order."""
+
+    ids: Int64s
+    """In the heap. A row that changes gets a new one."""
+    slots: Int64s = NOTHING
+    """Absent for a tail."""
+    times: Int64s = NOTHING
+    """Only for a history's points."""
+
+
+class Layout(ABC):
+    """A selection's rows in order. It is good only until the guard is released."""
+
+    size: int
+
+    def read(self, first: int, stop: int) -> Found:
+        """The rows from one position up to another, as far as there are any."""
+        stop = min(stop, self.size)
+        return self._read(first, stop) if first < stop else Found(NOTHING)
+
+    @abstractmethod
+    def _read(self, first: int, stop: int) -> Found: ...
+
+    @abstractmethod
+    def rows_below(self, key: Key) -> int: ...
+
+
+class _Ticker(Layout):
+    def __init__(self, store: Store, selection: Selection) -> None:
+        self._store, self._keys = store, store.keys.sorted()
+        self._low = 0 if selection.low is None else self._keys.bisect_left(selection.low)
+        self.size = (len(self._keys) if selection.high is None else self._keys.bisect_left(selection.high)) - self._low
+
+    def _read(self, first: int, stop: int) -> Found:
+        return _latest(self._store, self._store.keys.find(self._keys[self._low + first : self._low + stop]))
+
+    def rows_below(self, key: Key) -> int:
+        return min(self.size, max(0, self._keys.bisect_left(key) - self._low))
+
+
+class _History(Layout):
+    def __init__(self, store: PointStore, selection: Selection, ranks: Ranks) -> None:
+        self._store, self._by_key, self._ranks = store, selection.by_key, ranks
+        self._low = 0 if selection.low is None else ranks.rows_below(selection.low)
+        self.size = (len(ranks) if selection.high is None else ranks.rows_below(selection.high)) - self._low
+
+    def _read(self, first: int, stop: int) -> Found:
+        slots, before = self._ranks.covering(self._low + first, self._low + stop)
+        first, stop, counts = self._low + first - before, self._low + stop - before, self._ranks.weights(slots)
+        if self._by_key:
+            return _latest(self._store, slots[counts > 0][first:stop])
+        return _points(self._store, slots, self._store.by_slot["start"][slots], counts, first, stop)
+
+    def rows_below(self, key: Key) -> int:
+        return min(self.size, max(0, self._ranks.rows_below(key) - self._low))
+
+
+class _Named(Layout):
+    def __init__(self, store: Store, selection: Selection, keys: tuple[Key, ...]) -> None:
+        self._store, self._by_key, self._keys, self._slots = store, selection.by_key, keys, store.keys.find(keys)
+        if isinstance(store, PointStore) and not selection.by_key:
+            bounds = (np.full(len(keys), bound) for bound in (selection.start, selection.end))
+            self._starts, self._counts = store.runs_between(self._slots, *bounds)
+        else:
+            self._counts = (store.latest(self._slots) != ABSENT).astype(np.int64)
+        self.size = int(self._counts.sum())
+
+    def _read(self, first: int, stop: int) -> Found:
+        if isinstance(self._store, PointStore) and not self._by_key:
+            return _points(self._store, self._slots, self._starts, self._counts, first, stop)
+        return _latest(self._store, self._slots[self._counts > 0][first:stop])
+
+    def rows_below(self, key: Key) -> int:
+        return int(self._counts[: bisect_left(self._keys, key)].sum())
+
+
+class _Tail(Layout):
+    def __init__(self, store: TailStore, chosen: Int64s | None) -> None:
+        self._store, self._chosen = store, chosen
+        self.size = len(store if chosen is None else chosen)
+
+    def _read(self, first: int, stop: int) -> Found:
+        numbers = self._store.span()[0] + np.arange(first, stop) if self._chosen is None else self._chosen[first:stop]
+        return Found(self._store.heap.ids(numbers))
+
+    def rows_below(self, key: Key) -> int:
+        raise BadRequest("a plain stream's events are in order of arrival, so `seek` cannot find a key; use `prefix`")
+
+
+def _latest(store: Store, slots: Int64s) -> Found:
+    return Found(store.heap.ids(store.latest(slots)), slots)
+
+
+def _points(store: PointStore, slots: Int64s, starts: Int64s, counts: Int64s, first: int, stop: int) -> Found:
+    """Part of these runs, taken end to end."""
+    before = counts.cumsum() - counts
+    skipped = np.clip(first - before, 0, counts)
+    taken = np.clip(stop - before, 0, counts) - skipped
+    places = _ranges(starts + skipped, taken)
+    return Found(store.heap.ids(store.rows[places]), np.repeat(slots, taken), store.times[places])
+
+
+class Table:
+    """While one is open the store keeps what viewers need. Hold `guard` for all but `version` and `close`."""
+
+    def __init__(self, collector: Collector) -> None:
+        self._hub = collector._hub
+        self.definition, self.guard, self.store = collector.definition, collector._guard, self._hub.store
+        self._ranks: dict[bool, Ranks] = {}
+        self._journals: list[Journal] = []
+        self._is_open = True
+        with self.guard:
+            self.store.heap.viewers += 1
+            cuts = self.store.by_slot.get("cut", NOTHING)
+            self._was_cut = bool((cuts != NEVER_CUT).any())
+
+    @property
+    def version(self) -> int:
+        """Differs after any change."""
+        return self._hub.received + self.store.removals
+
+    def is_snipped(self, selection: Selection) -> bool:
+        """Whether rows may be missing because the collector does not keep them all."""
+        store, rules = self.store, self._hub.rules
+        if rules is not None and not selection.by_key and selection.keys is not None:
+            return any(lacks_points(rules, key, selection.start) for key in selection.keys)
+        is_cut = isinstance(store, PointStore) and not selection.by_key and (store.has_cut or self._was_cut)
+        return is_cut or store.has_evicted or not self._hub.stores_every_key
+
+    def start(self, journal: Journal) -> None:
+        self._journals.append(journal)
+        self.store.journals.append(journal)
+
+    def stop(self, journal: Journal) -> None:
+        self._journals.remove(journal)
+        self.store.journals.remove(journal)
+
+    def require_held(self, selection: Selection) -> None:
+        require_held(self._hub, list(selection.keys or ()))
+
+    def layout(self, selection: Selection) -> Layout:
+        store = self.store
+        if isinstance(store, TailStore):
+            if selection.takes_all:
+                return _Tail(store, None)
+            return _Tail(store, store.rows()[selection.takes(self.definition, store.heap.take(store.rows()).rows)])
+        if selection.keys is not None:
+            return _Named(store, selection, selection.keys)
+        if not isinstance(store, PointStore):
+            return _Ticker(store, selection)
+        if (ranks := self._ranks.get(selection.by_key)) is None:
+            ranks = self._ranks[selection.by_key] = Ranks(store, by_key=selection.by_key)
+            self.start(ranks.journal)
+        ranks.level()
+        return _History(store, selection, ranks)
+
+    def close(self) -> None:
+        with self.guard:
+            for journal in list(self._journals):
+                self.stop(journal)
+            self.store.heap.viewers -= self._is_open
+            self._is_open = False

@@ -1,0 +1,171 @@
+"""Running a bridge, its servers and perhaps its Kafka in this process, until a signal."""
+
+import gc
+import resource
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bridge.cli.logs import Log
+from bridge.errors import BridgeError, ConfigError, StartError
+
+if TYPE_CHECKING:
+    from bridge.broker.embedded import EmbeddedKafka
+    from bridge.config.loading import Setup
+    from bridge.host.bridge import Bridge
+    from bridge.server.servers import Servers
+
+_DEFAULT_FLIGHT_PORT = 8815
+GARBAGE_THRESHOLDS = (50_000, 10, 10)
+"""With room for two batches of messages, they are gone before Python looks at them."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a bridge listens, and where its Kafka is."""
+
+    port: int
+    data_dir: Path
+    host: str = "127.0.0.1"
+    allow_anonymous: bool = False
+    kafka: str | None = None
+    kafka_port: int | None = None
+    flight_port: int | None = None
+    flight: bool = True
+
+
+def run(
+    setup: "Setup",
+    place: Place,
+    log: Log,
+    greet: Callable[["Servers", "Bridge"], None],
+    is_presentable: Callable[["Bridge"], bool] = lambda bridge: True,
+) -> None:
+    from bridge.broker.embedded import EmbeddedKafka
+    from bridge.host.bridge import Bridge
+    from bridge.server.app import listen
+    from bridge.server.servers import Servers, advertised_url
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _allow_open_files(setup.config.limits.connections)
+    settings: dict[str, Any] = setup.config.kafka | ({"bootstrap.servers": place.kafka} if place.kafka else {})
+    calm_garbage_collection()
+    with ExitStack() as running:
+        running.push(lambda kind, *_: kind is KeyboardInterrupt)
+        broker = None if "bootstrap.servers" in settings else EmbeddedKafka(place.data_dir, place.kafka_port)
+        if broker is not None:
+            running.callback(broker.stop)
+            broker.claim()
+        elif place.kafka_port:
+            raise ConfigError("--kafka-port is for the embedded Kafka, but another is named")
+        listener = running.enter_context(listen(place.host, place.port))
+        _check_exposure(setup, place, listener, log)
+        flight_port = _flight_port(place, log)
+        if broker is not None:
+            log.say(f"Starting Apache Kafka in {place.data_dir}")
+            broker.start()
+            settings["bootstrap.servers"] = broker.address
+            _keep_running(broker, running)
+        url = advertised_url(listener, setup.config)
+        bridge = running.enter_context(Bridge(setup, settings, data_dir=place.data_dir, url=url))
+        servers = Servers(bridge, listener, flight_port)
+
+        def watch() -> None:
+            is_greeted = False
+            while bridge.fatal is None and not servers.is_stopping:
+                if not is_greeted and servers.has_started and not bridge.problems() and is_presentable(bridge):
+                    is_greeted = True
+                    greet(servers, bridge)
+                    for plugin in bridge.status()["plugins"]:
+                        if plugin["state"] == "waiting":
+                            log.say(f"The {plugin['kind']} {plugin['name']} is waiting: {plugin['error']}", "yellow")
+                time.sleep(0.05)
+            servers.stop()
+
+        threading.Thread(target=watch, daemon=True).start()
+        bridge.wait_until_connected(3)
+        servers.run()
+        if bridge.fatal is not None:
+            raise bridge.fatal
+
+
+def _check_exposure(setup: "Setup", place: Place, listener: socket.socket, log: Log) -> None:
+    """Before Kafka starts, which takes a while."""
+    from bridge.server.access.tls import server_context
+    from bridge.server.servers import is_loopback
+
+    auth, tls = setup.config.auth, setup.config.tls
+    if tls:
+        server_context(tls)
+    if is_loopback(listener):
+        return
+    where = listener.getsockname()[0]
+    if auth is None and not place.allow_anonymous:
+        raise ConfigError(
+            f"anyone who reaches {where} could read and change everything. "
+            "Add an `auth` section to the configuration, or give --allow-anonymous if that is what you want"
+        )
+    if auth is None:
+        log.say(f"Anyone who reaches {where} has full access.", "yellow")
+        return
+    if tls is None:
+        log.say("Without `tls`, credentials cross the network as plain text unless a proxy encrypts them.", "yellow")
+    for at, entry in enumerate(auth.tokens):
+        if len(entry.token.get_secret_value()) < 16:
+            log.say(f"auth.tokens.{at} is short enough to guess; `openssl rand -hex 24` makes a good one.", "yellow")
+
+
+def _flight_port(place: Place, log: Log) -> int | None:
+    from bridge.server.app import listen
+
+    if not place.flight:
+        return None
+    if place.flight_port is not None:
+        listen(place.host, place.flight_port, "--flight-port").close()
+        return place.flight_port
+    if place.port == 0:
+        return 0
+    try:
+        listen(place.host, _DEFAULT_FLIGHT_PORT).close()
+    except StartError:
+        log.say(f"Port {_DEFAULT_FLIGHT_PORT} is in use, so Arrow Flight takes another.", "yellow")
+        return 0
+    return _DEFAULT_FLIGHT_PORT
+
+
+def _allow_open_files(connections: int) -> None:
+    """The usual soft limit of 1,024 would be met long before `limits.connections`."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * connections + 4096
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
+
+
+def _keep_running(broker: "EmbeddedKafka", running: ExitStack) -> None:
+    from bridge.host.worker import Worker
+
+    def job(worker: Worker) -> None:
+        if not broker.is_running:
+            broker.start()
+        worker.made_progress()
+        while not worker.stopping.wait(0.5):
+            if not broker.is_running:
+                raise BridgeError(f"it has ended; see {broker.log_file.parent}")
+
+    worker = Worker("the embedded Kafka", job)
+    worker.start()
+    running.callback(lambda: worker.join(time.monotonic() + 30))
+    running.callback(worker.stopping.set)
+
+
+def calm_garbage_collection() -> None:
+    """Keeps Python from walking, again and again, all that the start has made."""
+    gc.freeze()
+    gc.set_threshold(*GARBAGE_THRESHOLDS)

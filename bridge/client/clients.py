@@ -1,0 +1,195 @@
+"""The two clients. Errors are those of `bridge.errors`."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from typing import Any, Self, Unpack
+
+import httpx2
+
+from bridge.client.calls import Call, Calls, Outcome, Request
+from bridge.client.live.subscription_state import Following, SubscribeOptions
+from bridge.client.live.subscriptions import AsyncSubscription, Subscription
+from bridge.client.live.tables import AsyncLiveTable, LiveTable, Viewing, ViewOptions
+from bridge.client.results import Receipt, Result
+from bridge.streams import Rows, StreamDefinition
+from bridge.streams.keys import Key
+
+_TIMEOUT = httpx2.Timeout(120, connect=10)
+
+
+def _arguments(calls: Calls, request: Request) -> dict[str, Any]:
+    return {
+        "method": request.method,
+        "url": calls.url + request.path,
+        "params": {name: value for name, value in request.params.items() if value is not None},
+        "content": request.content,
+        "headers": {**calls.headers, **request.headers},
+    }
+
+
+def run_call(calls: Calls, http: httpx2.Client, call: Call[Outcome]) -> Outcome:
+    answer: Any = None
+    while True:
+        try:
+            step = call.send(answer)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        if not isinstance(step, Request):
+            time.sleep(step)
+            continue
+        try:
+            answer = http.request(**_arguments(calls, step))
+        except httpx2.TransportError as error:
+            answer = error
+
+
+class Client:
+    """Talks to a bridge, and may be shared between threads. Queries see this client's writes, on any replica."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        patience: float = 30,
+        ca: str | PathLike[str] | None = None,
+    ) -> None:
+        """
+        Args:
+            url: By default KBRIDGE_URL, or a bridge on this machine.
+            token: By default KBRIDGE_TOKEN.
+            patience: For how many seconds to repeat a call that is safe to repeat while the bridge is away.
+            ca: The PEM file of a private certificate authority. By default KBRIDGE_CA.
+        """
+        self._calls = Calls(url, token, patience, ca=ca)
+        self._http = httpx2.Client(timeout=_TIMEOUT, trust_env=self._calls.uses_proxy, verify=self._calls.tls or True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def define(
+        self, definition: Any, *, name: str | None = None, key: Sequence[str] | str = (), time: str | None = None
+    ) -> StreamDefinition:
+        """Define a stream from a StreamDefinition, or any form that `read_definitions` takes. Again changes nothing."""
+        return self._run(self._calls.define(definition, name=name, key=key, time=time))
+
+    def streams(self) -> list[StreamDefinition]:
+        return self._run(self._calls.streams())
+
+    def stream(self, stream: str) -> StreamDefinition:
+        """By id, or the highest version of a name."""
+        return self._run(self._calls.stream(stream))
+
+    def publish(self, stream: str, rows: Rows | Mapping[str, Any], *, publisher: str | None = None) -> Receipt:
+        """Returns once Kafka has the rows. Raises RowsRefused, and stores nothing, if any row is bad.
+
+        With a `publisher` name and a rising `_sequence` on each row, the rows are stored exactly once however
+        often they are sent. Without, some may have been stored when Unavailable is raised.
+        """
+        return self._run(self._calls.publish(stream, rows, publisher))
+
+    def last_sequence(self, stream: str, publisher: str) -> int | None:
+        return self._run(self._calls.last_sequence(stream, publisher))
+
+    def examine(self, stream: str, keys: Iterable[Key] | None = None) -> Result:
+        """The latest row of each key, or of these keys. A key of several fields is a tuple."""
+        return self._run(self._calls.examine(stream, keys))
+
+    def history(self, stream: str, key: Key, start: Any = None, end: Any = None) -> Result:
+        """A key's points, oldest first, with both bounds inclusive."""
+        return self._run(self._calls.history(stream, key, start, end))
+
+    def subscribe(
+        self, stream: str, keys: Iterable[Key] | None = None, **options: Unpack[SubscribeOptions]
+    ) -> Subscription:
+        """The current state of these keys, or of all, and then every change. Returns once it is in place."""
+        return Subscription(Following(self._calls, stream, keys, options))
+
+    def view(self, stream: str, **options: Unpack[ViewOptions]) -> LiveTable:
+        """Some rows and columns of the stream's table, kept up to date. Returns once they are there."""
+        return LiveTable(Viewing(self._calls, stream, options))
+
+    def _run(self, call: Call[Outcome]) -> Outcome:
+        return run_call(self._calls, self._http, call)
+
+
+class AsyncClient:
+    """`Client` for asyncio."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        patience: float = 30,
+        ca: str | PathLike[str] | None = None,
+    ) -> None:
+        self._calls = Calls(url, token, patience, ca=ca)
+        self._http = httpx2.AsyncClient(
+            timeout=_TIMEOUT, trust_env=self._calls.uses_proxy, verify=self._calls.tls or True
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def define(
+        self, definition: Any, *, name: str | None = None, key: Sequence[str] | str = (), time: str | None = None
+    ) -> StreamDefinition:
+        return await self._run(self._calls.define(definition, name=name, key=key, time=time))
+
+    async def streams(self) -> list[StreamDefinition]:
+        return await self._run(self._calls.streams())
+
+    async def stream(self, stream: str) -> StreamDefinition:
+        return await self._run(self._calls.stream(stream))
+
+    async def publish(self, stream: str, rows: Rows | Mapping[str, Any], *, publisher: str | None = None) -> Receipt:
+        return await self._run(self._calls.publish(stream, rows, publisher))
+
+    async def last_sequence(self, stream: str, publisher: str) -> int | None:
+        return await self._run(self._calls.last_sequence(stream, publisher))
+
+    async def examine(self, stream: str, keys: Iterable[Key] | None = None) -> Result:
+        return await self._run(self._calls.examine(stream, keys))
+
+    async def history(self, stream: str, key: Key, start: Any = None, end: Any = None) -> Result:
+        return await self._run(self._calls.history(stream, key, start, end))
+
+    def subscribe(
+        self, stream: str, keys: Iterable[Key] | None = None, **options: Unpack[SubscribeOptions]
+    ) -> AsyncSubscription:
+        """It is in place once `async with` has entered it."""
+        return AsyncSubscription(Following(self._calls, stream, keys, options))
+
+    def view(self, stream: str, **options: Unpack[ViewOptions]) -> AsyncLiveTable:
+        """Its rows are there once `async with` has entered it."""
+        return AsyncLiveTable(Viewing(self._calls, stream, options))
+
+    async def _run(self, call: Call[Outcome]) -> Outcome:
+        answer: Any = None
+        while True:
+            try:
+                step = call.send(answer)
+            except StopIteration as end:
+                return end.value  # type: ignore[no-any-return]
+            if not isinstance(step, Request):
+                await asyncio.sleep(step)
+                continue
+            try:
+                answer = await self._http.request(**_arguments(self._calls, step))
+            except httpx2.TransportError as error:
+                answer = error

@@ -1,0 +1,1 @@
+"""Subscriptions and live tables, over WebSockets that reconnect by themselves."""

@@ -1,0 +1,201 @@
+"""WebSockets that reconnect by themselves, for subscriptions and live tables."""
+
+import asyncio
+import random
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from typing import Any, Generic, Self, TypeVar
+from urllib.parse import urlencode
+
+from websockets.asyncio import client as asynchronous
+from websockets.exceptions import InvalidStatus, WebSocketException
+from websockets.sync import client as blocking
+
+from bridge.client.calls import Calls, error_of, stream_path
+from bridge.errors import BridgeError, Unavailable
+from bridge.streams import StreamDefinition
+from bridge.streams.json_text import parse_json
+
+Item = TypeVar("Item")
+_LOST = (OSError, WebSocketException)
+
+
+class Conversation(ABC, Generic[Item]):
+    """What lasts across connections. No I/O."""
+
+    def __init__(self, calls: Calls, stream: str) -> None:
+        self.calls, self.updates = calls, deque[Item]()
+        self.definition: StreamDefinition | None = None
+        self.is_in_place = False
+        """Whether the bridge has accepted what is wanted, on this connection."""
+        self._stream = stream
+        self._failures = 0
+        self._first_tried = time.monotonic()
+        self._refusal: Unavailable | None = None
+
+    @abstractmethod
+    def connecting(self) -> tuple[str, str]:
+        """The address to connect to, and the first command."""
+
+    @abstractmethod
+    def take(self, text: str | bytes) -> None: ...
+
+    @abstractmethod
+    def _tell_stale(self, detail: str) -> None: ...
+
+    def _address(self, route: str, **params: Any) -> str:
+        params["write_token"] = self.calls.write_tokens.get(self._stream.partition(":")[0])
+        query = urlencode({name: value for name, value in params.items() if value is not None})
+        return f"ws{self.calls.url[4:]}{stream_path(self._stream)}/{route}?{query}"
+
+    def lost(self, error: Exception) -> float:
+        """The seconds to wait before connecting again. Raises a refusal, or Unavailable if it never was in place."""
+        trouble, self._refusal = self._refusal or _problem_in(error) or self.calls.unreachable(error), None
+        is_patient = self.calls.has_answered and time.monotonic() < self._first_tried + self.calls.patience
+        if not isinstance(trouble, Unavailable) or (self.definition is None and not is_patient):
+            raise trouble from error
+        if self.is_in_place:
+            self._tell_stale(f"the connection to {self.calls.address} was lost")
+        self.is_in_place = False
+        self._failures += 1
+        return min(5, 0.05 * 2.0 ** min(self._failures, 10)) * random.uniform(0.5, 1)
+
+
+def _problem_in(error: Exception) -> BridgeError | None:
+    """Why a bridge refused the handshake."""
+    if isinstance(error, InvalidStatus):
+        with suppress(ValueError, LookupError, AttributeError):
+            return error_of(parse_json(bytes(error.response.body)))
+    return None
+
+
+def _settings(calls: Calls) -> dict[str, Any]:
+    return {
+        "additional_headers": calls.headers,
+        "proxy": calls.uses_proxy or None,
+        "max_size": None,
+        "close_timeout": 1,
+        **({"ssl": calls.tls} if calls.tls and calls.url.startswith("https") else {}),
+    }
+
+
+class Socket(Generic[Item]):
+    def __init__(self, conversation: Conversation[Item]) -> None:
+        self._conversation = conversation
+        self._socket: blocking.ClientConnection | None = None
+        self._closed = threading.Event()
+        self._retry_at = 0.0
+        try:
+            while not conversation.is_in_place:
+                self._step(None)
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Iterator[Item]:
+        while (update := self.next()) is not None:
+            yield update
+
+    def next(self, timeout: float | None = None) -> Item | None:
+        """The next update. None if the time runs out, or this is closed."""
+        updates, deadline = self._conversation.updates, None if timeout is None else time.monotonic() + timeout
+        while not updates and not self._closed.is_set():
+            self._step(None if deadline is None else max(0, deadline - time.monotonic()))
+            if deadline is not None and time.monotonic() >= deadline:
+                break
+        return updates.popleft() if updates else None
+
+    def close(self) -> None:
+        self._closed.set()
+        if socket := self._socket:
+            socket.close()
+
+    def _send(self, command: str) -> None:
+        if self._socket is not None:
+            with suppress(*_LOST):
+                self._socket.send(command)
+
+    def _step(self, timeout: float | None) -> None:
+        conversation = self._conversation
+        try:
+            if self._socket is not None:
+                with suppress(TimeoutError):
+                    conversation.take(self._socket.recv(timeout))
+            elif (pause := self._retry_at - time.monotonic()) > 0:
+                self._closed.wait(pause if timeout is None else min(pause, timeout))
+            else:
+                address, command = conversation.connecting()
+                self._socket = blocking.connect(address, **_settings(conversation.calls)).__enter__()
+                # If the bridge has refused and closed by now, its reason is still to be read.
+                self._send(command)
+        except _LOST as error:
+            self._socket = None
+            if not self._closed.is_set():
+                self._retry_at = time.monotonic() + conversation.lost(error)
+
+
+class AsyncSocket(Generic[Item]):
+    def __init__(self, conversation: Conversation[Item]) -> None:
+        self._conversation = conversation
+        self._socket: asynchronous.ClientConnection | None = None
+        self._closed = False
+        self._retry_at = 0.0
+
+    async def __aenter__(self) -> Self:
+        try:
+            while not self._conversation.is_in_place:
+                await self._step()
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def __aiter__(self) -> AsyncIterator[Item]:
+        while (update := await self.next()) is not None:
+            yield update
+
+    async def next(self) -> Item | None:
+        """The next update, or None once closed. Cancelling it, as `asyncio.timeout` does, loses nothing."""
+        updates = self._conversation.updates
+        while not updates and not self._closed:
+            await self._step()
+        return updates.popleft() if updates else None
+
+    async def close(self) -> None:
+        self._closed = True
+        if socket := self._socket:
+            await socket.close()
+
+    async def _send(self, command: str) -> None:
+        if self._socket is not None:
+            with suppress(*_LOST):
+                await self._socket.send(command)
+
+    async def _step(self) -> None:
+        conversation = self._conversation
+        try:
+            if self._socket is not None:
+                conversation.take(await self._socket.recv())
+            elif (pause := self._retry_at - time.monotonic()) > 0:
+                await asyncio.sleep(pause)
+            else:
+                self._socket = await asynchronous.connect(conversation.connecting()[0], **_settings(conversation.calls))
+                # Asked again, since another task may have changed what is wanted while this one was connecting.
+                await self._send(conversation.connecting()[1])
+        except _LOST as error:
+            self._socket = None
+            if not self._closed:
+                self._retry_at = time.monotonic() + conversation.lost(error)

@@ -1,0 +1,169 @@
+"""Getting a run of rows into Kafka: on return each row is there once, or has been reported as a failure."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bridge.client.calls import Call, Calls
+from bridge.client.publishing.failover import Link
+from bridge.client.publishing.failures import Failure, left_out
+from bridge.client.publishing.runs import Run
+from bridge.client.results import Receipt
+from bridge.errors import BridgeError, Refusal, RowsRefused, TooLarge
+from bridge.streams import Events, StreamDefinition
+from bridge.streams.values.rows import check_rows
+
+_MAX_REQUEST_BYTES = 16 << 20
+_MAX_ROW_BYTES = 60 << 20
+_REMEMBER_SECONDS = 5
+_MAX_REMEMBERED = 10_000
+
+
+@dataclass
+class _Position:
+    stored: int | None
+    """The publisher's last sequence, as a bridge last gave it."""
+    handled: int | None = None
+    """The highest number that this process has dealt with."""
+
+
+class Delivery:
+    """For one thread. Each call lasts until the bridge answers, or raises Stopped."""
+
+    def __init__(self, link: Link, report: Callable[[Failure], None], stamp: bool) -> None:
+        self._link, self._report = link, report
+        self._parameters: dict[str, Any] = {"stamp": "true"} if stamp else {}
+        self._answers: dict[tuple[str, bytes | None], tuple[StreamDefinition | BridgeError, float]] = {}
+        self._positions: dict[tuple[str | None, str], _Position] = {}
+
+    def forget_answers(self) -> None:
+        """May be called from any thread."""
+        self._answers = {}
+
+    def deliver(self, run: Run) -> None:
+        definition = self._look_up(run, again=False)
+        if isinstance(definition, BridgeError):
+            self._report(Failure(run.stream, run.dicts(), definition))
+            return
+        try:
+            checked = check_rows(definition, run.rows)
+        except Exception as error:
+            # Whatever the check trips over must not hold up the rows beside it.
+            if len(run) == 1:
+                self._refuse(run, f"it cannot be read ({error!r})")
+            else:
+                for half in np.array_split(np.arange(len(run)), 2):
+                    self.deliver(run.take(half))
+            return
+        if checked.refusals and ":" not in run.stream and self._look_up(run, again=True) != definition:
+            self.deliver(run)  # by the stream's new version
+            return
+        if checked.refusals:
+            self._refuse_each(run, {one.row: one for one in checked.refusals})
+            run = run.take(checked.positions)
+        self._send(definition, run, checked.events)
+
+    def _look_up(self, run: Run, again: bool) -> StreamDefinition | BridgeError:
+        answers, key = self._answers, (run.stream, run.definition)
+        answer, expiry = answers.get(key, (None, 0))
+        is_known = isinstance(answer, StreamDefinition)
+        # What an id means never changes, but a bare name follows the highest version.
+        if answer is None or again or (time.monotonic() > expiry and not (is_known and ":" in run.stream)):
+            try:
+                if (form := run.definition) is not None and not is_known:
+                    self._link.insist(lambda calls: calls.define(form.decode()))
+                answer = self._link.insist(lambda calls: calls.stream(run.stream))
+            except BridgeError as error:
+                answer = error.with_traceback(None)
+            if len(answers) >= _MAX_REMEMBERED:
+                answers.clear()
+            answers[key] = answer, time.monotonic() + _REMEMBER_SECONDS
+        return answer
+
+    def _send(self, definition: StreamDefinition, run: Run, events: Events) -> None:
+        """Leaves out the rows that the bridge has, or would skip."""
+        if not len(run):
+            return
+        try:
+            position = self._position(definition, run.publisher)
+        except BridgeError as error:
+            self._report(Failure(run.stream, run.dicts(), error))
+            return
+        old = _count_through(run, position.stored)
+        unsent = min(old, _count_through(run, position.handled)) if _may_be_ours(run, position.stored) else old
+        self._refuse_as_duplicates(run, unsent, position.stored)
+        fresh = np.arange(old, len(run))
+        self._post(definition, *((run.take(fresh), events.take(fresh)) if old else (run, events)), position)
+        last = int(run.numbers[-1])
+        position.handled = last if position.handled is None else max(last, position.handled)
+
+    def _position(self, definition: StreamDefinition, publisher: str) -> _Position:
+        """Asked before the first write, since after a lost reply its duplicates could not be told from ours."""
+        key = (definition.topic, publisher)
+        if key not in self._positions:
+            stored = self._link.insist(lambda calls: calls.last_sequence(definition.id, publisher))
+            self._positions[key] = _Position(stored)
+        return self._positions[key]
+
+    def _post(self, definition: StreamDefinition, run: Run, events: Events, position: _Position) -> None:
+        if not len(run):
+            return
+        attempts, everything = 0, np.arange(len(run))
+
+        def attempt(calls: Calls) -> Call[Receipt]:
+            nonlocal attempts
+            attempts += 1
+            return calls.publish_events(definition, events, pa.array(run.numbers), run.publisher, **self._parameters)
+
+        try:
+            if events.rows.nbytes > (_MAX_REQUEST_BYTES if len(run) > 1 else _MAX_ROW_BYTES):
+                raise TooLarge("the row is larger than a request may be")
+            receipt = self._link.insist(attempt)
+        except BridgeError as error:
+            parts = []
+            if isinstance(error, RowsRefused) and error.refusals:
+                refusals = {one.row: one for one in error.refusals}
+                self._refuse_each(run, refusals)
+                parts = [np.delete(everything, list(refusals))]
+            elif isinstance(error, TooLarge) and len(run) > 1:
+                parts = np.array_split(everything, 2)
+            elif isinstance(error, TooLarge):
+                self._refuse(run, str(error))
+            else:
+                self._report(Failure(run.stream, run.dicts(), error))
+            for part in parts:
+                self._post(definition, run.take(part), events.take(part), position)
+            return
+        position.stored = receipt.last_sequence
+        # A request is stored whole or not at all, so a lost reply explains only this.
+        is_echo = attempts > 1 and receipt.duplicates == len(run) and receipt.last_sequence == run.numbers[-1]
+        # An earlier publisher's last request may be stored after the position was asked.
+        is_late = run.sent_through is not None and (receipt.accepted or _may_be_ours(run, receipt.last_sequence))
+        if not (is_echo or is_late):
+            self._refuse_as_duplicates(run, receipt.duplicates, receipt.last_sequence)
+
+    def _refuse_as_duplicates(self, run: Run, count: int, stored: int | None) -> None:
+        cure = f"{run.publisher} has reached {stored}; continue after last_sequence, or use another name"
+        reasons = (f"{number} is a duplicate of a row not sent from here: {cure}" for number in run.numbers[:count])
+        self._refuse_each(run, {at: Refusal(at, "_sequence", reason) for at, reason in enumerate(reasons)})
+
+    def _refuse(self, row: Run, reason: str) -> None:
+        self._refuse_each(row, {0: Refusal(0, None, reason)})
+
+    def _refuse_each(self, run: Run, refusals: Mapping[int, Refusal]) -> None:
+        if refusals:
+            placed = [replace(one, row=int(run.places[at])) for at, one in refusals.items()]
+            self._report(Failure(run.stream, run.take(np.array([*refusals])).dicts(), left_out(placed, len(placed))))
+
+
+def _count_through(run: Run, number: int | None) -> int:
+    return 0 if number is None else int(run.numbers.searchsorted(number, "right"))
+
+
+def _may_be_ours(run: Run, stored: int | None) -> bool:
+    """Whether an earlier publisher on this store can have brought the position to `stored`."""
+    return run.sent_through is not None and stored is not None and stored <= run.sent_through

@@ -1,5 +1,0 @@
-"""Private. Arrow batches to Avro messages and back, a column at a time. No I/O."""
-
-from bridge.codec._messages import avro_records
-
-__all__ = ["avro_records"]

@@ -1,0 +1,248 @@
+"""The configuration file."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ByteSize, ConfigDict, Field, ValidationError
+
+from bridge.config.access import AccessSections
+from bridge.config.emitters import Batching, EmitterSettings
+from bridge.config.replica import ReplicaSettings
+from bridge.config.secrets import note_secrets, note_secrets_for, redact
+from bridge.documents import Duration, StrictModel, explain, load_document, unknown_settings
+from bridge.errors import ConfigError, MalformedDefinition
+from bridge.kafka.cluster import check_settings
+from bridge.kafka.registry.client import OutsideRegistry
+from bridge.plugin.discovery import Kind, Plugins
+from bridge.plugin.roles import Emitter, Plugin, PluginConfig, Publisher
+from bridge.streams import StreamDefinition, parse_definition
+
+_Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")]
+_Positive = Annotated[Duration, Field(gt=timedelta(0))]
+_OWN_PATHS = ("v1", "registry", "healthz", "readyz", "metrics", "docs", "console", "openapi.json")
+_VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+
+
+class PluginEntry(StrictModel):
+    """One use of a plugin. Its other keys are the plugin's own settings."""
+
+    model_config = ConfigDict(extra="allow")
+    plugin: str
+    """The plugin's name, as `kbridge plugins` lists it, or a .py file."""
+    stream: str | None = None
+    """The name or id of the stream that it writes or reads. Needed unless the plugin has a default."""
+
+
+class EmitterEntry(EmitterSettings, PluginEntry):
+    """One use of an emitter. Its other keys are the plugin's own settings."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class CacheSettings(StrictModel):
+    """What the cache keeps of a stream. Kafka keeps everything regardless."""
+
+    store_everything: bool | list[str] = True
+    """Which keys are held without a subscriber: all, none, or those that match these globs."""
+    max_points: Annotated[int, Field(ge=1)] | None = None
+    """Points per key of a history."""
+    max_bytes: Annotated[ByteSize, Field(ge=1)] | None = None
+    """Roughly what the rows may take, such as `2GB`."""
+    max_age: _Positive | None = None
+    """How old a history's points may be by their time field, and other rows by their arrival."""
+    stale_after: _Positive | None = None
+    """Keys with no event for this long are removed."""
+    tail: Annotated[int, Field(ge=0)] = 10_000
+    """Recent events kept of a stream with the stream contract."""
+    event_time: bool = False
+    """Whether subscribers are told when Kafka received each event."""
+    striped: bool = False
+    """Whether the stream's partitions are spread over the replicas, and not held whole on each."""
+
+
+class Timeouts(StrictModel):
+    """How long the bridge waits."""
+
+    kafka: _Positive = timedelta(seconds=10)
+    """For one answer from Kafka."""
+    query: _Positive = timedelta(seconds=15)
+    """For the cache to catch up before a query is answered 503."""
+    stale: _Positive = timedelta(seconds=15)
+    """How far the cache may fall behind Kafka before it counts as stale."""
+    listing: _Positive = timedelta(seconds=10)
+    """For a publisher's listing to move. After one to two of these, waiting snapshots end as cut short."""
+    demand_lease: _Positive = timedelta(seconds=15)
+    """How long the demand of a dead bridge process lasts."""
+    shutdown: _Positive = timedelta(seconds=10)
+    """For plugins to stop."""
+
+
+def _as_settings(value: Any) -> Any:
+    return {"bootstrap.servers": value} if isinstance(value, str) else value
+
+
+class Config(AccessSections):
+    """A kbridge configuration. In any text, ${NAME} or ${NAME:-default} stands for an environment variable."""
+
+    kafka: Annotated[
+        dict[str, str | int | float | bool], BeforeValidator(_as_settings, json_schema_input_type=str | dict[str, Any])
+    ] = Field({}, repr=False)
+    """librdkafka settings. Without `bootstrap.servers`, the embedded broker runs."""
+    registry: dict[str, str | int | float | bool] = Field({}, repr=False)
+    """An outside Schema Registry: `url`, and other settings of confluent-kafka's client."""
+    namespace: _Name = "kbridge"
+    """Sets this deployment's own topics, groups and transactional ids apart from others on the cluster."""
+    streams: list[str | dict[str, Any]] = []
+    """Definitions, inline or as paths."""
+    cache: dict[str, CacheSettings] = {}
+    """By glob of stream names. Where several match, later settings win."""
+    publishers: dict[_Name, PluginEntry] = {}
+    collectors: dict[_Name, PluginEntry] = {}
+    """Each is queried and subscribed to under its name here."""
+    emitters: dict[_Name, EmitterEntry] = {}
+    replica: ReplicaSettings = ReplicaSettings()
+    timeouts: Timeouts = Timeouts()
+
+    def cache_of(self, stream: str) -> CacheSettings:
+        matching = (settings for glob, settings in self.cache.items() if glob == stream or fnmatchcase(stream, glob))
+        return CacheSettings().model_copy(
+            update={name: getattr(one, name) for one in matching for name in one.model_fields_set}
+        )
+
+
+@dataclass(frozen=True)
+class Configured:
+    """A plugin with its checked settings."""
+
+    kind: Kind
+    name: str
+    plugin_name: str
+    plugin: type[Plugin]
+    stream: str
+    config: PluginConfig
+    paths: tuple[str, ...] = ()
+    """The HTTP paths that a publisher serves."""
+    emitting: EmitterSettings = field(default_factory=lambda: EmitterSettings.model_validate({}), repr=False)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A configuration with all that it refers to loaded and checked."""
+
+    config: Config
+    definitions: list[StreamDefinition]
+    configured: list[Configured]
+    plugins: Plugins
+
+
+def load_setup(source: Path | Mapping[str, Any] | None = None, plugins: Plugins | None = None) -> Setup:
+    """Raises ConfigError. Touches neither Kafka nor any plugin's system."""
+    directory = source.absolute().parent if isinstance(source, Path) else Path.cwd()
+    plugins = plugins or Plugins()
+    try:
+        document = load_document(source.read_bytes()) if isinstance(source, Path) else source
+        sections = _expand(document or {})
+        note_secrets(sections)
+        if isinstance(sections, dict):
+            sections = {name: section for name, section in sections.items() if section is not None}
+            # An `auth` section left empty by mistake must not leave the bridge open.
+            sections |= {"auth": {}} if document and document.get("auth", True) is None else {}
+        config = Config.model_validate(sections, context={"directory": directory})
+        check_settings(config.kafka)
+        _check_collectors(config)
+        if config.registry:
+            OutsideRegistry(config.registry)
+        definitions = [_definition(entry, directory) for entry in config.streams]
+        entries: dict[Kind, Mapping[str, PluginEntry]] = {
+            "publisher": config.publishers,
+            "collector": config.collectors,
+            "emitter": config.emitters,
+        }
+        configured = [
+            _configure(kind, name, entry, plugins, directory)
+            for kind, named in entries.items()
+            for name, entry in named.items()
+        ]
+        _check_paths(configured)
+    except (OSError, ValueError, ConfigError, MalformedDefinition) as error:
+        cause = explain(error) if isinstance(error, ValidationError) else str(error)
+        if isinstance(error, OSError):
+            cause = f"cannot read {error.filename}: {error.strerror}"
+        raise ConfigError(f"{source if isinstance(source, Path) else 'configuration'}: {redact(cause)}") from None
+    return Setup(config, definitions, configured, plugins)
+
+
+def _expand(node: Any) -> Any:
+    def value_of(match: re.Match[str]) -> str:
+        if match[1] is None:
+            return "${"
+        if match[2] is not None:
+            return os.environ.get(match[1]) or match[2]
+        if match[1] not in os.environ:
+            raise ValueError(f"the environment variable {match[1]} is not set")
+        return os.environ[match[1]]
+
+    if isinstance(node, Mapping):
+        return {name: _expand(value) for name, value in node.items()}
+    if isinstance(node, list):
+        return list(map(_expand, node))
+    return _VARIABLE.sub(value_of, node) if isinstance(node, str) else node
+
+
+def _definition(entry: str | dict[str, Any], directory: Path) -> StreamDefinition:
+    if not isinstance(entry, str):
+        return parse_definition(entry)
+    try:
+        return parse_definition((directory / entry).read_bytes())
+    except MalformedDefinition as error:
+        raise ConfigError(f"{entry}: {error}") from None
+
+
+def _configure(kind: Kind, name: str, entry: PluginEntry, plugins: Plugins, directory: Path) -> Configured:
+    try:
+        plugin = plugins.get(kind, entry.plugin, directory)
+        note_secrets_for(plugin.Config, entry.model_extra or {})
+        own = [field.alias or setting for setting, field in plugin.Config.model_fields.items()]
+        if taken := type(entry).model_fields.keys() & own:
+            raise ConfigError(f"the plugin has a setting {min(taken)!r}, but the host uses that name")
+        if unknown := unknown_settings(plugin.Config, entry.model_extra or (), type(entry).model_fields):
+            raise ConfigError(unknown)
+        config = plugin.Config.model_validate(entry.model_extra, context={"directory": directory})
+    except ConfigError as error:
+        raise ConfigError(f"{kind}s.{name}: {error}") from None
+    except ValidationError as error:
+        raise ConfigError(explain(error, f"{kind}s.{name}")) from None
+    note_secrets(config)
+    if (stream := entry.stream or plugin.default_stream) is None:
+        raise ConfigError(f"{kind}s.{name}.stream: missing")
+    if isinstance(entry, EmitterEntry) and issubclass(plugin, Emitter):
+        given = {setting: getattr(entry.batch, setting) for setting in entry.batch.model_fields_set}
+        emitting = entry.model_copy(update={"batch": Batching.model_validate({**plugin.default_batch, **given})})
+        return Configured(kind, name, entry.plugin, plugin, stream, config, emitting=emitting)
+    paths = tuple(plugin.paths(config)) if issubclass(plugin, Publisher) else ()
+    return Configured(kind, name, entry.plugin, plugin, stream, config, paths)
+
+
+def _check_collectors(config: Config) -> None:
+    for name, entry in config.collectors.items():
+        for stream in ((entry.stream or name).partition(":")[0], name):
+            if config.cache_of(stream).striped:
+                raise ConfigError(
+                    f"collectors.{name}: {stream!r} is striped, but a collector needs a whole stream on each replica;"
+                    " set `striped: false` for it"
+                )
+
+
+def _check_paths(configured: list[Configured]) -> None:
+    owners: dict[str, str] = {}
+    for name, path in [(one.name, path) for one in configured for path in one.paths]:
+        if not re.fullmatch(r"(/[\w.~-]+)+", path) or path.split("/")[1] in _OWN_PATHS:
+            raise ConfigError(f"publishers.{name}: {path!r} is not a plain path, or is one of the bridge's own")
+        if owners.setdefault(path, name) != name:
+            raise ConfigError(f"publishers.{name}: the publisher {owners[path]} serves {path} already")

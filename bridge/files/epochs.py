@@ -1,0 +1,71 @@
+"""Numbers in the time field, which count from 1970 in a unit that their size tells."""
+
+from bisect import bisect_right
+from dataclasses import replace
+from datetime import UTC
+from typing import Any
+
+import pyarrow as pa
+
+from bridge.errors import UnreadableInput
+from bridge.files.inference.tally import DATES, EPOCH_BOUNDS, NUMBERS, Tally
+from bridge.files.reader import Note
+from bridge.streams.types import INTEGERS, TIMESTAMPS, EpochUnit, Field, Type
+from bridge.streams.values.columns import check_column
+from bridge.streams.values.render import json_values
+
+_UNITS: dict[EpochUnit, str] = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+_LATEST_SECONDS = 1e10
+_COMPACT = (1.9e13, 2.1e13)  # 20240131130500
+
+
+def epoch_unit(member: Field, tally: Tally, given: EpochUnit | None, note: Note) -> EpochUnit | None:
+    """None if the column has no numbers that can be times. Sizes that disagree raise UnreadableInput."""
+    name, declared = member.name, member.type.epoch
+    if not tally.values & NUMBERS:
+        return None
+    unit = given
+    if unit is None and tally.span:
+        low, high = (list(_UNITS)[bisect_right(EPOCH_BOUNDS, size) - 1] for size in tally.span)
+        unit, doubt = high, None
+        if declared not in (None, high):
+            doubt = f"epoch {_UNITS[high]}, but the stream takes {_UNITS[declared]}"
+        elif declared is None and low != high:
+            doubt = f"both epoch {_UNITS[low]} and {_UNITS[high]}"
+        elif declared is None and _COMPACT[0] < tally.span[0] and tally.span[1] < _COMPACT[1]:
+            doubt = "dates and times run together, which must be written as 2024-01-31T13:05:00"
+        elif declared is None and high == "s" and tally.span[1] > _LATEST_SECONDS:
+            doubt = "epoch seconds after the year 2286, or milliseconds before 1974"
+        if doubt:
+            raise UnreadableInput(f"the numbers in {name!r} look like {doubt}; --epoch s, ms, us or ns sets their unit")
+    if unit and unit != declared:
+        note(f"{name!r} read as epoch {_UNITS[unit]}")
+    return unit
+
+
+def time_type(member: Field, tally: Tally, given: EpochUnit | None, note: Note) -> Type:
+    """The type of a time field that was inferred as text or numbers."""
+    if unit := epoch_unit(member, tally, given, note):
+        return Type("timestamp-nanos" if unit == "ns" else "timestamp", epoch=unit)
+    if tally.values & DATES:
+        return tally.date_type()
+    if tally.values & NUMBERS:
+        note(
+            f"{member.name!r} is kept as whole numbers, not instants; --epoch gives their unit if they count from 1970"
+        )
+        return member.type if member.type.kind in INTEGERS else Type("long")
+    holds = next((tally.signs[kind] for kind in sorted(tally.values)), "no dates or numbers")
+    raise UnreadableInput(f"--time {member.name!r} holds {holds}; it needs dates, instants or whole numbers")
+
+
+def with_unit(member: Field, unit: EpochUnit) -> Field:
+    return replace(member, type=replace(member.type, epoch=unit)) if member.type.kind in TIMESTAMPS else member
+
+
+def as_instants(values: list[Any] | pa.Array, unit: EpochUnit) -> list[Any]:
+    """Epoch numbers as ISO instants. Every other value is left as it is."""
+    type_ = Type("timestamp-nanos" if unit == "ns" else "timestamp", epoch=unit)
+    given = values if isinstance(values, list) else values.to_pylist()
+    numbers = [None if isinstance(value, str) and "-" in value[1:] else value for value in given]
+    instants = json_values(check_column(numbers, type_, UTC, True)[0], type_)
+    return [instant or value for instant, value in zip(instants, given, strict=True)]

@@ -1,0 +1,87 @@
+"""The reader for a file, by its content and then its name."""
+
+import re
+from codecs import BOM_UTF8
+from functools import partial
+from pathlib import Path
+
+from bridge.errors import UnreadableInput
+from bridge.files.content import Content, load
+from bridge.files.options import FileOptions, Format
+from bridge.files.reader import Note, Reader
+from bridge.files.text.csv import CsvReader
+from bridge.files.text.encoding import as_utf8, text_start, told_encoding
+from bridge.files.text.json import JsonReader
+from bridge.files.text.json_values import read_json, read_json_lines
+from bridge.files.text.records import Dialect
+
+_MAGIC: dict[Format, bytes] = {
+    "parquet": rb"PAR1[^\n\r -~]",
+    "arrow": rb"ARROW1\0\0|\xff\xff\xff\xff",
+    "avro": rb"Obj\x01",
+    "xlsx": rb"PK\x03\x04",
+}
+_OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
+_HEAD = 1 << 16
+
+
+def open_reader(source: Path | bytes | Content, options: FileOptions, note: Note) -> Reader:
+    content = source if isinstance(source, Content) else load(source)
+    head = content.read(0, 8)
+    if head.startswith(_OLD_WORKBOOK):
+        raise UnreadableInput("the file is an .xls workbook or has a password; save it as plain .xlsx or CSV")
+    format_ = options.format or next((name for name, magic in _MAGIC.items() if re.match(magic, head)), None)
+    if content.size and format_ in _MAGIC:
+        return _binary_reader(content, format_, options, note)
+    content = as_utf8(content, options.encoding, note)
+    head = content.read(text_start(content), _HEAD).lstrip()
+    if not head and content.size <= _HEAD:
+        raise UnreadableInput("the file is empty; check the export that made it")
+    match format_ or _text_format(head, content.suffix, options):
+        case "jsonl":
+            return JsonReader(partial(read_json_lines, content), sound=True, note=note)
+        case "json":
+            return JsonReader(partial(read_json, content), sound=False, note=note)
+    delimiter = options.delimiter or ("\t" if format_ == "tsv" else None)
+    return CsvReader(content, Dialect(delimiter) if delimiter else None, options, note)
+
+
+def line_format(content: Content, options: FileOptions) -> Format | None:
+    """The format, if its records end with lines that can be told in the bytes as they are."""
+    head = content.read(0, 8)
+    if head.startswith(_OLD_WORKBOOK) or any(re.match(magic, head) for magic in _MAGIC.values()):
+        return None
+    if "\n".encode(options.encoding or told_encoding(content) or "utf-8").removeprefix(BOM_UTF8) != b"\n":
+        return None
+    format_ = options.format or _text_format(content.read(text_start(content), _HEAD).lstrip(), content.suffix, options)
+    return format_ if format_ in ("csv", "tsv", "jsonl") else None
+
+
+def _text_format(head: bytes, suffix: str, options: FileOptions) -> Format:
+    if re.match(rb"<(\?xml|!doctype|html)", head, re.IGNORECASE):
+        raise UnreadableInput("the file is HTML or XML, such as a page saved in place of a download; export it as CSV")
+    starts_as_json = re.match(rb'(\[\s*)?\{\s*["}]|\[\s*\]', head)
+    has_object_lines = re.search(rb"(^|[\r\n])\{.*\}[ \t]*([\r\n]|$)", head)
+    is_named = suffix in (".json", ".jsonl", ".ndjson")
+    if options.delimiter or not (starts_as_json or is_named or (has_object_lines and not suffix and b'{"' in head[:2])):
+        return "csv"
+    is_spread = re.match(rb"\[|\{\s*[\r\n]", head) or (b"\n" in head and not has_object_lines)
+    return "json" if is_spread else "jsonl"
+
+
+def _binary_reader(content: Content, format_: str | None, options: FileOptions, note: Note) -> Reader:
+    # These bring in libraries that are slow to import.
+    if format_ == "xlsx":
+        from bridge.files.typed.xlsx import sheet_as_csv
+
+        text, mark = sheet_as_csv(content, options.sheet, options.decimal, note)
+        return CsvReader(
+            text, Dialect(",", one_line_each=True), options.model_copy(update={"decimal": mark, "quotes": None}), note
+        )
+    if format_ == "avro":
+        from bridge.files.typed.avro import AvroReader
+
+        return AvroReader(content)
+    from bridge.files.typed.arrow import ArrowReader
+
+    return ArrowReader(content, is_parquet=format_ == "parquet")

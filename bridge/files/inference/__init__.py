@@ -1,0 +1,1 @@
+"""What type a column has, judged from how its values are spelt."""

@@ -1,0 +1,1 @@
+"""CSV and JSON files, from bytes to cells and values."""

@@ -1,0 +1,117 @@
+"""Records of delimited text split into cells."""
+
+import re
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from bridge.files.content import Content
+from bridge.files.reader import Block
+from bridge.files.text.layout import Layout
+from bridge.files.text.records import Dialect, matches, read_records
+from bridge.wording import counted
+
+_MISQUOTED = 'a quote is left open, or text follows it; write a quote inside quotes as "", or give --quotes text'
+_REPEATED = "it repeats the header, as where files were joined; it holds no data, so it needs no mending"
+_NOT_UTF8 = "it is not UTF-8 text like the rest of the file; mend it, or give --encoding"
+
+
+def read_cells(content: Content, layout: Layout, keep_bare: bool = False) -> Iterator[Block]:
+    """Rows of text in which null is an unquoted empty cell. Blank lines are not records.
+
+    A row of bare separators is a record, and gives a row of nulls only with `keep_bare`.
+    """
+    dialect, width, end, at_header = layout.dialect, len(layout.names), 0, True
+    gap = f"[{dialect.escaped} ]" if dialect.padded else dialect.escaped
+    for records in read_records(content, dialect, layout.start, layout.header_line):
+        texts, lines, misquoted = records.texts[at_header:], records.lines[at_header:], records.misquoted[at_header:]
+        if at_header:
+            repeats, at_header = _spellings(records.texts[0].as_py()), False
+        bare = matches(texts, rf"^({gap}*| *)\r?\n?$" if width > 1 else r"^\r?\n?$")
+        if width > 1 and bare.any():
+            kept = ~bare | matches(texts, dialect.escaped)
+            texts, lines, misquoted, bare = texts.filter(kept), lines[kept], misquoted[kept], bare[kept]
+        if not len(texts):
+            continue
+        broken = dict.fromkeys(np.flatnonzero(misquoted).tolist(), _MISQUOTED)
+        broken |= dict.fromkeys(_undecodable(texts), _NOT_UTF8)
+        if width > 1:
+            broken |= dict.fromkeys(pc.indices_nonzero(pc.is_in(texts, repeats)).to_pylist(), _REPEATED)
+        sound = ~bare
+        sound[list(broken)] = False
+        places = np.flatnonzero(sound)
+        rows, counts = _parse(texts if len(places) == len(texts) else texts.take(places), dialect, width)
+        for at, count in counts.items():
+            cure = f"; put quotes around a cell that holds {dialect.delimiter!r}" if count > width else ""
+            broken[int(places[at])] = f"it has {counted(count, 'cell')}, where the header has {width}{cure}"
+        places = np.delete(places, list(counts))
+        if keep_bare and bare.any():
+            wanted = np.union1d(places, np.flatnonzero(bare))
+            rows, places = rows.take(pa.array(places.searchsorted(wanted), mask=bare[wanted])), wanted
+        first, end = end, end + len(texts)
+        numbered = {first + at: reason for at, reason in broken.items()}
+        source = partial(_source, texts, first)
+        yield Block(rows, first + places, end, records.end / content.size, numbered, lines, source, text=True)
+
+
+def _spellings(header: bytes) -> pa.Array:
+    ends = (b"", b"\n", b"\r", b"\r\n")
+    return pa.array([mark + header.rstrip(b"\r\n") + end for mark in (b"", BOM_UTF8) for end in ends])
+
+
+def _source(texts: pa.Array, first: int, record: int) -> bytes:
+    return bytes(texts[record - first].as_py().rstrip(b"\r\n"))
+
+
+def _undecodable(texts: pa.Array) -> list[int]:
+    try:
+        texts.cast(pa.string())
+    except pa.ArrowInvalid:
+        return [at for at, raw in enumerate(texts.to_pylist()) if raw.decode(errors="ignore").encode() != raw]
+    return []
+
+
+def _parse(texts: pa.Array, dialect: Dialect, width: int) -> tuple[pa.RecordBatch, dict[int, int]]:
+    """The rows that have `width` cells, and how many cells each other record has."""
+    names, counts = [str(at) for at in range(width)], {}
+    data = b""
+    if len(texts):
+        _, offsets, values = texts.buffers()
+        bounds = np.frombuffer(offsets, np.int32)[texts.offset :]
+        data = values[bounds[0] : bounds[len(texts)]].to_pybytes()
+    if dialect.padded:
+        mark, quoted = dialect.escaped, '"(?:[^"]++|"")*+"|' * dialect.quoted
+        data = re.sub(rf" *({quoted}[^{mark}\r\n]*)({mark}|[\r\n]*)".encode(), rb"\1\2", data)
+
+    def set_aside(row: Any) -> str:
+        counts[row.number - 2] = row.actual_columns
+        return "skip"
+
+    # A header of our own keeps Arrow from dropping a U+FEFF that starts the first cell.
+    data = f"{dialect.delimiter.join(names)}\n".encode() + data
+    table = pyarrow.csv.read_csv(
+        pa.py_buffer(data),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1),
+        pyarrow.csv.ParseOptions(
+            delimiter=dialect.delimiter,
+            quote_char='"' if dialect.quoted else False,
+            newlines_in_values=dialect.quoted and b'"' in data,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        pyarrow.csv.ConvertOptions(
+            check_utf8=False,
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+        ),
+    )
+    columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+    return pa.RecordBatch.from_arrays(columns, names), counts

@@ -1,0 +1,194 @@
+"""Delimited text. One pass learns how each column is spelt, and the next reads it."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cache, partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bridge.errors import UnreadableInput
+from bridge.files.content import Content
+from bridge.files.header import check_distinct, find_name, folded, match_columns
+from bridge.files.inference.conventions import date_order, decimal_mark, shown_in
+from bridge.files.inference.dates import respell_compact_dates, respell_dates
+from bridge.files.inference.nulls import null_words
+from bridge.files.inference.numbers import NUMERIC, respell_numbers
+from bridge.files.inference.tally import DATES, NUMBERS, Tally
+from bridge.files.options import FileOptions
+from bridge.files.reader import Block, Note
+from bridge.files.text.cells import read_cells
+from bridge.files.text.layout import Layout, find_layout
+from bridge.files.text.plain_csv import is_plain
+from bridge.files.text.records import Dialect
+from bridge.streams import StreamDefinition
+from bridge.streams.definition import RESERVED_FIELDS
+from bridge.streams.types import TIMESTAMPS, Field, Type
+
+_Step = Callable[[pa.Array], pa.Array]
+_DELIMITERS = {";": "semicolons", "\t": "tabs", "|": "bars"}
+_TEXT = Type("string")
+_CONTROLS = {"_sequence": Type("long"), "_delete": Type("boolean"), "_flags": _TEXT}
+_TOTAL = re.compile(rb'\W*(grand )?(totals?|sum):?"?[,;\t|]', re.IGNORECASE)
+
+
+class CsvReader:
+    def __init__(self, content: Content, dialect: Dialect | None, options: FileOptions, note: Note) -> None:
+        self._content, self._dialect, self._options, self._note = content, dialect, options, note
+        self._tallies: dict[tuple[Layout, int], Tally] = {}
+        self._is_plain = cache(partial(is_plain, content))
+        self._first_fault: str | None = None
+
+    def fields(self, time: str | None) -> list[Field]:
+        layout = self._layout(None)
+        self._survey(layout, range(len(layout.names)))
+        columns = {at: name for at, name in self._columns(layout).items() if folded(name) not in RESERVED_FIELDS}
+        check_distinct(columns.values())
+        tallies = {name: self._tallies[layout, at] for at, name in columns.items()}
+        if not any(tally.kinds or tally.has_empty for tally in tallies.values()):
+            cause = self._first_fault or "there are no rows below the header"
+            raise UnreadableInput(f"no types can be inferred: {cause}")
+        numeric = {name: tally for name, tally in tallies.items() if _is_numeric(tally)}
+        marks, time = self._marks(layout, numeric), time and find_name(time, tallies)
+        types = {name: self._infer(name, tally, marks.get(name), name == time) for name, tally in tallies.items()}
+        self._steps(layout, tallies, types)  # raises now what reading would, before a stream is defined
+        return [Field(name, type_) for name, type_ in types.items()]
+
+    def tally(self, name: str, definition: StreamDefinition | None) -> Tally:
+        if definition:
+            return self._matched(definition)[2].get(name, Tally())
+        layout = self._layout(None)
+        return next(self._tallies[layout, at] for at, column in self._columns(layout).items() if column == name)
+
+    def blocks(self, definition: StreamDefinition) -> Iterator[Block]:
+        layout, columns, tallies = self._matched(definition)
+        types = {name: _type_of(name, definition) for name in columns.values()}
+        steps = self._steps(layout, tallies, types)
+        keep_bare = not any(member.required for member in definition.fields)
+        for block in read_cells(self._content, layout, keep_bare):
+            cells = {name: pa.record_batch(block.rows).column(at) for at, name in columns.items()}
+            for name, step in steps:
+                cells[name] = step(cells[name])
+            yield replace(block, rows=pa.record_batch(cells))
+
+    def _layout(self, definition: StreamDefinition | None) -> Layout:
+        layout = find_layout(
+            self._content, self._dialect, self._options.header_line, definition, self._options.quotes != "text"
+        )
+        if self._dialect is None and layout.dialect.delimiter in _DELIMITERS:
+            self._note(f"{_DELIMITERS[layout.dialect.delimiter]} between cells")
+        if layout.titled:
+            self._note(f"the header is on line {layout.header_line}; what is above is left out (--header-line)")
+        return layout
+
+    def _columns(self, layout: Layout) -> dict[int, str]:
+        """Names by position. A column without a name is left out if it is empty."""
+        self._survey(layout, [at for at, name in enumerate(layout.names) if not name])
+        used = [at for at, name in enumerate(layout.names) if name or self._tallies[layout, at].values]
+        return {at: layout.names[at] or f"column{at + 1}" for at in used}
+
+    def _matched(self, definition: StreamDefinition) -> tuple[Layout, dict[int, str], dict[str, Tally]]:
+        """The fields by position, and the tallies of those whose spelling may need work."""
+        layout = self._layout(definition)
+        columns = self._columns(layout)
+        columns = dict(zip(columns, match_columns(list(columns.values()), definition), strict=True))
+        types = [_type_of(columns[at], definition) if at in columns else _TEXT for at in range(len(layout.names))]
+        typed = [at for at, type_ in enumerate(types) if null_words(type_)]
+        if not typed or any((layout, at) not in self._tallies for at in typed):
+            if self._options.decimal != "," and self._is_plain(layout, tuple(types)):
+                return layout, columns, {}
+            self._survey(layout, typed)
+        return layout, columns, {columns[at]: self._tallies[layout, at] for at in typed}
+
+    def _survey(self, layout: Layout, positions: Iterable[int]) -> None:
+        fresh = {at: Tally() for at in positions if (layout, at) not in self._tallies}
+        if not fresh:
+            return
+        block = None
+        for block in read_cells(self._content, layout):
+            assert block.lines is not None
+            rows, lines = pa.record_batch(block.rows), block.lines[block.records - block.end]
+            for at, tally in fresh.items():
+                tally.add(rows.column(at), lines)
+            if block.broken and self._first_fault is None:
+                record = min(block.broken)
+                self._first_fault = f"line {block.lines[record - block.end]}: {block.broken[record]}"
+        if block and block.source and block.lines is not None and _TOTAL.match(block.source(block.end - 1)):
+            self._note(f"line {block.lines[-1]} looks like a row of totals, and is read like any other")
+        self._tallies |= {(layout, at): tally for at, tally in fresh.items()}
+
+    def _marks(self, layout: Layout, numeric: Mapping[str, Tally]) -> dict[str, str]:
+        in_file, delimiter = shown_in(numeric.values(), ".", ","), layout.dialect.delimiter
+        given = self._options.decimal
+        return {name: given or decimal_mark(name, tally, in_file, delimiter) for name, tally in numeric.items()}
+
+    def _infer(self, name: str, tally: Tally, mark: str | None, is_time: bool) -> Type:
+        kinds, type_ = tally.values, None
+        if is_time and kinds & (DATES | NUMBERS):
+            # Whatever else the column holds makes bad rows.
+            type_ = tally.date_type() if kinds & DATES else Type("long")
+        elif mark:
+            type_ = tally.number_type(mark)
+        elif kinds and kinds <= DATES:
+            type_ = tally.date_type()
+        elif kinds == {"boolean"}:
+            type_ = Type("boolean")
+        if type_ is None:
+            typed = sum(tally.kinds[kind] for kind in NUMBERS | DATES)
+            odd = next((tally.signs[sign] for sign in ("text", "code", "boolean", ",", ".") if sign in tally.signs), "")
+            if odd and typed >= max(1, tally.kinds["text"]):
+                cure = "; if that line has the column names, give --header-line" if _may_be_name(odd) else ""
+                self._note(f"{name!r} is text because of {odd}{cure}")
+            return Type("string", nullable=tally.has_empty or not kinds)
+        has_gaps = "null" in tally.kinds or ("nan" in tally.kinds and type_.kind != "double")
+        return replace(type_, nullable=tally.has_empty or has_gaps)
+
+    def _steps(
+        self, layout: Layout, tallies: Mapping[str, Tally], types: Mapping[str, Type]
+    ) -> list[tuple[str, _Step]]:
+        """What brings each column to the spelling that the value check takes. A plain column needs nothing."""
+        numeric = {name: tally for name, tally in tallies.items() if types[name].kind in NUMERIC}
+        dated = {name: tally for name, tally in tallies.items() if types[name].kind in TIMESTAMPS | {"date"}}
+        marks, orders = self._marks(layout, numeric), shown_in(dated.values(), "dmy", "mdy")
+        steps: list[tuple[str, _Step]] = []
+        for name, tally in tallies.items():
+            words = null_words(types[name])
+            if words and "spaces" in tally.signs:
+                steps.append((name, pc.utf8_trim_whitespace))
+            if words and tally.kinds.keys() & {"null", "nan"}:
+                steps.append((name, partial(_to_null, pa.array(sorted(words)))))
+            if name in numeric and (marks[name] == "," or tally.values & {"spelt number", "lookalike", "code"}):
+                steps.append((name, partial(respell_numbers, mark=marks[name])))
+                if marks[name] == "," and shown_in([tally], ",", ",?", ".?"):
+                    self._note("decimal commas")
+                elif ",?" in tally.signs:
+                    self._note(f"the comma in {tally.signs[',?']} separates thousands (--decimal , if it does not)")
+            if types[name].kind == "date" and "whole" in tally.kinds and not self._options.epoch:
+                steps.append((name, respell_compact_dates))
+            if name in dated and tally.values & {"spelt date", "spelt instant"}:
+                order = self._options.date_order or date_order(name, tally, orders)
+                steps.append((name, partial(respell_dates, order=order or "dmy")))
+                if order:
+                    self._note(f"{name!r} read with the {'day' if order == 'dmy' else 'month'} first")
+                if "short year" in tally.signs:
+                    self._note(f"two-digit years in {name!r} read as 1969 to 2068")
+        return steps
+
+
+def _may_be_name(example: str) -> bool:
+    """Whether a tally's example is a word near the top."""
+    return bool(re.fullmatch(r"'[^\W\d].*' on line [2-6]", example))
+
+
+def _type_of(name: str, definition: StreamDefinition) -> Type:
+    return _CONTROLS.get(name) or definition.field(name).type
+
+
+def _is_numeric(tally: Tally) -> bool:
+    kinds = tally.values
+    return bool(kinds & (NUMBERS - {"infinite"})) and kinds <= NUMBERS | {"lookalike"}
+
+
+def _to_null(words: pa.Array, cells: pa.Array) -> pa.Array:
+    return pc.if_else(pc.is_in(cells, words), pa.scalar(None, pa.string()), cells)

@@ -1,0 +1,81 @@
+"""JSON and JSON Lines."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+
+from bridge.errors import UnreadableInput
+from bridge.files.inference.nulls import null_words
+from bridge.files.inference.shapes import FoundMap, Place, Shape, as_text
+from bridge.files.inference.tally import NUMBERS, Tally
+from bridge.files.reader import Block, Note
+from bridge.files.text.json_columns import JsonColumns
+from bridge.streams import StreamDefinition
+from bridge.streams.types import Field
+
+
+def _objects(block: Block) -> list[dict[str, Any]]:
+    return [row for row in block.rows if type(row) is dict] if isinstance(block.rows, list) else []
+
+
+def tally_of_rows(blocks: Iterator[Block], name: str, whole: bool) -> Tally:
+    """Unless `whole`, only numbers are of interest, and a field that starts with other values is not read on."""
+    tally = Tally()
+    for block in blocks:
+        if isinstance(block.rows, list):
+            values = [row.get(name) for row in _objects(block)]
+            tally.add(as_text([value for value in values if type(value) in (str, int, float, Decimal)]))
+        else:
+            tally.add(block.rows.column(name).cast(pa.string()))
+        if not whole and tally.values and not tally.values & NUMBERS:
+            break
+    return tally
+
+
+class JsonReader:
+    def __init__(self, read: Callable[..., Iterator[Block]], sound: bool, note: Note) -> None:
+        """`sound` says that the file as a whole cannot turn out to be malformed."""
+        self._read, self._sound, self._note = read, sound, note
+        self._tallies: dict[str, Tally] = {}
+
+    def fields(self, time: str | None) -> list[Field]:
+        maps: set[Place] = set()
+        while True:
+            with suppress(FoundMap):
+                return self._fields(Shape(maps))
+
+    def _fields(self, shape: Shape) -> list[Field]:
+        fault, count = None, 0
+        for block in self._read():
+            shape.add(_objects(block))
+            count = block.end
+            if fault is None and block.broken and block.lines is not None:
+                fault = f"line {block.lines[min(block.broken) - block.end]} is {block.broken[min(block.broken)]}"
+        self._sound, self._tallies = True, shape.whole_numbers()
+        if fields := shape.fields():
+            tables = [one.name for one in fields if str(one.type) == "list<record>"]
+            if tables and count == 1:
+                self._note(f"the file is one object, so one row; for a row per item of {tables[0]!r}, give that array")
+            return fields
+        raise UnreadableInput(f"no types can be inferred: {fault or 'no row is an object with fields'}")
+
+    def tally(self, name: str, definition: StreamDefinition | None) -> Tally:
+        if definition is None and name not in self._tallies:
+            self._tallies[name] = tally_of_rows(self._read(), name, whole=True)
+        return self._tallies.get(name) or tally_of_rows(self._read(definition and JsonColumns(definition)), name, False)
+
+    def blocks(self, definition: StreamDefinition) -> Iterator[Block]:
+        if not self._sound:
+            for _ in self._read():
+                pass
+            self._sound = True
+        gaps = [(member.name, words) for member in definition.fields if (words := null_words(member.type))]
+        for block in self._read(JsonColumns(definition)):
+            for row in _objects(block):
+                for name, words in gaps:
+                    if type(value := row.get(name)) is str and value.strip() in words:
+                        row[name] = None
+            yield block

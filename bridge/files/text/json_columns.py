@@ -1,0 +1,93 @@
+"""A shortcut from JSON rows to columns, for rows of a flat stream that are spelt in the usual way.
+
+It gives the value check what that would have made of the parsed rows, or gives up on the whole block.
+"""
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bridge.files.inference.nulls import null_words
+from bridge.streams import StreamDefinition
+from bridge.streams.json_text import parse_json
+from bridge.streams.types import INTEGERS, NESTED, Type
+
+_ARROW = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+_EXACT_BELOW = 1e15
+_MAY_UNDERFLOW = r"[eE]-0*\d{3}|\.0{200}"
+
+
+class JsonColumns:
+    def __init__(self, definition: StreamDefinition) -> None:
+        self._fields = definition.fields
+        self._decode: Any = None
+        self._decode_array: Any = None
+        if any(member.type.kind in NESTED for member in self._fields):
+            return
+        self._classes = [_class_of(member.type) for member in self._fields]
+        slots: list[Any] = []
+        for at, (member, class_) in enumerate(zip(self._fields, self._classes, strict=True)):
+            default = None if member.default is None else parse_json(member.default, exact=False)
+            is_plain = not member.required and (default is None or type(default) is class_)
+            slot = msgspec.field(name=member.name, default=default if is_plain else msgspec.NODEFAULT)
+            slots.append((f"f{at}", class_ | None if member.type.nullable else class_, slot))
+        try:
+            row = msgspec.defstruct("Row", slots, kw_only=True, forbid_unknown_fields=True, gc=False)
+        except ValueError:  # a name with a quote or a backslash
+            return
+        self._decode = msgspec.json.Decoder(row).decode
+        self._decode_array = msgspec.json.Decoder(list[row]).decode  # type: ignore[valid-type]
+
+    def __call__(self, texts: list[bytes]) -> pa.RecordBatch | None:
+        """From a file's rows, in which some words stand for null."""
+        rows = self._columns(lambda: list(map(self._decode, texts)), texts)
+        if rows is None or any(map(_has_gap_words, rows.columns, (member.type for member in self._fields))):
+            return None
+        return rows
+
+    def of_array(self, text: bytes) -> pa.RecordBatch | None:
+        return self._columns(lambda: self._decode_array(text), [text])
+
+    def _columns(self, decode: Callable[[], list[Any]], texts: list[bytes]) -> pa.RecordBatch | None:
+        if self._decode is None:
+            return None
+        try:
+            rows = decode()
+            columns = [
+                pa.array(list(map(attrgetter(f"f{at}"), rows)), _ARROW[class_])
+                for at, class_ in enumerate(self._classes)
+            ]
+        except (ValueError, OverflowError, RecursionError):
+            return None
+        if not _are_faithful([column for column in columns if column.type == pa.float64()], texts):
+            return None
+        return pa.record_batch(columns, [member.name for member in self._fields])
+
+
+def _class_of(type_: Type) -> type:
+    if type_.kind in INTEGERS or type_.epoch:
+        return int
+    return {"double": float, "float": float, "boolean": bool}.get(type_.kind, str)
+
+
+def _has_gap_words(column: pa.Array, type_: Type) -> bool:
+    if column.type != pa.string() or not (words := null_words(type_)):
+        return False
+    short = column.filter(pc.invert(pc.match_substring_regex(column, r"^\d")))
+    return any(cell.strip() in words for cell in pc.unique(short).to_pylist())
+
+
+def _are_faithful(doubles: list[pa.Array], texts: list[bytes]) -> bool:
+    """Whether no number can have lost whole digits, or become zero."""
+    present = [column.drop_null() if column.null_count else column for column in doubles]
+    sizes = np.abs(np.concatenate([np.ones(1), *(column.to_numpy() for column in present)]))
+    if sizes.max() >= _EXACT_BELOW:
+        return False
+    if sizes.min():
+        return True
+    return not pc.match_substring_regex(pa.array([b"".join(texts)]), _MAY_UNDERFLOW).true_count

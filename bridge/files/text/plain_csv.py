@@ -1,0 +1,35 @@
+"""A quick look for CSV that is spelt as the value check takes it, which needs no survey of its columns."""
+
+from collections.abc import Sequence
+
+from bridge.files.content import Content
+from bridge.files.inference.dates import ISO_DATE
+from bridge.files.inference.nulls import null_words
+from bridge.files.inference.numbers import NUMERIC
+from bridge.files.text.layout import Layout
+from bridge.files.text.records import matches, read_records
+from bridge.streams.types import TIMESTAMPS, Type
+
+_MAX_COLUMNS = 100  # past this, one pattern for the row is no longer quick
+_CELLS = {
+    **dict.fromkeys(NUMERIC, r"-?\d+(\.\d+)?([eE][-+]?\d+)?"),
+    **dict.fromkeys(TIMESTAMPS | {"date"}, rf"{ISO_DATE}([T ][-+:.\dZ]+)?"),
+    "boolean": "true|false",
+}
+_TEXT = r'"([^"]|"")*"|[^,"]*'
+
+
+def is_plain(content: Content, layout: Layout, types: Sequence[Type]) -> bool:
+    cells = [_CELLS.get(type_.kind, "") if null_words(type_) else _TEXT for type_ in types]
+    if (
+        layout.dialect.delimiter != ","
+        or layout.dialect.padded
+        or not layout.dialect.quoted
+        or len(cells) > _MAX_COLUMNS
+    ):
+        return False
+    row = ",".join(f"({cell})?" for cell in cells)
+    return all(
+        matches(records.texts[at == 0 :], rf"^({row})?\r?\n?$").all()
+        for at, records in enumerate(read_records(content, layout.dialect, layout.start, layout.header_line))
+    )

@@ -1,0 +1,1 @@
+"""Files whose values carry their types: Parquet, Arrow, Avro and xlsx."""

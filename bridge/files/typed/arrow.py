@@ -1,0 +1,127 @@
+"""Parquet, and Arrow's file and stream formats."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from bridge.errors import UnreadableInput
+from bridge.files.content import PIECE, Content
+from bridge.files.header import check_distinct, match_columns
+from bridge.files.inference.tally import NUMBERS, Tally
+from bridge.files.reader import Block
+from bridge.streams import StreamDefinition
+from bridge.streams.types import Field, Type
+
+_ROWS = 50_000
+_KINDS = {
+    **dict.fromkeys((pa.string(), pa.large_string(), pa.string_view(), pa.null()), "string"),
+    **dict.fromkeys((pa.binary(), pa.large_binary(), pa.binary_view()), "bytes"),
+    **dict.fromkeys((pa.int8(), pa.int16(), pa.int32(), pa.uint8(), pa.uint16()), "int"),
+    **dict.fromkeys((pa.int64(), pa.uint32()), "long"),
+    **dict.fromkeys((pa.float16(), pa.float32()), "float"),
+    **dict.fromkeys((pa.date32(), pa.date64()), "date"),
+    **dict.fromkeys((pa.time32("s"), pa.time32("ms"), pa.time64("us"), pa.time64("ns")), "time"),
+    pa.float64(): "double",
+    pa.bool_(): "boolean",
+}
+
+
+class ArrowReader:
+    def __init__(self, content: Content, is_parquet: bool) -> None:
+        self._content, self._is_parquet = content, is_parquet
+        with self._reading():
+            if is_parquet:
+                file = pyarrow.parquet.ParquetFile(content.open())
+                self._schema, self._count = file.schema_arrow, file.metadata.num_rows
+            else:
+                self._schema = self._open_ipc().schema
+                # Counting shows damage before any row is read.
+                self._count = sum(map(len, self._batches()))
+        check_distinct(self._schema.names)
+
+    def fields(self, time: str | None) -> list[Field]:
+        return [_field(column, column.name) for column in self._schema]
+
+    def tally(self, name: str, definition: StreamDefinition | None) -> Tally:
+        names, tally = self._names(definition), Tally()
+        if name in names:
+            column = self._schema.field(names.index(name))
+            if _field(column, name).type.kind in ("string", "int", "long", "double", "decimal"):
+                with self._reading():
+                    for batch in self._batches([column.name]):
+                        tally.add(batch.column(column.name).cast(pa.string()))
+                        if definition and tally.values and not tally.values & NUMBERS:
+                            break
+        return tally
+
+    def blocks(self, definition: StreamDefinition) -> Iterator[Block]:
+        names, end = self._names(definition), 0
+        with self._reading():
+            for batch in self._batches():
+                step = max(1, min(_ROWS, 2 * PIECE * len(batch) // max(1, batch.nbytes)))
+                for start in range(0, len(batch), step):
+                    rows = batch.slice(start, step).rename_columns(names)
+                    end += len(rows)
+                    yield Block(rows, np.arange(end - len(rows), end), end, end / self._count)
+
+    def _names(self, definition: StreamDefinition | None) -> list[str]:
+        return match_columns(self._schema.names, definition) if definition else list(self._schema.names)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            name, cause = "Parquet" if self._is_parquet else "Arrow", str(error).strip().partition("\n")[0]
+            raise UnreadableInput(f"the {name} file is cut short or damaged ({cause}); get it again") from None
+
+    def _open_ipc(self) -> pa.RecordBatchStreamReader | pa.RecordBatchFileReader:
+        is_file = self._content.read(0, 6) == b"ARROW1"
+        return (pa.ipc.open_file if is_file else pa.ipc.open_stream)(self._content.open())
+
+    def _batches(self, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
+        if self._is_parquet:
+            file = pyarrow.parquet.ParquetFile(self._content.open(), buffer_size=1 << 16, pre_buffer=False)
+            for group in range(file.num_row_groups):
+                about = file.metadata.row_group(group)
+                size = max(1, min(_ROWS, 2 * PIECE * about.num_rows // max(1, about.total_byte_size)))
+                yield from file.iter_batches(size, [group], columns, use_threads=False)
+            return
+        reader = self._open_ipc()
+        is_file = isinstance(reader, pa.RecordBatchFileReader)
+        for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
+            batch.validate(full=True)  # Arrow trusts the offsets that it reads
+            yield batch
+
+
+def _field(column: pa.Field, path: str) -> Field:
+    return Field(column.name, replace(_type(column.type, path), nullable=column.nullable))
+
+
+def _type(arrow: pa.DataType, path: str) -> Type:
+    if isinstance(arrow, pa.BaseExtensionType):
+        return Type("uuid") if arrow == pa.uuid() else _type(arrow.storage_type, path)
+    if arrow in _KINDS:
+        return Type(_KINDS[arrow])
+    if pa.types.is_dictionary(arrow):
+        return _type(arrow.value_type, path)
+    if pa.types.is_timestamp(arrow):
+        return Type("timestamp-nanos" if arrow.unit == "ns" else "timestamp")
+    if arrow == pa.uint64():
+        return Type("decimal", precision=20)
+    if pa.types.is_decimal(arrow) and 0 <= arrow.scale <= arrow.precision:
+        return Type("decimal", precision=arrow.precision, scale=arrow.scale)
+    if pa.types.is_fixed_size_binary(arrow) and arrow.byte_width:
+        return Type("fixed", size=arrow.byte_width)
+    if pa.types.is_struct(arrow) and arrow.num_fields:
+        return Type("record", fields=tuple(_field(member, f"{path}.{member.name}") for member in arrow))
+    if pa.types.is_map(arrow):
+        if _KINDS.get(arrow.key_type) == "string":
+            return Type("map", children=(_field(arrow.item_field, path).type,))
+    elif hasattr(arrow, "value_field"):
+        return Type("list", children=(_field(arrow.value_field, path).type,))
+    raise UnreadableInput(f"column {path!r} is of type {arrow}, which no field can hold; convert it or leave it out")

@@ -1,0 +1,1 @@
+"""Avro in Confluent framing, encoded and decoded a column at a time."""

@@ -1,0 +1,265 @@
+"""Events as Kafka messages: Confluent framing, keys, tombstones and headers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from uuid import UUID
+
+import numpy as np
+import pyarrow as pa
+
+from bridge.formats.avro.buffers import offsets_of, windows_over
+from bridge.formats.avro.decoding import decode
+from bridge.formats.avro.encoding import encode
+from bridge.streams.definition import StreamDefinition, key_fields, zone_of
+from bridge.streams.events import LISTING, REMOVE, Events, Flag, Int64s, flag_names
+from bridge.streams.evolution import obstacles, resolve
+from bridge.streams.keys import time_type
+from bridge.streams.types import Type
+from bridge.streams.values.columns import check_column
+from bridge.streams.values.render import json_values
+from bridge.streams.versions import row_type
+
+Headers = list[tuple[str, bytes | None]]
+FLAGS_HEADER, TIME_HEADER = "kbridge.flags", "kbridge.time"
+_FRAME_PARTS = np.dtype([("magic", "u1"), ("id", ">u4")])
+_FRAME = _FRAME_PARTS.itemsize
+_FIRST_STAND_IN = 0xFF000000
+"""Ids from here on stand for GUIDs. A registry's own are positive 32-bit numbers."""
+
+
+@dataclass(frozen=True)
+class Messages:
+    keys: Sequence[bytes | None]
+    values: list[bytes | None]
+    headers: dict[int, Headers] = field(default_factory=dict)
+    """By position, for the few messages that have any."""
+    size_bound: int | None = None
+    """No message is larger, if that is known without looking at each."""
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def after(self, count: int) -> "Messages":
+        headers = {at - count: some for at, some in self.headers.items() if at >= count}
+        return Messages(self.keys[count:], self.values[count:], headers) if count else self
+
+    def larger_than(self, size: int) -> list[int]:
+        """The positions of messages whose key and value together have more bytes."""
+        if self.size_bound is not None and self.size_bound <= size:
+            return []
+        return [
+            at
+            for at, pair in enumerate(zip(self.keys, self.values, strict=True))
+            if sum(len(one or b"") for one in pair) > size
+        ]
+
+
+@dataclass(frozen=True)
+class Decoded:
+    events: Events
+    positions: Int64s
+    """Where each event stood among the messages."""
+    faults: dict[int, str]
+    """By position, why each other message was set aside."""
+
+
+class StreamCodec:
+    """Writes one version of a stream, and reads whatever that version can read."""
+
+    def __init__(
+        self,
+        definition: StreamDefinition,
+        value_id: int,
+        key_id: int | None,
+        schema: Callable[[int | UUID], Type | str | None],
+    ) -> None:
+        """`schema` gives the type under an id or GUID, or why it has none. Without `key_id`, a key is plain UTF-8."""
+        self.definition = definition
+        self._value_id, self._key_id, self._schema = value_id, key_id, schema
+        self._row = row_type(definition)
+        self._key = Type("record", fields=key_fields(definition))
+        self._deletes_by_time = definition.time is not None and definition.contract != "ticker"
+        self._guids: list[UUID] = []
+        self._unreadable: dict[tuple[int, bool], str | None] = {}
+
+    def encode(self, events: Events) -> Messages:
+        rows, flags = events.rows, events.flags
+        removed = np.zeros(0, bool) if flags is None else (flags & REMOVE) != 0
+        upserts = rows.filter(~removed) if removed.any() else rows
+        encoded = (self._encode_keys(rows), encode(self._row.fields, upserts.columns, _frame(self._value_id)))
+        size_bound = sum(int(np.diff(offsets_of(array)).max(initial=0)) for array in encoded)
+        keys, values = (array.to_pylist() for array in encoded)
+        if flags is None:
+            return Messages(keys, values, size_bound=size_bound)
+        kept = iter(values)
+        values = [None if gone else next(kept) for gone in removed.tolist()]
+        headers: dict[int, Headers] = {
+            at: [(FLAGS_HEADER, ",".join(flag_names(int(flags[at]) & ~REMOVE)).encode())]
+            for at in np.flatnonzero(flags | REMOVE != REMOVE).tolist()
+        }
+        if self._deletes_by_time:
+            times = json_values(rows.column(self.definition.time).filter(removed), time_type(self.definition))
+            for at, time in zip(np.flatnonzero(removed).tolist(), times, strict=True):
+                if time is not None:
+                    headers.setdefault(at, []).append((TIME_HEADER, str(time).encode()))
+        return Messages(keys, values, headers, size_bound)
+
+    def _encode_keys(self, rows: pa.RecordBatch) -> pa.Array:
+        columns = rows.select(self.definition.key).columns
+        if not columns:
+            return pa.nulls(len(rows), pa.binary())
+        if self._key_id is None:
+            return columns[0].view(pa.binary())
+        return encode(self._key.fields, columns, _frame(self._key_id))
+
+    def decode(self, messages: Messages) -> Decoded:
+        """Never raises for what a message holds. An upsert's key is read from its value."""
+        messages = self._with_prefixes(messages) if messages.headers else messages
+        values, faults = pa.array(messages.values, pa.binary()), dict[int, str]()
+        if not values.null_count and not messages.headers:
+            records, positions = self._unframe(values, np.arange(len(values)), self._row, faults)
+            return Decoded(Events(self._as_rows(records.flatten())), positions, faults)
+        removed = values.is_null().to_numpy(zero_copy_only=False)
+        flags = removed.astype(np.uint8) * np.uint8(REMOVE)
+        times = self._read_headers(messages, flags, faults)
+        records, upserts = self._unframe(values.drop_null(), np.flatnonzero(~removed), self._row, faults)
+        removals, deletes = self._removals(messages, np.flatnonzero(removed), times, faults)
+        positions = np.concatenate([upserts, deletes])
+        order = np.argsort(positions)
+        order = order[~np.isin(positions[order], list(faults))]
+        rows = pa.concat_batches([self._as_rows(records.flatten()), removals]).take(order)
+        flags = flags[positions[order]]
+        return Decoded(Events(rows, flags if flags.any() else None), positions[order], faults)
+
+    def _with_prefixes(self, messages: Messages) -> Messages:
+        """Moves schema ids that came in headers to the front of their keys and values."""
+        parts = {"__key_schema_id": list(messages.keys), "__value_schema_id": list(messages.values)}
+        for at, headers in messages.headers.items():
+            for name, given in dict(headers).items():
+                if name in parts and given and (bare := parts[name][at]) is not None:
+                    parts[name][at] = self._prefix_for(given) + bare
+        keys, values = parts.values()
+        return Messages(messages.keys if self._key_id is None else keys, values, messages.headers)
+
+    def _prefix_for(self, header: bytes) -> bytes:
+        if (header[0], len(header)) != (1, 17):
+            return header if len(header) == _FRAME else b"\xff"
+        if (guid := UUID(bytes=header[1:])) not in self._guids:
+            if self._schema(guid) is None:
+                return _frame(_FIRST_STAND_IN - 1)
+            self._guids.append(guid)
+        return _frame(_FIRST_STAND_IN + self._guids.index(guid))
+
+    def _as_rows(self, columns: Sequence[pa.Array]) -> pa.RecordBatch:
+        return pa.RecordBatch.from_arrays(columns, schema=self.definition.arrow_schema)
+
+    def _read_headers(self, messages: Messages, flags: np.ndarray, faults: dict[int, str]) -> dict[int, str]:
+        """Adds the headers' flags to `flags`, and returns the times that they name."""
+        times = {}
+        for at, headers in messages.headers.items():
+            texts = {name: (value or b"").decode(errors="replace") for name, value in headers}
+            for name in texts.get(FLAGS_HEADER, "").replace(",", " ").split():
+                if name in Flag.__members__ and name != "REMOVE_EVENT":
+                    flags[at] |= Flag[name].value
+                else:
+                    faults[at] = f"{FLAGS_HEADER} holds the unknown flag {name[:40]!r}"
+            if TIME_HEADER in texts:
+                times[at] = texts[TIME_HEADER]
+            if flags[at] & LISTING and self.definition.contract == "history":
+                if self.definition.same_time == "keep":
+                    faults[at] = "a listing needs a stream with `same_time: replace`"
+                elif flags[at] & REMOVE and at not in times:
+                    faults[at] = f"a removal in a listing needs a {TIME_HEADER} header"
+        return times
+
+    def _removals(
+        self, messages: Messages, positions: Int64s, times: dict[int, str], faults: dict[int, str]
+    ) -> tuple[pa.RecordBatch, Int64s]:
+        definition = self.definition
+        keyed = np.array([bool(definition.key) and messages.keys[at] is not None for at in positions.tolist()], bool)
+        faults.update(dict.fromkeys(positions[~keyed].tolist(), "a null value deletes a key, but there is none"))
+        positions = positions[keyed]
+        raw_keys = [messages.keys[at] or b"" for at in positions.tolist()]
+
+        def checked(texts: list[str | None], type_: Type, what: str) -> pa.Array:
+            array, refused = check_column(texts, type_, zone_of(definition), text=True)
+            faults.update({int(positions[at]): f"{what}: {fault.reason}" for at, fault in refused.items()})
+            return array
+
+        columns = {}
+        if self._key_id is not None:
+            records, positions = self._unframe(pa.array(raw_keys, pa.binary()), positions, self._key, faults)
+            columns = dict(zip(definition.key, records.flatten(), strict=True))
+        elif definition.key:
+            texts: list[str | None] = [key.decode(errors="surrogateescape") for key in raw_keys]
+            columns[definition.key[0]] = checked(texts, self._key.fields[0].type, "the key")
+        if definition.time and self._deletes_by_time:
+            texts = [times.get(at) for at in positions.tolist()]
+            columns[definition.time] = checked(texts, time_type(definition), TIME_HEADER)
+        nothing = {member.name: pa.nulls(len(positions), member.type.arrow) for member in definition.fields}
+        return self._as_rows(list((nothing | columns).values())), positions
+
+    def _unframe(
+        self, framed: pa.Array, positions: Int64s, reader: Type, faults: dict[int, str]
+    ) -> tuple[pa.Array, Int64s]:
+        """The records that can be read, with their positions, in order. Others are added to `faults`."""
+        ids = _schema_ids(framed)
+        distinct = np.unique(ids).tolist() if len(ids) and ids.min() != ids.max() else ids[:1].tolist()
+        records, sound = [pa.nulls(0, reader.arrow)], [positions[:0]]
+        for schema_id in distinct:
+            some, places = framed, positions
+            if len(distinct) > 1:
+                some, places = framed.filter(ids == schema_id), positions[ids == schema_id]
+            writer = self._writer(schema_id, reader)
+            if isinstance(writer, str):
+                faults.update(dict.fromkeys(places.tolist(), writer))
+                continue
+            values, broken = decode(writer, some, skip=_FRAME)
+            faults.update({int(places[at]): reason for at, reason in broken.items()})
+            if writer.kind not in ("record", "union"):  # a key of one field, framed without a record around it
+                values, writer = pa.StructArray.from_arrays([values], type=reader.arrow), reader
+            records.append(resolve(values, reader, writer))
+            sound.append(np.delete(places, list(broken)) if broken else places)
+        if len(records) <= 2:
+            return records[-1], sound[-1]
+        order = np.argsort(merged := np.concatenate(sound))
+        return pa.concat_arrays(records).take(order), merged[order]
+
+    def _writer(self, schema_id: int, reader: Type) -> Type | str:
+        """The writer's type, or why its messages cannot be read."""
+        if schema_id < 0:
+            return "not in Confluent framing: a zero byte and a schema id must come first"
+        if schema_id == _FIRST_STAND_IN - 1:
+            return "the schema GUID in its header is not in the registry"
+        stands_for = schema_id - _FIRST_STAND_IN
+        writer = self._schema(self._guids[stands_for] if 0 <= stands_for < len(self._guids) else schema_id)
+        if writer is None:
+            return f"schema {schema_id} is not in the registry"
+        if isinstance(writer, str):
+            return f"{self.definition.id} cannot read schema {schema_id}: {writer}"
+        known = (schema_id, reader is self._key)
+        if known not in self._unreadable:
+            is_bare_key = reader is self._key and [str(member.type) for member in reader.fields] == [str(writer)]
+            self._unreadable[known] = None if is_bare_key else "; ".join(obstacles(reader, writer)) or None
+        reason = self._unreadable[known]
+        return writer if reason is None else f"{self.definition.id} cannot read schema {schema_id}: {reason}"
+
+
+def avro_records(definition: StreamDefinition, rows: pa.RecordBatch) -> pa.Array:
+    """Each checked row as bare Avro under `avro_schema(definition)`, with no frame."""
+    return encode(definition.fields, rows.select(definition.arrow_schema.names).columns)
+
+
+def _frame(schema_id: int) -> bytes:
+    return b"\0" + schema_id.to_bytes(4)
+
+
+def _schema_ids(framed: pa.Array) -> Int64s:
+    """The id in each frame, or -1 where there is no frame."""
+    offsets = offsets_of(framed).astype(np.int64)
+    if offsets[-1] - offsets[0] < _FRAME:
+        return np.full(len(framed), -1)
+    windows = windows_over(framed.buffers()[2], _FRAME)
+    frames = windows[np.minimum(offsets[:-1], len(windows) - 1)].view(_FRAME_PARTS)
+    is_framed = (offsets[1:] - offsets[:-1] >= _FRAME) & (frames["magic"] == 0)
+    return np.where(is_framed, frames["id"].astype(np.int64), -1)

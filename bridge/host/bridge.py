@@ -1,0 +1,256 @@
+"""The running bridge."""
+
+import logging
+import threading
+import time
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from bridge.config.loading import Configured, Setup
+from bridge.errors import BadRequest, BridgeError, ConfigError, DifferentDefinition, Unavailable
+from bridge.host.caching.caches import Caches
+from bridge.host.caching.checkpoints import Checkpoints
+from bridge.host.caching.feed import Cache, Feed, Services
+from bridge.host.caching.stripes import Stripes
+from bridge.host.emitting.emitter import RunningEmitter
+from bridge.host.ingest.ingest import Ingest
+from bridge.host.publishing.demand import Announcer
+from bridge.host.publishing.instance import run_publisher
+from bridge.host.publishing.leader import Seat
+from bridge.host.replica_dir import ReplicaDir, claim_replica_dir
+from bridge.host.worker import Worker
+from bridge.kafka.cluster import Cluster, Offsets
+from bridge.kafka.registry.catalog import Stream
+from bridge.kafka.registry.client import OutsideRegistry
+from bridge.kafka.registry.registry import Registry
+from bridge.kafka.writer import Writer
+from bridge.plugin.inbox import Inbox
+from bridge.streams import StreamDefinition
+
+_SYNC_SECONDS = 0.5
+_log = logging.getLogger("bridge")
+
+
+class Bridge:
+    """Nothing runs until `start`. Until it has reached Kafka, all that needs Kafka raises Unavailable."""
+
+    def __init__(
+        self, setup: Setup, kafka: Mapping[str, Any], *, data_dir: Path | None = None, url: str | None = None
+    ) -> None:
+        """Without `data_dir` nothing is kept on disk. `url` is where other replicas reach this one by default."""
+        self.setup, self.url, self._data_dir = setup, setup.config.replica.url or url, data_dir
+        self.timeouts = setup.config.timeouts
+        self.cluster = Cluster(kafka, setup.config.namespace, self.timeouts.kafka.total_seconds())
+        self.fatal: BridgeError | None = None
+        """Set if the bridge can never become ready."""
+        self.inboxes = {name: Inbox() for name in setup.config.publishers}
+        self.emitters: dict[str, RunningEmitter] = {}
+        self._kafka = kafka
+        self._writer = Writer(self.cluster)
+        self._services: Services | None = None
+        self._announcer: Announcer | None = None
+        self._directory: ReplicaDir | None = None
+        self._caches: Caches | None = None
+        self._connected = threading.Event()
+        self._plugins: list[tuple[Configured, Worker]] = []
+        self._main = Worker("the bridge", self._run)
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def start(self) -> None:
+        self._directory = claim_replica_dir(self._data_dir) if self._data_dir else None
+        self.cluster.instance = self._directory.id if self._directory else None
+        self._main.start()
+
+    def stop(self) -> None:
+        """Returns within the shutdown timeout, whatever plugins do."""
+        deadline = time.monotonic() + self.timeouts.shutdown.total_seconds()
+        self._main.stopping.set()
+        # The last checkpoints are written meanwhile, so that a plugin which hangs cannot cost them.
+        caches = self._caches.close() if self._caches else []
+        closer = Worker("closing Kafka's clients", self._close_clients)
+        stages = [[worker for _, worker in self._plugins] + caches, [self._announcer.worker] if self._announcer else []]
+        for workers in [*stages, [self._main]]:
+            for worker in workers:
+                worker.stopping.set()
+            for worker in workers:
+                worker.join(deadline)
+        closer.start()
+        closer.join(deadline)
+        if self._directory:
+            self._directory.release()
+
+    def _close_clients(self, worker: Worker) -> None:
+        if self._services is not None:
+            self._services.ingest.named.close()
+            self._services.registry.close()
+        self._writer.close()
+
+    def wait_until_connected(self, timeout: float) -> bool:
+        return self._connected.wait(timeout)
+
+    @property
+    def services(self) -> Services:
+        if self._services is None or not self._connected.is_set():
+            raise Unavailable(f"the bridge is starting: {self._main.error or 'it is connecting to Kafka'}")
+        return self._services
+
+    def _held(self, topic: str) -> Feed | Stripes:
+        assert self._caches is not None
+        return self._caches.of_topic(topic)
+
+    def _run(self, worker: Worker) -> None:
+        try:
+            if not self._connected.is_set():
+                self._connect()
+            while not worker.stopping.is_set():
+                for topic in self.services.registry.sync().by_topic:
+                    self._held(topic)
+                worker.made_progress()
+                worker.stopping.wait(_SYNC_SECONDS)
+        except Unavailable:
+            raise
+        except BridgeError as error:
+            if not worker.stopping.is_set():
+                self.fatal = error
+
+    def _connect(self) -> None:
+        if self._services is None:
+            settings = self.setup.config.registry
+            registry = Registry(self.cluster, self._writer, OutsideRegistry(settings) if settings else None)
+            ingest = Ingest(self.cluster, registry, self._writer)
+            self._announcer = Announcer(self.cluster, self._writer, self.timeouts.demand_lease.total_seconds())
+            self._announcer.worker.start()
+            self._services = Services(self.cluster, registry, ingest, self.timeouts)
+            self._caches = self._new_caches(self._services, self._announcer)
+        services, caches = self._services, self._caches
+        assert caches is not None
+        for definition in self.setup.definitions:
+            services.registry.define(definition)
+        for configured in self.setup.configured:
+            if configured.kind == "collector" and configured.name in services.registry.catalog.by_name:
+                raise ConfigError(f"collectors.{configured.name}: a stream has that name; give the collector another")
+        for configured in self.setup.configured:
+            if self._main.stopping.is_set():
+                raise Unavailable("the bridge is stopping")
+            if configured.kind == "collector":
+                caches.start_derived(configured)
+            else:
+                worker = self._worker_of(services, configured)
+                self._plugins.append((configured, worker))
+                worker.start()
+        self._connected.set()
+
+    def _new_caches(self, services: Services, announcer: Announcer) -> Caches:
+        caches, settings = Caches(self.setup, services, announcer.follow, self.url), self.setup.config.replica
+        if self._directory and settings.checkpoints and not self._main.stopping.is_set():
+            interval = settings.checkpoint_interval.total_seconds()
+            caches.checkpoints = Checkpoints(self.cluster, self._directory.path, interval, caches.feeds)
+            caches.checkpoints.worker.start()
+        return caches
+
+    def _worker_of(self, services: Services, configured: Configured) -> Worker:
+        name = configured.name
+        if configured.kind == "emitter":
+            self.emitters[name] = RunningEmitter(services, configured, self._kafka)
+            return self.emitters[name].worker
+        job = partial(run_publisher, services, configured, inbox=self.inboxes[name], kafka=self._kafka)
+        # Requests come to whichever replica a load balancer picks, so a publisher that takes them runs on all.
+        return Worker(f"the publisher {name}", job) if configured.paths else Seat(services, name, job)
+
+    # Streams
+
+    def define(self, definition: StreamDefinition) -> tuple[Stream, bool]:
+        """The stream, and whether it is new."""
+        if definition.name in self.setup.config.collectors:
+            raise DifferentDefinition(f"{definition.name!r} is the name of a collector; choose another")
+        stream, is_new = self.services.registry.define(definition)
+        self._held(stream.topic)
+        return stream, is_new
+
+    def writable(self, name: str) -> Stream:
+        if entry := self.setup.config.collectors.get(name.partition(":")[0]):
+            raise BadRequest(f"{name!r} is worked out from {entry.stream!r} by a collector; publish to that")
+        return self.services.registry.find(name)
+
+    def is_derived(self, name: str) -> bool:
+        return name.partition(":")[0] in self.setup.config.collectors
+
+    def _holder(self, name: str) -> Feed | Stripes:
+        registry = self.services.registry
+        assert self._caches is not None
+        if self.is_derived(name):
+            return self._caches.derived[name.partition(":")[0]]
+        return self._held(registry.find(name).topic)
+
+    def stripes(self, name: str, *, required: bool = False) -> Stripes | None:
+        """None if every replica holds the stream whole."""
+        if isinstance(holder := self._holder(name), Stripes):
+            return holder
+        if required:
+            raise Unavailable(f"`partition` is for striped streams, and {name!r} is not striped on this replica")
+        return None
+
+    def feed(self, name: str, partition: int | None = None) -> Feed:
+        """The feed of a stream, of a configured collector, or of a partition of a striped stream that is held here."""
+        if isinstance(holder := self._holder(name), Feed):
+            return holder
+        if partition is None:
+            raise BadRequest(
+                f"{name!r} is striped, so no replica holds it whole, as viewports and Flight tables need. "
+                "Query or subscribe to it, or turn `striped` off"
+            )
+        return holder.feed(partition)
+
+    def derived(self) -> list[Feed]:
+        return list(self._caches.derived.values()) if self._caches else []
+
+    def cache(
+        self,
+        name: str,
+        written: Mapping[str, Offsets] | None = None,
+        *,
+        latest: bool = False,
+        partition: int | None = None,
+    ) -> Cache:
+        """A stream's cache, once it holds this process's writes and those in `written`, or with `latest` all that
+        Kafka has now. Raises Unavailable after the query timeout."""
+        feed = self.feed(name, partition)
+        assert self._caches is not None
+        return self._caches.level(feed, written, latest)
+
+    # Health
+
+    def problems(self) -> dict[str, str]:
+        """What keeps the bridge from being ready, by stream, or under `kafka`. Empty when it is ready."""
+        if self.fatal is not None or not self._connected.is_set():
+            return {"kafka": str(self.fatal or self._main.error or "connecting")}
+        found = {
+            # A stream that is itself named `kafka` goes by its id.
+            one.definition.id if one.definition.name == "kafka" else one.definition.name: problem
+            for topic, one in self.services.registry.catalog.by_topic.items()
+            if (problem := self._held(topic).problem())
+        }
+        return found | ({"kafka": self._main.error} if self._main.error else {})
+
+    def failing_plugins(self) -> int:
+        """Takes no lock and asks nothing of Kafka."""
+        workers = [*(worker for _, worker in self._plugins), *(feed.worker for feed in self.derived())]
+        return sum(worker.status()["state"] in ("stopped", "retrying") for worker in workers)
+
+    def status(self) -> dict[str, Any]:
+        problems = self.problems()
+        plugins = [
+            {"kind": one.kind, "name": one.name, "plugin": one.plugin_name, "stream": one.stream, **worker.status()}
+            for one, worker in [*self._plugins, *((feed.configured, feed.worker) for feed in self.derived())]
+        ]
+        held = [*(self._caches.by_topic.values() if self._caches else ()), *self.derived()]
+        caches = [{"stream": one.name, "topic": one.topic.name if one.topic else None, **one.status()} for one in held]
+        return {"ready": not problems, "problems": problems, "caches": caches, "plugins": plugins}

@@ -1,0 +1,1 @@
+"""Keeping collectors caught up with their topics: feeds, checkpoints and stripes."""

@@ -1,0 +1,100 @@
+"""Events that were read for an emitter: choosing among them, and gathering them into batches. No I/O."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+
+from bridge.cache.filters import predicate
+from bridge.config.emitters import Batching
+from bridge.documents import did_you_mean
+from bridge.errors import ConfigError
+from bridge.streams import Events, StreamDefinition
+from bridge.streams.events import Int64s
+from bridge.streams.keys import keys_of
+
+
+class Choice:
+    """The keys and columns that an emitter gets. Key and time always stay, since deletes name them."""
+
+    def __init__(self, source: StreamDefinition, keys: Sequence[str] | None, columns: Sequence[str] | None) -> None:
+        names = [member.name for member in source.fields]
+        for name in columns or ():
+            if name not in names:
+                raise ConfigError(f"columns: {source.id} has no field {name!r}{did_you_mean(name, names)}")
+        if keys is not None and not source.key:
+            raise ConfigError(f"keys: {source.id} has no key")
+        kept = {*(names if columns is None else columns), *source.key, source.time}
+        self.stream = replace(source, fields=tuple(member for member in source.fields if member.name in kept))
+        self._is_wanted = predicate(keys)
+
+    def of(self, events: Events) -> tuple[Events, Int64s]:
+        """What is chosen, and its positions in `events`."""
+        events = replace(events, rows=events.rows.select(self.stream.arrow_schema.names))
+        if self._is_wanted is None:
+            return events, np.arange(len(events))
+        keys = keys_of(self.stream, events.rows)
+        verdicts = {key: self._is_wanted(key) for key in set(keys)}
+        positions = np.flatnonzero(np.fromiter(map(verdicts.__getitem__, keys), np.bool_, len(keys)))
+        return events.take(positions), positions
+
+
+@dataclass
+class _Waiting:
+    events: list[Events] = field(default_factory=list)
+    sizes: list[Int64s] = field(default_factory=list)
+
+
+class Backlog:
+    """Due as a whole once it has the rows or bytes of one batch, or its oldest event has waited long enough."""
+
+    def __init__(self, limits: Batching, partitions: int) -> None:
+        self._limits, self._partitions = limits, partitions
+        self._waiting: dict[int, _Waiting] = {}
+        self._rows = self._bytes = 0
+        self._due_at = 0.0
+
+    def __len__(self) -> int:
+        return self._rows
+
+    @property
+    def room(self) -> int:
+        return self._limits.rows - self._rows
+
+    def add(self, events: Events, sizes: Int64s, now: float) -> None:
+        assert events.sequence is not None
+        if not self._rows:
+            self._due_at = now + self._limits.wait.total_seconds()
+        self._rows, self._bytes = self._rows + len(events), self._bytes + int(sizes.sum())
+        partitions = events.sequence % self._partitions
+        for partition in np.flatnonzero(np.bincount(partitions)).tolist():
+            positions = np.flatnonzero(partitions == partition)
+            waiting = self._waiting.setdefault(partition, _Waiting())
+            waiting.events.append(events if len(positions) == len(events) else events.take(positions))
+            waiting.sizes.append(sizes[positions])
+
+    def due_in(self, now: float) -> float | None:
+        """Seconds, or None while it is empty."""
+        if not self._rows:
+            return None
+        return 0 if self.room <= 0 or self._bytes >= self._limits.bytes else max(0, self._due_at - now)
+
+    def take(self) -> Iterator[Events]:
+        """Empties it into batches of one partition each. Only a batch of one row can pass the limit on bytes."""
+        taken, self._waiting, self._rows, self._bytes = self._waiting, {}, 0, 0
+        for waiting in taken.values():
+            events, ends, start = _joined(waiting.events), np.concatenate(waiting.sizes).cumsum(), 0
+            while start < len(events):
+                fitting = int(ends.searchsorted((ends[start - 1] if start else 0) + self._limits.bytes, "right"))
+                stop = min(max(fitting, start + 1), start + self._limits.rows)
+                yield events if stop - start == len(events) else events.take(np.arange(start, stop))
+                start = stop
+
+
+def _joined(parts: list[Events]) -> Events:
+    if len(parts) == 1:
+        return parts[0]
+    flags = np.concatenate([part.flags_or_zeros() for part in parts])
+    sequence = np.concatenate([part.sequence for part in parts if part.sequence is not None])
+    return Events(pa.concat_batches([part.rows for part in parts]), flags if flags.any() else None, sequence)

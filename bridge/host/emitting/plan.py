@@ -1,0 +1,110 @@
+"""Where an emitter stands according to Kafka, and so what it should read."""
+
+import time
+from dataclasses import dataclass, field
+
+from bridge.config.emitters import Place
+from bridge.host.caching.feed import Services
+from bridge.host.caching.progress import backlog
+from bridge.host.publishing.instance import stream_to_read
+from bridge.kafka.cluster import Cluster, Offsets, Topic
+from bridge.kafka.internal.controls import Orders
+from bridge.kafka.registry.catalog import Stream
+from bridge.streams.definition import version_order
+
+_NOTE_FORMAT = "k1"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An emitter's instance lasts for as long as its plan stays the same."""
+
+    stream: Stream
+    topic: Topic
+    orders: Orders
+    committed: Offsets = field(compare=False)
+    """Where the group goes on, for each partition that has such a place."""
+    began: float = field(compare=False)
+    """When the emitter first read this topic, or was last rewound."""
+    is_continuation: bool = field(compare=False)
+    """Whether it has read an earlier topic of the stream, so that this one is owed from its start."""
+
+    @property
+    def rewind(self) -> int:
+        rewind = self.orders.rewinds.get(self.topic.id)
+        return rewind.id if rewind else 0
+
+    @property
+    def note(self) -> str:
+        """Committed with each offset."""
+        return f"{_NOTE_FORMAT} {self.rewind} {self.began:.0f} {self.topic.id}"
+
+    def is_own(self, note: str) -> bool:
+        """Whether an offset with this note still counts. One that was set with Kafka's own tools does."""
+        return not _is_ours(note) or (note.split()[1] == str(self.rewind) and not _is_of_other(self.topic, note))
+
+    def positions(self, cluster: Cluster, start: Place) -> Offsets:
+        if len(self.committed) == self.topic.partitions:
+            return self.committed
+        return offsets_at(cluster, self.topic, "start" if self.is_continuation else start) | self.committed
+
+
+def _is_ours(note: str) -> bool:
+    return note.startswith(f"{_NOTE_FORMAT} ")
+
+
+def _is_of_other(topic: Topic, note: str) -> bool:
+    """Kafka keeps offsets by a topic's name, so a late commit for a deleted topic lands on its successor."""
+    return _is_ours(note) and note.split()[3:4] not in ([], [topic.id])
+
+
+def plan_of(services: Services, stream: str, group: str, orders: Orders, last: Plan | None) -> Plan:
+    """A bare name is followed to a new major version's topic only once all of the earlier topic is delivered."""
+    newest, catalog = stream_to_read(services, stream), services.registry.catalog
+    earlier = {one.topic for one in catalog.streams.values() if one.definition.name == stream} - {newest.topic}
+    has_begun = False
+    for one in sorted(map(catalog.by_topic.__getitem__, earlier), key=lambda one: version_order(one.definition)):
+        plan = _plan_on(services, one, group, orders, has_begun, last)
+        has_begun = has_begun or bool(plan.committed)
+        if has_begun and lag_of(services.cluster, plan.topic, plan.positions(services.cluster, "start")):
+            return plan
+    return _plan_on(services, newest, group, orders, has_begun, last)
+
+
+def _plan_on(
+    services: Services, stream: Stream, group: str, orders: Orders, is_continuation: bool, last: Plan | None
+) -> Plan:
+    topic = services.registry.topic_of(stream)
+    committed = services.cluster.committed(group, topic)
+    is_continuation |= any(_is_of_other(topic, note) for _, note in committed.values())
+    if last is not None and last.topic.name == topic.name:
+        is_continuation |= last.is_continuation or last.topic != topic
+    blank = Plan(stream, topic, orders, {}, time.time(), is_continuation)
+    stored = {one: found for one, found in committed.items() if blank.is_own(found[1])}
+    rewound = dict(enumerate(orders.rewinds[topic.id].offsets)) if blank.rewind else {}
+    began = [float(note.split()[2]) for _, note in stored.values() if _is_ours(note)]
+    positions = rewound | {partition: offset for partition, (offset, _) in stored.items()}
+    return Plan(stream, topic, orders, positions, min(began, default=blank.began), is_continuation)
+
+
+def offsets_at(cluster: Cluster, topic: Topic, place: Place) -> Offsets:
+    # The end is asked for first, so that what arrives between the two questions is not passed over.
+    end = cluster.offsets(topic.name, topic.partitions, "stable")
+    found = end if place == "end" else cluster.offsets(topic.name, topic.partitions, place)
+    return {partition: end[partition] if offset < 0 else offset for partition, offset in found.items()}
+
+
+def lag_of(cluster: Cluster, topic: Topic, positions: Offsets) -> int:
+    """In offsets, which transaction markers and compacted events take up too."""
+    return backlog(positions, offsets_at(cluster, topic, "end"))
+
+
+def may_miss_deletes(cluster: Cluster, plan: Plan, positions: Offsets) -> bool:
+    """Whether Kafka may have dropped the delete of a row that the emitter has sent."""
+    if plan.stream.definition.contract != "ticker":
+        return False
+    horizon = time.time() - int(cluster.topic_settings(plan.topic.name)["delete.retention.ms"]) / 1000
+    return plan.began < horizon and any(
+        0 < positions[partition] < offset
+        for partition, offset in offsets_at(cluster, plan.topic, int(horizon * 1000)).items()
+    )

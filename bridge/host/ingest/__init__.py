@@ -1,0 +1,1 @@
+"""The way into Kafka: checked rows are encoded, written and acknowledged."""

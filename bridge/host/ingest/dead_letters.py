@@ -1,0 +1,64 @@
+"""Dead letters tried again, or discarded."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bridge.host.ingest.ingest import Ingest, Load
+from bridge.kafka.internal.dead_letters import DeadLetter
+from bridge.kafka.registry.catalog import Stream
+from bridge.streams.json_text import parse_json
+
+
+@dataclass(frozen=True)
+class ReplayedPage:
+    replayed: int
+    remaining: int
+    emitters: dict[str, int]
+    """How many of the remaining are each emitter's."""
+    following: int | None
+    """The offset of the next page."""
+
+
+def replay_letters(ingest: Ingest, stream: Stream, start: int, stop: int, limit: int) -> ReplayedPage:
+    """Replays one page. Its rows are stored and their letters removed in one transaction.
+
+    The page is read inside the session, so a replay on another bridge has either ended by then or fences this one.
+    """
+    store, name = ingest.dead_letters, stream.definition.name
+    with ingest.named.session(store.topic, name) as session:
+        page, following = store.page(name, start, limit, stop)
+        tried = [letter for letter in page if letter.as_json is not None and letter.emitter is None]
+        load, messages = ingest.encode(stream, Load.of(stream.definition, [_row(one.as_json) for one in tried]))
+        stored = [tried[at] for at in load.rows.tolist()]
+        causes = [(tried[bad.refusal.row], bad.refusal.cause) for bad in load.bad]
+        changed = [replace(letter, reason=cause) for letter, cause in causes if cause != letter.reason]
+        if stored or changed:
+            letters = store.as_write(changed, without=[*stored, *changed])
+            session.commit({stream.topic: messages, **letters}, session.position)
+    ingest.count(name, accepted=len(stored))
+    ingest.locate(stream)
+    emitters = Counter(letter.emitter for letter in page if letter.emitter is not None)
+    return ReplayedPage(len(stored), len(page) - len(stored), dict(emitters), following)
+
+
+def discard_letters(
+    ingest: Ingest, stream: Stream, start: int, stop: int, limit: int, only: Callable[[DeadLetter], bool]
+) -> tuple[int, int | None]:
+    """Removes one page, and gives its length and the offset of the next. It takes turns with replays."""
+    store, name = ingest.dead_letters, stream.definition.name
+    with ingest.named.session(store.topic, name) as session:
+        page, following = store.page(name, start, limit, stop, only)
+        if page:
+            session.commit(store.as_write([], without=page), session.position)
+    return len(page), following
+
+
+def _row(as_json: Any) -> Any:
+    """Without its `_sequence`, which its publisher has long passed."""
+    try:
+        row = parse_json(as_json)
+    except ValueError:
+        return as_json
+    return {name: value for name, value in row.items() if name != "_sequence"} if isinstance(row, dict) else row

@@ -1,0 +1,270 @@
+"""The way into Kafka: checked rows are encoded, written and acknowledged."""
+
+import logging
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bridge.errors import BadRequest, Refusal, Unavailable
+from bridge.files import BadRow, Chunk
+from bridge.files.refused_rows import row_as_json
+from bridge.formats.avro.codec import Messages
+from bridge.kafka.cluster import Cluster, Offsets
+from bridge.kafka.internal.dead_letters import DeadLetter, DeadLetters
+from bridge.kafka.internal.positions import NamedWriters, Position
+from bridge.kafka.registry.catalog import Stream
+from bridge.kafka.registry.registry import Registry
+from bridge.kafka.writer import Writer
+from bridge.streams import Events, Rows, StreamDefinition
+from bridge.streams.events import Int64s
+from bridge.streams.json_text import dump_json, parse_json
+from bridge.streams.values.render import json_rows
+from bridge.streams.values.rows import check_rows, refused
+
+_MESSAGE_OVERHEAD = 300
+_STAMP_BYTES = 270
+_log = logging.getLogger("bridge")
+
+
+@dataclass(frozen=True)
+class Load:
+    """What a publisher gave, checked."""
+
+    events: Events
+    rows: Int64s
+    """Each event's number in the input."""
+    numbers: pa.Array | None = None
+    bad: Sequence[BadRow] = ()
+
+    @classmethod
+    def of(cls, definition: StreamDefinition, given: Rows | Events) -> "Load":
+        if isinstance(given, Events):
+            if not given.rows.schema.equals(definition.arrow_schema):
+                raise BadRequest(f"the events were not checked against {definition.id}")
+            return cls(given, np.arange(len(given)))
+        rows: Any = pa.table(given) if hasattr(given, "__arrow_c_stream__") else list(given)
+        checked = check_rows(definition, rows)
+        bad = [_bad_row(rows, refusal) for refusal in checked.refusals]
+        return cls(checked.events, checked.positions, checked.numbers, bad)
+
+    @classmethod
+    def of_chunks(cls, definition: StreamDefinition, chunks: Sequence[Chunk]) -> "Load":
+        if not chunks:
+            return cls.of(definition, [])
+        flags = [one.events.flags_or_zeros() for one in chunks]
+        numbers = [pa.nulls(len(one.events), pa.int64()) if one.numbers is None else one.numbers for one in chunks]
+        return cls(
+            Events(pa.concat_batches([one.events.rows for one in chunks]), np.concatenate(flags)),
+            np.concatenate([one.records for one in chunks]),
+            pa.concat_arrays(numbers) if any(one.numbers is not None for one in chunks) else None,
+            [bad for one in chunks for bad in one.bad],
+        )
+
+    def take(self, positions: Int64s) -> "Load":
+        numbers = None if self.numbers is None else self.numbers.take(positions)
+        return Load(self.events.take(positions), self.rows[positions], numbers, self.bad)
+
+
+def _bad_row(rows: list[Any] | pa.Table, refusal: Refusal) -> BadRow:
+    at = refusal.row
+    as_json = row_as_json(rows, at)
+    return BadRow(refusal, as_json or _spelt(rows[at] if isinstance(rows, list) else rows[at : at + 1]), as_json)
+
+
+def _spelt(row: Any) -> bytes:
+    try:
+        return dump_json(row)
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        return repr(row).encode(errors="backslashreplace")
+
+
+@dataclass(frozen=True)
+class Receipt:
+    accepted: int
+    duplicates: int = 0
+    rejected: list[Refusal] = field(default_factory=list)
+    last_sequence: int | None = None
+    offsets: Offsets | None = None
+    """Past all that was written. None if Kafka went away before it could be asked."""
+
+
+class Ingest:
+    def __init__(self, cluster: Cluster, registry: Registry, writer: Writer) -> None:
+        self.dead_letters = DeadLetters(cluster)
+        self.named = NamedWriters(cluster)
+        self._cluster, self._registry, self._writer = cluster, registry, writer
+        self._lock = threading.Lock()
+        self._written: dict[str, Offsets] = {}
+        self._unlocated: set[str] = set()
+        self.counts: dict[str, Counter[str]] = {}
+        """By stream name, the `accepted`, `duplicates` and `dead_letters` of writes that Kafka has acknowledged."""
+
+    def publish(
+        self,
+        stream: Stream,
+        load: Load,
+        *,
+        origin: str,
+        keep_bad: bool = False,
+        publisher: str | None = None,
+        resume: tuple[str | None, str] | None = None,
+        stamp: bool = False,
+        refused_rows: Sequence[tuple[int, DeadLetter]] = (),
+    ) -> Receipt:
+        """Returns once Kafka has the rows. With a `publisher`, they are there all or none, and never twice.
+
+        A bad row refuses them all, unless `keep_bad` makes it a dead letter. `resume` is a plugin's position before
+        and after these rows. `stamp` puts the publisher's name and each row's number in headers. `refused_rows`
+        never became rows; each has the sequence number that it would have had.
+
+        A numbered dead letter counts like a row: it moves the sequence, and is not kept a second time. Otherwise,
+        sending it again after a replay would store its row twice.
+        """
+        if stamp and publisher is None:
+            raise BadRequest("`stamp` needs a publisher's name: add ?publisher=NAME")
+        load, messages = self.encode(stream, load, _MESSAGE_OVERHEAD + _STAMP_BYTES * stamp)
+        rejected = [bad.refusal for bad in load.bad]
+        if rejected and not keep_bad:
+            raise refused(rejected)
+        # A plugin with positions sends nothing twice, and a `_sequence` in its bad input may be anyone's.
+        is_numbered = publisher is not None and resume is None
+        numbers = _sequence_numbers(load, publisher)
+        kept = [
+            (_number_of(bad, load, numbers) if is_numbered else None, _dead_letter(stream, origin, bad))
+            for bad in load.bad
+        ]
+        kept += refused_rows
+        if publisher is None:
+            end = None
+            if stream.partitions == 1 and not kept:
+                end = self._writer.write_and_locate(stream.topic, messages)
+            else:
+                self._writer.write({stream.topic: messages, **self.dead_letters.as_write([one for _, one in kept])})
+            self.count(stream.definition.name, accepted=len(messages), dead_letters=len(kept))
+            offsets = self.locate(stream) if end is None else self._note(stream, {0: end})
+            return Receipt(len(messages), 0, rejected, None, offsets)
+        if stamp:
+            messages = _stamped(messages, publisher, numbers)
+        with self.named.session(stream.topic, publisher) as session:
+            position, duplicates = session.position, 0
+            if resume is not None and resume[0] != position.resume:
+                raise Unavailable(f"another bridge has moved the position of {publisher}")
+            if (last := position.sequence) is not None:
+                duplicates = int(numbers.searchsorted(last, "right"))
+                kept = [(number, letter) for number, letter in kept if number is None or number > last]
+            letters = self.dead_letters.as_write([letter for _, letter in kept])
+            reached = [last, *numbers[-1:].tolist(), *(number for number, _ in kept)]
+            sequence = max((number for number in reached if number is not None), default=None)
+            position = Position(sequence, position.resume if resume is None else resume[1])
+            if duplicates < len(messages) or letters or position != session.position:
+                session.commit({stream.topic: messages.after(duplicates), **letters}, position)
+            else:
+                # Only a commit would show that another replica has taken over the name and gone further.
+                position = self.named.position(stream.topic, publisher)
+        accepted = len(messages) - duplicates
+        self.count(stream.definition.name, accepted=accepted, duplicates=duplicates, dead_letters=len(kept))
+        return Receipt(accepted, duplicates, rejected, position.sequence, self.locate(stream))
+
+    def set_aside(self, letters: Sequence[DeadLetter]) -> None:
+        self._writer.write(self.dead_letters.as_write(letters))
+        for name, count in Counter(letter.stream for letter in letters).items():
+            self.count(name, dead_letters=count)
+
+    def count(self, name: str, **amounts: int) -> None:
+        """Replaces `counts`, so that others may read it without the lock."""
+        with self._lock:
+            totals = Counter(self.counts.get(name))
+            totals.update(amounts)
+            self.counts = self.counts | {name: totals}
+
+    def encode(self, stream: Stream, load: Load, overhead: int = _MESSAGE_OVERHEAD) -> tuple[Load, Messages]:
+        """Rows that Kafka would refuse for their size join the bad ones before anything is written."""
+        codec, limit = self._registry.codec(stream), self._cluster.max_message_bytes
+        messages = codec.encode(load.events)
+        oversized = messages.larger_than(limit - overhead)
+        if not oversized:
+            return load, messages
+        reason = f"the row does not fit in a Kafka message, which holds {limit:,} bytes"
+        originals = json_rows(stream.definition.fields, load.events.rows.take(oversized))
+        bad = [
+            BadRow(Refusal(int(load.rows[at]), None, reason), dump_json(row), None)
+            for at, row in zip(oversized, originals, strict=True)
+        ]
+        load = load.take(np.delete(np.arange(len(messages)), oversized))
+        return replace(load, bad=sorted([*load.bad, *bad], key=lambda one: one.refusal.row)), codec.encode(load.events)
+
+    def locate(self, stream: Stream) -> Offsets | None:
+        """Called after a write, so that later queries wait for it."""
+        try:
+            return self._note_end(stream)
+        except Unavailable as error:
+            _log.warning("a write was acknowledged, but %s", error)
+            self._unlocated.add(stream.topic)
+            return None
+
+    def _note_end(self, stream: Stream) -> Offsets:
+        return self._note(stream, self._cluster.offsets(stream.topic, stream.partitions, "end"))
+
+    def _note(self, stream: Stream, end: Offsets) -> Offsets:
+        with self._lock:
+            known = self._written.get(stream.topic, {})
+            self._written[stream.topic] = known = {one: max(offset, known.get(one, 0)) for one, offset in end.items()}
+        return known
+
+    def written(self, stream: Stream, *, by_anyone: bool = False) -> Offsets:
+        """Offsets past all that this process has acknowledged, or past all that is in Kafka now."""
+        if by_anyone or stream.topic in self._unlocated:
+            self._note_end(stream)
+            self._unlocated.discard(stream.topic)
+        return self._written.get(stream.topic, {})
+
+    def forget(self, topic: str) -> None:
+        """The topic was replaced, so its offsets start again."""
+        self._written.pop(topic, None)
+
+
+def _dead_letter(stream: Stream, origin: str, bad: BadRow) -> DeadLetter:
+    origin = bad.origin or f"{origin}, {bad.refusal.place}"
+    return DeadLetter(stream.definition.name, origin, bad.refusal.cause, bad.original, bad.as_json)
+
+
+def _number_of(bad: BadRow, load: Load, numbers: Int64s) -> int | None:
+    """Its `_sequence`, if that lies between those of the good rows around it. In a row of a text file it is text."""
+    try:
+        number = parse_json(bad.as_json or b"{}").get("_sequence")
+        number = int(number) if isinstance(number, str) else number
+    except ValueError:
+        return None
+    if len(numbers) < len(load.rows) or type(number) is not int:
+        return None
+    at = int(load.rows.searchsorted(bad.refusal.row))
+    before, after = int(numbers[at - 1]) if at else -(2**63) - 1, int(numbers[at]) if at < len(numbers) else 2**63
+    return number if before < number < after else None
+
+
+def _stamped(messages: Messages, publisher: str, numbers: Int64s) -> Messages:
+    name = ("kbridge.publisher", publisher.encode())
+    headers = {at: [*messages.headers.get(at, ()), name] for at in range(len(messages))}
+    for at, number in enumerate(numbers.tolist()):
+        headers[at].append(("kbridge.sequence", b"%d" % number))
+    return replace(messages, headers=headers)
+
+
+def _sequence_numbers(load: Load, publisher: str | None) -> Int64s:
+    if load.numbers is None or load.numbers.null_count == len(load.numbers):
+        return load.rows[:0]
+    if publisher is None:
+        raise BadRequest("`_sequence` needs a publisher's name, by which duplicates are told: add ?publisher=NAME")
+    if load.numbers.null_count:
+        row = load.rows[load.numbers.is_null().to_numpy(zero_copy_only=False)][0]
+        raise refused([Refusal(int(row), "_sequence", "missing, though other rows have one")])
+    numbers: Int64s = load.numbers.to_numpy()
+    for at in np.flatnonzero(numbers[1:] <= numbers[:-1])[:1].tolist():
+        reason = f"{numbers[at + 1]} follows {numbers[at]}, but sequence numbers must rise"
+        raise refused([Refusal(int(load.rows[at + 1]), "_sequence", reason)])
+    return numbers

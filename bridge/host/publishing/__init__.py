@@ -1,0 +1,1 @@
+"""Running publisher plugins, each on one replica, and telling them subscribers' demand."""

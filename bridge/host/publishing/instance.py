@@ -1,0 +1,109 @@
+"""One run of a publisher, from making the plugin until it ends or fails."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+from bridge.config.loading import Configured
+from bridge.errors import UnknownStream
+from bridge.host.caching.feed import Services
+from bridge.host.ingest.ingest import Load
+from bridge.host.publishing.demand import DemandListener
+from bridge.host.worker import NotYet, Worker
+from bridge.kafka.registry.catalog import Stream
+from bridge.plugin.calling import opened
+from bridge.plugin.inbox import Inbox
+from bridge.plugin.roles import Batch, Context, Publisher, Stop
+from bridge.streams import Events
+from bridge.streams.json_text import dump_json, parse_json
+
+
+def run_publisher(
+    services: Services, configured: Configured, worker: Worker, *, inbox: Inbox, kafka: Mapping[str, Any]
+) -> None:
+    """Each version of the stream gets an instance of its own."""
+    lease, is_outdated = services.timeouts.demand_lease.total_seconds(), True
+    while is_outdated and not worker.stopping.is_set():
+        with closing(DemandListener(services.cluster, lease, worker.stopping)) as demand:
+            context = Context(configured.name, worker.stopping, demand.poll, inbox.take, kafka)
+            plugin = configured.plugin(configured.config, context)
+            assert isinstance(plugin, Publisher)
+            try:
+                demand.stream = stream = _stream_to_write(services, configured.stream, plugin)
+                is_outdated = _pull(services, configured, worker, plugin, stream)
+            finally:
+                inbox.refuse_taken()
+
+
+def _pull(services: Services, configured: Configured, worker: Worker, plugin: Publisher, stream: Stream) -> bool:
+    """Stores the plugin's batches. Returns whether it left off because the stream has a new version."""
+    name, ingest = f"plugin:{configured.name}", services.ingest
+    plugin.stream = stream.definition
+    # Opening the session settles a transaction that a crash left open, so the position read here is final.
+    with ingest.named.session(stream.topic, name, fresh=True) as session:
+        resume = session.position.resume
+    worker.details["position"] = after = None if resume is None else parse_json(resume, exact=False)
+    with opened(plugin) as run:
+        worker.has_started()
+        is_last = False
+        for batch in run.each(plugin.read(after)):
+            if not isinstance(batch, Batch):
+                raise Stop(f"read() must yield Batch objects, not {type(batch).__name__}")
+            current = services.registry.find(configured.stream)
+            if current != stream and batch.position is not None:
+                return True  # the next instance reads this batch again
+            position = None if batch.position is None else dump_json(batch.position).decode()
+            target = stream if isinstance(batch.rows, Events) else current
+            load, accepted = _load_of(batch, target), 0
+            if len(load.events) or load.bad or position not in (None, resume):
+                receipt = ingest.publish(
+                    target,
+                    load,
+                    origin=batch.origin or f"publisher {configured.name}, after {worker.rows} rows",
+                    keep_bad=True,
+                    publisher=None if position is None and load.numbers is None else name,
+                    resume=None if position is None else (resume, position),
+                )
+                if count := len(receipt.rejected):
+                    what = "a row became a dead letter:" if count == 1 else f"{count} rows became dead letters, first"
+                    plugin.log.warning("%s %s", what, receipt.rejected[0])
+                resume, accepted = position or resume, receipt.accepted
+                if position is not None:
+                    worker.details["position"] = parse_json(position, exact=False)
+            elif current != stream:
+                return True  # only when idle, so that no stored batch misses its acknowledgement
+            worker.made_progress(accepted)
+            # The code after a `yield` acknowledges, so a plugin is resumed once more when the bridge stops.
+            if is_last:
+                break
+            is_last = worker.stopping.is_set()
+    return False
+
+
+def _load_of(batch: Batch, stream: Stream) -> Load:
+    load = Load.of(stream.definition, batch.rows)
+    bad = list(load.bad)
+    for at, one in enumerate(bad if batch.sources else ()):
+        origin, original = batch.sources[one.refusal.row]
+        bad[at] = replace(one, origin=origin, original=original)
+    return replace(load, bad=[*bad, *batch.bad_rows])
+
+
+def _stream_to_write(services: Services, name: str, plugin: Publisher) -> Stream:
+    try:
+        return services.registry.find(name)
+    except UnknownStream as unknown:
+        definition = plugin.define(name)
+        if definition is None:
+            raise NotYet(str(unknown)) from None
+    return services.registry.define(definition)[0]
+
+
+def stream_to_read(services: Services, name: str) -> Stream:
+    """The highest version on the named stream's topic, which reads all that is there."""
+    try:
+        topic = services.registry.find(name).topic
+    except UnknownStream as unknown:
+        raise NotYet(str(unknown)) from None
+    return services.registry.catalog.by_topic[topic]

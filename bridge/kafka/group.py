@@ -1,0 +1,171 @@
+"""Membership of a consumer group: which partitions this process has, and the offsets that the group keeps.
+
+A member reads no messages; a `Reader` does. So it stays in the group however long the reading side is busy.
+"""
+
+import logging
+import threading
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, TopicPartition
+
+from bridge.kafka.cluster import Cluster, Offsets, Topic
+
+_POLL_SECONDS = 0.05
+_LONGEST_HANDOVER = 30.0
+_LEAVING_SECONDS = 1.0
+_log = logging.getLogger("bridge.kafka")
+
+
+class Share:
+    """The partitions that a member has between two rebalances. It may have none."""
+
+    def __init__(self, partitions: frozenset[int]) -> None:
+        self.partitions = partitions
+        self.ending = threading.Event()
+        """Set when the holder should let go."""
+        self.is_lost = False
+        """Whether another member may have these partitions already."""
+        self.stored: tuple[Offsets, str] = ({}, "")
+        """The offsets and note that were last given to `store`."""
+
+    def store(self, offsets: Offsets, note: str) -> None:
+        """Committed soon, and before the partitions move. Once they have moved, never."""
+        self.stored = (dict(offsets), note)
+
+
+class Member:
+    """In the group until `close`. Where the process has a lasting id, its restart after a crash takes its old place
+    at once, and need not wait for its dead self to time out."""
+
+    def __init__(self, cluster: Cluster, group: str, topic: Topic, *, sticky: bool = False) -> None:
+        """A `sticky` member's share outlasts a rebalance that leaves it the same partitions, and as few as possible
+        move."""
+        self.topic = topic
+        self.trouble: str | None = None
+        """The last error, until a commit or a rebalance succeeds."""
+        interval_ms = int(cluster.setting("max.poll.interval.ms", 300_000))
+        self._handover_seconds = min(_LONGEST_HANDOVER, interval_ms / 2000)
+        self._cluster, self._group, self._sticky = cluster, group, sticky
+        self._settings = {
+            "heartbeat.interval.ms": 500,
+            "group.protocol": "classic",
+            "partition.assignment.strategy": "cooperative-sticky" if sticky else "roundrobin",
+        }
+        # Kafka gives a returning member its old assignment, so on another topic it must be another member.
+        lasting = f"{cluster.instance}-{zlib.crc32(topic.name.encode()):08x}"
+        self._join({"group.instance.id": lasting} if cluster.instance else {})
+        self._changed = threading.Condition()
+        self._share: Share | None = None
+        self._held: Share | None = None
+        self._committed: tuple[Offsets, str] = ({}, "")
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name=f"the group {group}", daemon=True)
+        self._thread.start()
+
+    @contextmanager
+    def share(self, timeout: float) -> Iterator[Share | None]:
+        """None if the group gives none in time. A rebalance waits, for a bounded time, until the block has ended."""
+        with self._changed:
+            self._held = share = self._changed.wait_for(lambda: self._share, timeout)
+        try:
+            yield share
+        finally:
+            with self._changed:
+                self._held = None
+                self._changed.notify_all()
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join()
+
+    def _join(self, identity: dict[str, str]) -> None:
+        self._is_static = bool(identity)
+        self._partitions: frozenset[int] = frozenset()
+        self._consumer = self._cluster.consumer(self._group, self._settings | identity)
+        self._consumer.subscribe(
+            [self.topic.name], on_assign=self._assigned, on_revoke=self._revoked, on_lost=self._lost
+        )
+
+    def _run(self) -> None:
+        while not self._closing.wait(_POLL_SECONDS):
+            error = self._poll()
+            if error is not None and (error.fatal() or error.code() == KafkaError._FATAL):
+                # As when a copied data directory has given two replicas one id.
+                _log.warning("joining the group %s anew, with no lasting id: %s", self._group, error.str())
+                self._lost(self._consumer, [])
+                self._consumer.close()
+                self._closing.wait(_LEAVING_SECONDS)
+                self._join({})
+            elif error is not None and error.str() != self.trouble:
+                self.trouble = error.str()
+                _log.warning("in the group that reads %s: %s", self.topic.name, error.str())
+            self._commit(self._share)
+        self._revoked(self._consumer, [])
+        if self._is_static:
+            self._leave()
+        self._consumer.close()
+
+    def _poll(self) -> KafkaError | None:
+        try:
+            event = self._consumer.poll(0)
+            return None if event is None else event.error()
+        except KafkaException as exception:
+            error: KafkaError = exception.args[0]
+            return error
+
+    def _leave(self) -> None:
+        """Closing alone would keep a static member's place until its session ends, with nobody at work in it."""
+        deadline = time.monotonic() + _LEAVING_SECONDS
+        with suppress(KafkaException):
+            self._consumer.unsubscribe()
+            while self._consumer.memberid() and time.monotonic() < deadline:
+                self._consumer.poll(0.01)
+
+    def _assigned(self, consumer: Consumer, places: list[TopicPartition]) -> None:
+        ends = [TopicPartition(self.topic.name, one.partition, OFFSET_END) for one in places]
+        (consumer.incremental_assign if self._sticky else consumer.assign)(ends)
+        consumer.pause(places)
+        self.trouble = None
+        self._partitions |= {one.partition for one in places}
+        if self._share is None or self._share.partitions != self._partitions:
+            self._end_share()
+            with self._changed:
+                self._share, self._committed = Share(self._partitions), ({}, "")
+                self._changed.notify_all()
+
+    def _revoked(self, consumer: Consumer, places: list[TopicPartition]) -> None:
+        self._partitions -= {one.partition for one in places}
+        if (share := self._end_share()) is not None:
+            with self._changed:
+                self._changed.wait_for(lambda: self._held is not share, self._handover_seconds)
+            self._commit(share)
+            share.is_lost = True
+
+    def _lost(self, consumer: Consumer, places: list[TopicPartition]) -> None:
+        self._partitions = frozenset()
+        if (share := self._end_share()) is not None:
+            share.is_lost = True
+
+    def _end_share(self) -> Share | None:
+        with self._changed:
+            share, self._share = self._share, None
+        if share is not None:
+            share.ending.set()
+        return share
+
+    def _commit(self, share: Share | None) -> None:
+        if share is None or (stored := share.stored) == self._committed:
+            return
+        offsets, note = stored
+        places = [TopicPartition(self.topic.name, partition, offset, note) for partition, offset in offsets.items()]
+        try:
+            errors = [one.error for one in self._consumer.commit(offsets=places, asynchronous=False) if one.error]
+        except KafkaException as exception:
+            errors = [exception.args[0]]
+        self.trouble = f"Kafka has not stored the position: {errors[0].str()}" if errors else None
+        if not errors:
+            self._committed = stored

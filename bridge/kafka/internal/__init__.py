@@ -1,0 +1,1 @@
+"""The bridge's own topics and their records: positions, dead letters and emitters' controls."""

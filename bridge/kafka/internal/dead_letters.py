@@ -1,0 +1,108 @@
+"""What could not be stored or delivered, kept in Kafka with its reason."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime
+
+from bridge.formats.avro.codec import Messages
+from bridge.kafka.cluster import Cluster
+from bridge.kafka.internal.log import COMPACTED
+from bridge.kafka.internal.records import DEAD_LETTER
+from bridge.kafka.reader import Reader
+from bridge.kafka.writer import Write
+
+_MAX_TEXT = 1000
+_ENVELOPE_BYTES = 10_000
+_PAGE_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class DeadLetter:
+    stream: str
+    origin: str
+    reason: str
+    original: bytes
+    as_json: bytes | None = None
+    """The row that a replay tries."""
+    time: datetime = field(default_factory=lambda: datetime.now(UTC))
+    truncated: bool = False
+    emitter: str | None = None
+    """The emitter that could not deliver it. Its row is in the stream already, so no replay tries it."""
+
+    @property
+    def id(self) -> str:
+        """The same for the same thing from the same place, so setting it aside again adds nothing."""
+        return hashlib.sha256(f"{self.stream}\0{self.origin}\0".encode() + self.original).hexdigest()[:24]
+
+
+class DeadLetters:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._topic = cluster.ensure_topic(cluster.own_topic("dead-letters"), 1, COMPACTED)
+
+    @property
+    def topic(self) -> str:
+        return self._topic.name
+
+    def as_write(self, letters: Sequence[DeadLetter], without: Sequence[DeadLetter] = ()) -> Write:
+        """Adds `letters`, in place of any with the same ids, and removes those in `without`."""
+        fitted = list(map(self._fitted, letters))
+        values: dict[bytes | None, bytes | None] = {one.id.encode(): None for one in without}
+        values |= {one.id.encode(): DEAD_LETTER.write(asdict(one)) for one in fitted}
+        return {self.topic: Messages(list(values), list(values.values()))} if values else {}
+
+    def _fitted(self, letter: DeadLetter) -> DeadLetter:
+        """Cut to fit a message, so that it cannot block the others. The row is kept whole or not at all."""
+        room = max(0, self._cluster.max_message_bytes - _ENVELOPE_BYTES)
+        as_json = letter.as_json if len(letter.as_json or b"") <= room else None
+        room -= len(as_json or b"")
+        return replace(
+            letter,
+            origin=_tidy(letter.origin),
+            reason=_tidy(letter.reason),
+            original=letter.original[:room],
+            as_json=as_json,
+            truncated=letter.truncated or len(letter.original) > room,
+        )
+
+    def end(self) -> int:
+        return self._cluster.offsets(self.topic, 1, "end")[0]
+
+    def page(
+        self,
+        stream: str,
+        start: int,
+        limit: int,
+        stop: int | None = None,
+        only: Callable[[DeadLetter], bool] | None = None,
+    ) -> tuple[list[DeadLetter], int | None]:
+        """Up to `limit` letters from offset `start` to `stop`, in the order written, and the next page's offset."""
+        end = self.end()
+        latest: dict[bytes | None, int] = {}
+        for offset, key, value in self._messages(start, end):
+            latest.pop(key, None)
+            record = DEAD_LETTER.read(value) if stop is None or offset < stop else None
+            if record and record["stream"] == stream and (only is None or only(DeadLetter(**record))):
+                latest[key] = offset
+        # Only offsets were kept, so that memory does not grow with the size of all letters.
+        letters: list[DeadLetter] = []
+        size = 0
+        for offset, key, value in self._messages(min(latest.values(), default=end), end):
+            if latest.get(key) == offset:
+                if len(letters) == limit or size > _PAGE_BYTES:
+                    return letters, offset
+                letters.append(DeadLetter(**DEAD_LETTER.read(value)))
+                size += len(value or b"")
+        return letters, None
+
+    def _messages(self, start: int, end: int) -> Iterator[tuple[int, bytes | None, bytes | None]]:
+        if start < end:
+            with Reader(self._cluster, self._topic, {0: max(0, start)}) as reader:
+                for received in reader.read_until({0: end}, 2 * self._cluster.timeout):
+                    messages = received.messages
+                    yield from zip(received.offsets.tolist(), messages.keys, messages.values, strict=True)
+
+
+def _tidy(text: str) -> str:
+    return text[:_MAX_TEXT].encode(errors="replace").decode()

@@ -1,0 +1,56 @@
+"""Following one of the bridge's own topics."""
+
+import threading
+from collections.abc import Callable, Mapping
+
+from bridge.errors import StartError, Unavailable
+from bridge.kafka.cluster import Cluster
+from bridge.kafka.reader import Reader, TopicReplaced
+
+FOR_EVER = {"cleanup.policy": "delete", "retention.ms": -1, "retention.bytes": -1}
+COMPACTED = {"cleanup.policy": "compact", "segment.bytes": 64 << 20}
+# Long enough for the open transaction of a crashed publisher to time out.
+_PATIENCE = 20
+
+
+class Log:
+    """A topic of one partition whose messages go to `apply`, each once and in order, whenever someone asks."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        purpose: str,
+        settings: Mapping[str, object],
+        apply: Callable[[bytes | None, bytes | None], None],
+    ) -> None:
+        self.name = cluster.own_topic(purpose)
+        topic = cluster.ensure_topic(self.name, 1, settings)
+        if topic.partitions != 1:
+            raise StartError(f"the topic {self.name} must have one partition, not {topic.partitions}")
+        self._cluster, self._apply = cluster, apply
+        self._lock = threading.Lock()
+        self._reader = Reader(cluster, topic)
+        self._broken: StartError | None = None
+
+    def catch_up(self) -> None:
+        """On return, all that was acknowledged before the call has been applied. Raises Unavailable."""
+        end = self._cluster.offsets(self.name, 1, "end")
+        if not self._lock.acquire(timeout=_PATIENCE):
+            raise Unavailable(f"cannot read {self.name} to its end: Kafka is away, or a transaction is open")
+        try:
+            if self._broken:
+                raise self._broken
+            for received in self._reader.read_until(end, _PATIENCE):
+                for key, value in zip(received.messages.keys, received.messages.values, strict=True):
+                    self._apply(key, value)
+        except (StartError, TopicReplaced) as error:
+            # Messages have been passed over, so what was built from this log can no longer be trusted.
+            self._broken = error if isinstance(error, StartError) else StartError(f"{error}; restart the bridge")
+            raise self._broken from None
+        finally:
+            self._lock.release()
+
+    def close(self) -> None:
+        with self._lock:
+            self._broken = StartError("the bridge is stopping")
+            self._reader.close()

@@ -1,0 +1,142 @@
+"""Named publishers: rows and the publisher's position commit in one transaction."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from weakref import WeakValueDictionary
+
+from confluent_kafka import KafkaError, KafkaException
+
+from bridge.errors import BridgeError, Unavailable
+from bridge.formats.avro.codec import Messages
+from bridge.kafka.cluster import Cluster
+from bridge.kafka.internal.log import COMPACTED, Log
+from bridge.kafka.internal.records import POSITION
+from bridge.kafka.writer import FENCED, Channel, Write
+
+_MAX_IDLE = 32
+_MAX_ACTIVE = 32
+_ABORT_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Position:
+    sequence: int | None = None
+    resume: str | None = None
+
+
+class Session:
+    """The sole right to write under a name. Opening it fences every earlier holder, on any replica."""
+
+    def __init__(self, cluster: Cluster, log: Log, name: str) -> None:
+        self.position = Position()
+        self._cluster, self._log, self._name = cluster, log, name
+        timeout = cluster.setting("transaction.timeout.ms", 10_000)
+        timeouts = {"transaction.timeout.ms": timeout, "message.timeout.ms": timeout}
+        self._channel = Channel(cluster, {"transactional.id": f"{cluster.namespace}/{name}", **timeouts})
+
+    def open(self) -> None:
+        self._channel.connect(self._log.name)
+        with self._explained():
+            self._channel.producer.init_transactions(2 * self._cluster.timeout)
+
+    def commit(self, write: Write, position: Position) -> None:
+        """All or nothing. After an error, only the position that a new session reads tells which."""
+        record = Messages([self._name.encode()], [POSITION.write(asdict(position))])
+        with self._explained():
+            self._channel.producer.begin_transaction()
+            try:
+                self._channel.send({**write, self._log.name: record})
+            except BridgeError:
+                # Left open, it would hold readers back until its timeout.
+                with suppress(KafkaException):
+                    self._channel.producer.abort_transaction(_ABORT_SECONDS)
+                raise
+            self._channel.producer.commit_transaction(self._cluster.timeout)
+        self.position = position
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except KafkaException as exception:
+            error = exception.args[0]
+            if error.code() == KafkaError._FENCED:
+                raise Unavailable(FENCED) from None
+            raise self._cluster.unavailable("commit the write", error.str()) from None
+
+    def close(self) -> None:
+        self._channel.close()
+
+
+class _Turn:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+
+
+class NamedWriters:
+    """A name's requests run one at a time. The producers of the least recently used names are closed."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._positions: dict[bytes, Position] = {}
+        self._log = Log(cluster, "positions", COMPACTED, self._apply)
+        self._lock = threading.Lock()
+        self._active = threading.BoundedSemaphore(_MAX_ACTIVE)
+        self._turns: WeakValueDictionary[str, _Turn] = WeakValueDictionary()
+        self._idle: OrderedDict[str, Session] = OrderedDict()
+
+    def _apply(self, key: bytes | None, value: bytes | None) -> None:
+        if key is not None and value is None:
+            self._positions.pop(key, None)
+        elif key is not None and (record := POSITION.read(value)):
+            self._positions[key] = Position(**record)
+
+    def position(self, topic: str, publisher: str) -> Position:
+        """What is committed, whichever bridge wrote it."""
+        self._log.catch_up()
+        return self._positions.get(f"{topic}/{publisher}".encode(), Position())
+
+    @contextmanager
+    def session(self, topic: str, publisher: str, *, fresh: bool = False) -> Iterator[Session]:
+        """With `fresh`, it fences other holders and reads the position anew, even if this bridge had the name last."""
+        name = f"{topic}/{publisher}"
+        with self._lock:
+            turn = self._turns.setdefault(name, _Turn())
+        with self._holding(turn.lock, name), self._holding(self._active, name):
+            with self._lock:
+                session = self._idle.pop(name, None)
+            if fresh and session is not None:
+                session.close()
+                session = None
+            is_new, session = session is None, session or Session(self._cluster, self._log, name)
+            try:
+                if is_new:
+                    session.open()
+                    session.position = self.position(topic, publisher)
+                yield session
+            except BaseException:
+                session.close()
+                raise
+            with self._lock:
+                self._idle[name] = session
+                surplus = self._idle.popitem(last=False)[1] if len(self._idle) > _MAX_IDLE else None
+            if surplus:
+                surplus.close()
+
+    @contextmanager
+    def _holding(self, lock: "threading.Lock | threading.BoundedSemaphore", name: str) -> Iterator[None]:
+        if not lock.acquire(timeout=2 * self._cluster.timeout):
+            raise Unavailable(f"earlier requests are still ahead of the publisher {name}; send again")
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def close(self) -> None:
+        with self._lock:
+            while self._idle:
+                self._idle.popitem()[1].close()
+        self._log.close()

@@ -1,0 +1,163 @@
+"""Reading a topic's committed messages in batches."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
+
+from bridge.errors import Unavailable
+from bridge.formats.avro.codec import Headers, Messages
+from bridge.kafka.cluster import Cluster, Offsets, Topic
+from bridge.streams.events import Int64s
+
+BATCH_SIZE = 20_000
+_log = logging.getLogger("bridge.kafka")
+
+
+class TopicReplaced(Exception):
+    """The topic is no longer the one that was being read, so all that was read from it is void."""
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Offsets that Kafka deleted before they were read."""
+
+    partition: int
+    start: int
+    stop: int
+
+    def __str__(self) -> str:
+        return f"offsets {self.start} to {self.stop - 1} of partition {self.partition} were deleted before being read"
+
+
+class _Keys(Sequence[bytes | None]):
+    """Few are ever read, since a row holds its own key."""
+
+    def __init__(self, raw: list[Message]) -> None:
+        self._raw = raw
+
+    def __len__(self) -> int:
+        return len(self._raw)
+
+    def __getitem__(self, at: Any) -> Any:
+        return _Keys(self._raw[at]) if isinstance(at, slice) else self._raw[at].key()
+
+
+class Received:
+    """Messages with their places in the topic. Each accessor of a message costs, so they are used on demand."""
+
+    def __init__(self, topic: Topic, raw: list[Message]) -> None:
+        self.topic, self._raw = topic, raw
+        self.partitions: Int64s = np.zeros(len(raw), np.int64)
+        if topic.partitions > 1:
+            self.partitions = np.fromiter(map(Message.partition, raw), np.int64, len(raw))
+        first, last = raw[0].offset() or 0, raw[-1].offset() or 0
+        self.offsets: Int64s = np.arange(first, first + len(raw))
+        if topic.partitions > 1 or last != self.offsets[-1]:
+            self.offsets = np.fromiter(map(Message.offset, raw), np.int64, len(raw))
+        headers: list[Headers | None] = list(map(Message.headers, raw))  # type: ignore[arg-type]
+        with_headers = {at: some for at, some in enumerate(headers) if some} if any(headers) else {}
+        self.messages = Messages(_Keys(raw), list(map(Message.value, raw)), with_headers)
+
+    def __len__(self) -> int:
+        return len(self._raw)
+
+    def sequences(self) -> Int64s:
+        return self.offsets * self.topic.partitions + self.partitions
+
+    def arrivals(self) -> Int64s:
+        return np.array([message.timestamp()[1] for message in self._raw], np.int64)
+
+    def next_offsets(self) -> Offsets:
+        if self.topic.partitions == 1:
+            return {0: int(self.offsets[-1]) + 1}
+        return {int(one): int(self.offsets[self.partitions == one].max()) + 1 for one in np.unique(self.partitions)}
+
+
+def consume(consumer: Consumer, timeout: float, limit: int) -> tuple[list[Message], list[Message]]:
+    """Messages and error events. Returns as soon as there is any, with all that is ready by then."""
+    raw = consumer.consume(limit, 0) or consumer.consume(1, timeout)
+    if len(raw) == 1 and limit > 1:
+        raw += consumer.consume(limit - 1, 0)
+    if not any(map(Message.error, raw)):
+        return raw, []
+    return [one for one in raw if not one.error()], [one for one in raw if one.error()]
+
+
+class Reader:
+    """Reads all partitions of a topic, outside any consumer group. For one thread at a time."""
+
+    def __init__(self, cluster: Cluster, topic: Topic, start: Offsets | None = None) -> None:
+        self.topic = topic
+        self.positions = dict(start or cluster.offsets(topic.name, topic.partitions, "start"))
+        """Past all that was returned, and past transaction markers and compacted stretches behind it."""
+        self.gaps: list[Gap] = []
+        self._cluster = cluster
+        self._lost: set[int] = set()
+        self._consumer = cluster.consumer("reader", {"enable.partition.eof": True})
+        self._consumer.assign([TopicPartition(topic.name, *place) for place in self.positions.items()])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def has_reached(self, offsets: Offsets) -> bool:
+        return has_reached(self.positions, offsets)
+
+    def read(self, timeout: float, limit: int = BATCH_SIZE) -> Received | None:
+        while self._lost:
+            self._recover(next(iter(self._lost)))
+        raw, events = consume(self._consumer, timeout, limit)
+        received = Received(self.topic, raw) if raw else None
+        reached = list(received.next_offsets().items()) if received else []
+        for event in events:
+            error, partition = event.error(), event.partition()
+            assert error is not None
+            if error.code() == KafkaError._PARTITION_EOF:
+                reached.append((partition or 0, event.offset() or 0))
+            elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+                self._lost.add(partition or 0)
+            else:
+                _log.warning("reading %s: %s", self.topic.name, error.str())
+        # The consumer's position is past a closing marker a whole empty fetch before the end is reported.
+        places = self._consumer.position([TopicPartition(self.topic.name, one) for one in self.positions])
+        reached += [(one.partition, one.offset) for one in places if one.partition not in self._lost]
+        for partition, offset in reached:
+            self.positions[partition] = max(self.positions[partition], offset)
+        return received
+
+    def read_until(self, offsets: Offsets, patience: float) -> Iterator[Received]:
+        """Raises Unavailable if nothing comes for `patience` seconds."""
+        deadline = time.monotonic() + patience
+        while not self.has_reached(offsets):
+            if received := self.read(0.1):
+                yield received
+                deadline = time.monotonic() + patience
+            elif time.monotonic() > deadline:
+                raise Unavailable(f"cannot read {self.topic.name} to its end: Kafka is away, or a transaction is open")
+
+    def _recover(self, partition: int) -> None:
+        name, position = self.topic.name, self.positions[partition]
+        start, end = (self._cluster.offsets(name, self.topic.partitions, at)[partition] for at in ("start", "end"))
+        if position > end:
+            raise TopicReplaced(f"the topic {name} is shorter than it was")
+        if position < start:
+            self.gaps.append(Gap(partition, position, start))
+            _log.warning("%s: %s", name, self.gaps[-1])
+        self.positions[partition] = max(position, start)
+        self._consumer.incremental_unassign([TopicPartition(name, partition)])
+        self._consumer.incremental_assign([TopicPartition(name, partition, self.positions[partition])])
+        self._lost.remove(partition)
+
+
+def has_reached(positions: Offsets, offsets: Offsets) -> bool:
+    return all(positions.get(partition, 0) >= offset for partition, offset in offsets.items())

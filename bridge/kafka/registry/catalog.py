@@ -1,0 +1,232 @@
+"""What the registry knows, and the changes that would extend it. No I/O.
+
+A change is judged by its writer, against the catalog that the writer has read. Applying one never judges it again,
+so stored logs mean the same whatever later releases accept or refuse.
+"""
+
+import hashlib
+import json
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import count
+from typing import Any, Protocol
+from uuid import UUID
+
+from bridge.documents import did_you_mean
+from bridge.errors import BadRequest, DifferentDefinition, MalformedDefinition, UnknownStream
+from bridge.kafka.registry.schema import Identity, Schema
+from bridge.streams.definition import StreamDefinition, key_fields, version_order
+from bridge.streams.evolution import obstacles
+from bridge.streams.forms.native import native_form, parse_definition
+from bridge.streams.forms.to_avro import avro_key_schema, avro_schema
+from bridge.streams.json_text import dump_json
+from bridge.streams.names import to_topic_name
+from bridge.streams.types import Type
+from bridge.streams.versions import continuation_obstacles, differences, placement_differences, row_type
+
+LEVELS = ("NONE", *(f"{way}{reach}" for way in ("BACKWARD", "FORWARD", "FULL") for reach in ("", "_TRANSITIVE")))
+Change = dict[str, list[dict[str, Any]]]
+
+
+@dataclass(frozen=True)
+class Stream:
+    """One version of a stream, in its place."""
+
+    definition: StreamDefinition
+    value_id: int
+    key_id: int | None
+
+    @property
+    def topic(self) -> str:
+        return self.definition.topic or ""
+
+    @property
+    def partitions(self) -> int:
+        return self.definition.partitions or 1
+
+    @cached_property
+    def tag(self) -> str:
+        """Differs between any two definitions."""
+        return hashlib.sha256(dump_json(native_form(self.definition))).hexdigest()[:32]
+
+
+class IdSource(Protocol):
+    """A registry that gives out schema ids in the catalog's place."""
+
+    def register(self, subject: str, schema: Schema) -> int: ...
+
+    def schema(self, reference: int | UUID) -> Schema | None: ...
+
+
+@dataclass
+class Catalog:
+    """Never changed once others can see it: `after` makes the next one."""
+
+    changes: int = 0
+    streams: dict[str, Stream] = field(default_factory=dict)
+    schemas: dict[int, Schema] = field(default_factory=dict)
+    ids: dict[Identity, int] = field(default_factory=dict)
+    subjects: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    levels: dict[str | None, str] = field(default_factory=lambda: {None: "BACKWARD"})
+    by_name: dict[str, Stream] = field(default_factory=dict)
+    by_topic: dict[str, Stream] = field(default_factory=dict)
+    """The highest version on each topic, as `by_name` has the highest of each name."""
+
+    def after(self, change: Change) -> "Catalog":
+        copies = {name: dict(value) for name, value in vars(self).items() if isinstance(value, dict)}
+        new = Catalog(self.changes + 1, **copies)
+        for entry in change["schemas"]:
+            if entry["id"] not in new.schemas:
+                new.schemas[entry["id"]] = schema = Schema.parse(entry["schema"])
+                new.ids.setdefault(schema.identity, entry["id"])
+            new.subjects[entry["subject"]] = (*new.subjects.get(entry["subject"], ()), entry["id"])
+        for entry in change["streams"]:
+            stream = Stream(parse_definition(json.loads(entry["definition"])), entry["value_id"], entry["key_id"])
+            new.streams[stream.definition.id] = stream
+            for highest, name in ((new.by_name, stream.definition.name), (new.by_topic, stream.topic)):
+                highest[name] = max(stream, highest.get(name, stream), key=_version)
+        new.levels.update((entry["subject"], entry["level"]) for entry in change["levels"])
+        return new
+
+    def schema(self, reference: int | UUID) -> Schema | None:
+        if isinstance(reference, int):
+            return self.schemas.get(reference)
+        return next((one for one in self.schemas.values() if one.guid == reference), None)
+
+    def id_under(self, subject: str, schema: Schema) -> int | None:
+        """A log may hold two spellings of one schema, each with its own id."""
+        ids = self.subjects.get(subject, ())
+        return next((one for one in ids if self.schemas[one].identity == schema.identity), None)
+
+    def find(self, name_or_id: str) -> Stream:
+        if stream := self.streams.get(name_or_id) or self.by_name.get(name_or_id):
+            return stream
+        hint = did_you_mean(name_or_id, self.streams if ":" in name_or_id else self.by_name)
+        raise UnknownStream(f"there is no stream {name_or_id[:250]!r}{hint}; `kbridge streams` lists them")
+
+    # Defining streams
+
+    def is_defined(self, definition: StreamDefinition) -> bool:
+        """Whether this very definition exists. Raises DifferentDefinition if another has its id."""
+        existing = self.streams.get(definition.id)
+        if existing and (found := differences(existing.definition, definition)):
+            raise DifferentDefinition(
+                f"{definition.id} exists with a different definition: {'; '.join(found)}. Give it a new version"
+            )
+        return existing is not None
+
+    def continued(self, definition: StreamDefinition) -> Stream | None:
+        """The version whose topic a new one carries on. None if it needs a topic of its own."""
+        siblings = sorted(
+            (one for one in self.streams.values() if one.definition.name == definition.name), key=_version
+        )
+        order = version_order(definition)
+        same_major = [one for one in siblings if _version(one)[0] == order[0]]
+        candidates = same_major or [one for one in siblings if _version(one) < order]
+        if not candidates:
+            return None
+        earlier = candidates[-1]
+        found = placement_differences(earlier.definition, definition)
+        for other in (one.definition for one in siblings if one.topic == earlier.topic):
+            older, newer = sorted((other, definition), key=version_order)
+            found += [fault for fault in continuation_obstacles(newer, older) if fault not in found]
+        if found and same_major:
+            raise DifferentDefinition(
+                f"{definition.id} cannot continue {earlier.definition.id}: {'; '.join(found)}. "
+                f"Such a change needs a new major version, {_version(siblings[-1])[0] + 1}.0.0, with its own topic"
+            )
+        return None if found else earlier
+
+    def new_topic(self, definition: StreamDefinition) -> str:
+        suffix = f".v{version_order(definition)[0]}" if definition.name in self.by_name else ""
+        topic = definition.topic or to_topic_name(definition.name) + suffix
+        for taken, owner in self.by_topic.items():
+            # Kafka cannot tell a dot from an underscore in its metrics, so it refuses such twins too.
+            if taken.replace(".", "_") == topic.replace(".", "_"):
+                raise DifferentDefinition(
+                    f"{definition.id} cannot have the topic {topic!r}, since {owner.definition.id} has {taken!r}. "
+                    "Give it another with `topic:`"
+                )
+        return topic
+
+    def defining(self, definition: StreamDefinition, earlier: Stream | None, outside: IdSource | None) -> Change:
+        """`definition` names its topic and partitions. With `outside`, its schemas are registered there."""
+        schemas = {f"{definition.topic}-value": Schema.parse(json.dumps(avro_schema(definition)))}
+        if earlier is None and (key_schema := self._key_schema(definition, outside or self)):
+            schemas[f"{definition.topic}-key"] = key_schema
+        entries = [] if outside else self._entries(schemas)
+        ids = [outside.register(*one) for one in schemas.items()] if outside else [entry["id"] for entry in entries]
+        key_id = earlier.key_id if earlier else definition.key_schema_id or (ids[1] if len(ids) > 1 else None)
+        stream = {"definition": json.dumps(native_form(definition)), "value_id": ids[0], "key_id": key_id}
+        new_entries = [entry for entry in entries if entry["id"] not in self.subjects.get(entry["subject"], ())]
+        return {"schemas": new_entries, "streams": [stream], "levels": []}
+
+    def _key_schema(self, definition: StreamDefinition, registered: "IdSource | Catalog") -> Schema | None:
+        if definition.key_schema_id is None:
+            ours = avro_key_schema(definition)
+            return None if ours is None else Schema.parse(json.dumps(ours))
+        chosen = registered.schema(definition.key_schema_id)
+        if chosen is None or not _spells_key(chosen.type, definition):
+            raise MalformedDefinition(
+                f"stream {definition.name!r}: key_schema_id {definition.key_schema_id} is not a registered schema "
+                "with the key's fields and types, in order"
+            )
+        return chosen
+
+    def _entries(self, by_subject: dict[str, Schema]) -> list[dict[str, Any]]:
+        new_ids = count(len(self.schemas) + 1)
+        return [
+            {"subject": subject, "id": self.ids.get(schema.identity) or next(new_ids), "schema": schema.text}
+            for subject, schema in by_subject.items()
+        ]
+
+    # Other programs' schemas
+
+    def level(self, subject: str | None) -> str:
+        return self.levels.get(subject, self.levels[None])
+
+    def incompatibilities(self, subject: str, schema: Schema, version: int | None = None) -> list[str]:
+        """Why the schema may not be the subject's next version, or is not compatible with one given version."""
+        level, ids = self.level(subject), list(enumerate(self.subjects.get(subject, ()), 1))
+        owner = self.by_topic.get(subject.removesuffix("-value")) if subject.endswith("-value") else None
+        found = []
+        if owner:
+            # The definition is the contract here: a writer may leave out or narrow what the stream can do without.
+            faults = [schema.fault] if schema.fault else obstacles(row_type(owner.definition), schema.type)
+            found += [f"the stream {owner.definition.id} cannot read its data: {fault}" for fault in faults]
+            if subject not in self.levels:
+                return found
+        for number, schema_id in [ids[version - 1]] if version else ids if "TRANSITIVE" in level else ids[-1:]:
+            old = self.schemas[schema_id].type
+            if level.startswith(("BACKWARD", "FULL")):
+                found += [f"it cannot read version {number}: {one}" for one in obstacles(schema.type, old, exact=False)]
+            if level.startswith(("FORWARD", "FULL")):
+                found += [f"version {number} cannot read it: {one}" for one in obstacles(old, schema.type, exact=False)]
+        return found
+
+    def registering(self, subject: str, schema: Schema) -> Change | None:
+        """None if the subject has the schema already."""
+        if not (0 < len(subject) <= 300 and subject.isprintable()):
+            raise BadRequest("a subject is 1 to 300 printable characters")
+        if self.id_under(subject, schema):
+            return None
+        found = self.incompatibilities(subject, schema)
+        owner = self.by_topic.get(subject.removesuffix("-key")) if subject.endswith("-key") else None
+        if owner and owner.definition.key:
+            form = "plain UTF-8" if owner.key_id is None else f"framed with schema {owner.key_id}"
+            found.append(f"the keys of {owner.definition.name} are {form}, and others would land in other partitions")
+        if found:
+            raise DifferentDefinition(f"the schema is incompatible with {subject}: {'; '.join(found)}")
+        return {"schemas": self._entries({subject: schema}), "streams": [], "levels": []}
+
+
+def _version(stream: Stream) -> tuple[int, ...]:
+    return version_order(stream.definition)
+
+
+def _spells_key(schema: Type, definition: StreamDefinition) -> bool:
+    """Whether a key written with the stream's own types has the bytes that `schema` describes."""
+    ours = [(member.name, replace(member.type, epoch=None, avro_name=None)) for member in key_fields(definition)]
+    if schema.kind != "record":
+        return [type_ for _, type_ in ours] == [replace(schema, avro_name=None)]
+    return not schema.nullable and ours == [(one.name, replace(one.type, avro_name=None)) for one in schema.fields]

@@ -1,0 +1,163 @@
+"""Definitions and schemas, kept in a topic. Log order settles every race: the first change on a basis wins."""
+
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import timedelta
+from uuid import UUID
+
+from bridge.errors import DifferentDefinition, StartError, TooLarge, Unavailable, UnknownStream
+from bridge.formats.avro.codec import Messages, StreamCodec
+from bridge.kafka.cluster import Cluster, Topic
+from bridge.kafka.internal.log import COMPACTED, FOR_EVER, Log
+from bridge.kafka.internal.records import REGISTRY
+from bridge.kafka.registry.catalog import Catalog, Change, IdSource, Stream
+from bridge.kafka.registry.schema import Schema
+from bridge.kafka.writer import Writer
+from bridge.streams.definition import StreamDefinition
+from bridge.streams.forms.from_avro import type_of_avro
+from bridge.streams.forms.to_avro import avro_schema
+from bridge.streams.types import Type
+
+_MAX_ATTEMPTS = 100
+_log = logging.getLogger("bridge.registry")
+
+
+class Registry:
+    def __init__(self, cluster: Cluster, writer: Writer, outside: IdSource | None = None) -> None:
+        self.outside = outside
+        self.catalog = Catalog()
+        """As last read. `sync` brings it up to date."""
+        self._cluster, self._writer = cluster, writer
+        self._changing = threading.Lock()
+        self._log = Log(cluster, "registry", FOR_EVER, self._apply)
+        self._require_whole_log()
+        self._require_same_ids(self.sync())
+
+    def _require_same_ids(self, catalog: Catalog) -> None:
+        """Under another registry the ids in stored messages would name other schemas, and be misread."""
+        for stream in catalog.streams.values():
+            schema, ours = self.schema(stream.value_id), avro_schema(stream.definition)
+            if schema is None or schema.type != type_of_avro(ours):
+                raise StartError(
+                    f"schema {stream.value_id} is not that of {stream.definition.id}, so the stream was defined with "
+                    "another schema registry. Restore the `registry` setting, or use another `namespace`"
+                )
+
+    def _require_whole_log(self) -> None:
+        name = self._log.name
+        settings = self._cluster.topic_settings(name)
+        if wrong := [f"{key}={value}" for key, value in FOR_EVER.items() if settings.get(key) != str(value)]:
+            raise StartError(f"the topic {name} must never lose a record: set {', '.join(wrong)} on it")
+        if self._cluster.offsets(name, 1, "start")[0] > 0:
+            raise StartError(f"the first records of {name} were deleted, and definitions with them. Restore the topic")
+
+    def _apply(self, key: bytes | None, value: bytes | None) -> None:
+        change = REGISTRY.read(value)
+        if change is None:
+            _log.warning("%s holds a message that kbridge did not write; it is ignored", self._log.name)
+        elif change["basis"] == self.catalog.changes:
+            self.catalog = self.catalog.after(change)
+
+    def sync(self) -> Catalog:
+        self._log.catch_up()
+        return self.catalog
+
+    def close(self) -> None:
+        self._log.close()
+
+    def find(self, name_or_id: str) -> Stream:
+        """Says that a stream is unknown only after reading the registry to its end."""
+        try:
+            return self.catalog.find(name_or_id)
+        except UnknownStream:
+            return self.sync().find(name_or_id)
+
+    def codec(self, stream: Stream) -> StreamCodec:
+        def type_of(reference: int | UUID) -> Type | str | None:
+            schema = self.schema(reference)
+            return None if schema is None else schema.fault or schema.type
+
+        return StreamCodec(stream.definition, stream.value_id, stream.key_id, type_of)
+
+    def schema(self, reference: int | UUID) -> Schema | None:
+        if self.outside:
+            return self.outside.schema(reference)
+        return self.catalog.schema(reference) or self.sync().schema(reference)
+
+    def define(self, definition: StreamDefinition) -> tuple[Stream, bool]:
+        """The stream, and whether it is new. Its topic exists on return."""
+        is_new = self._change(lambda catalog: self._defining(catalog, definition))
+        stream = self.catalog.streams[definition.id]
+        self.topic_of(stream)
+        return stream, is_new
+
+    def topic_of(self, stream: Stream) -> Topic:
+        """The topic is made only after its definition has won, so a loser's settings never reach it."""
+        return self._cluster.ensure_topic(stream.topic, stream.partitions, _topic_settings(stream.definition))
+
+    def register(self, subject: str, schema: Schema) -> None:
+        self._change(lambda catalog: catalog.registering(subject, schema))
+
+    def set_level(self, subject: str | None, level: str) -> None:
+        change: Change = {"schemas": [], "streams": [], "levels": [{"subject": subject, "level": level}]}
+        self._change(lambda catalog: None if catalog.levels.get(subject) == level else change)
+
+    def _change(self, propose: Callable[[Catalog], Change | None]) -> bool:
+        """Write what `propose` asks for until it asks for nothing. Returns whether it ever asked."""
+        if not self._changing.acquire(timeout=3 * self._cluster.timeout):
+            raise Unavailable("the registry is busy with other changes; try again")
+        try:
+            for attempt in range(_MAX_ATTEMPTS):
+                catalog = self.sync()
+                if (change := propose(catalog)) is None:
+                    return attempt > 0
+                catalog.after(change)  # a change that cannot be applied must never reach the log
+                record = REGISTRY.write({"basis": catalog.changes, **change})
+                if len(record) > self._cluster.max_message_bytes - 1000:
+                    raise TooLarge("the definition and its schema do not fit in one Kafka message")
+                self._writer.write({self._log.name: Messages([None], [record])})
+        finally:
+            self._changing.release()
+        raise Unavailable("other bridges keep changing the registry; try again")
+
+    def _defining(self, catalog: Catalog, definition: StreamDefinition) -> Change | None:
+        if catalog.is_defined(definition):
+            return None
+        if earlier := catalog.continued(definition):
+            place = {
+                name: getattr(earlier.definition, name)
+                for name in ("topic", "partitions", "key_schema_id", "retention")
+            }
+            return catalog.defining(replace(definition, **place), earlier, self.outside)
+        name = catalog.new_topic(definition)
+        if name.startswith(self._cluster.own_topic("")):
+            raise DifferentDefinition(f"the topic {name!r} is one of kbridge's own")
+        if existing := self._cluster.describe(name):
+            self._check_adoption(definition, existing)
+        partitions = existing.partitions if existing else definition.partitions or 1
+        if existing is None:
+            self._cluster.try_topic(name, partitions, _topic_settings(definition))
+        return catalog.defining(replace(definition, topic=name, partitions=partitions), None, self.outside)
+
+    def _check_adoption(self, definition: StreamDefinition, topic: Topic) -> None:
+        settings, wanted = self._cluster.topic_settings(topic.name), _topic_settings(definition)
+        if definition.partitions not in (None, topic.partitions):
+            raise DifferentDefinition(f"the topic {topic.name!r} exists, with {topic.partitions} partitions")
+        if definition.contract != "ticker" and "compact" in settings["cleanup.policy"]:
+            raise DifferentDefinition(
+                f"the topic {topic.name!r} exists and is compacted, so it would lose events of {definition.id}. "
+                "Change its cleanup.policy, or choose another with `topic:`"
+            )
+        for name in ("cleanup.policy", "retention.ms"):
+            if name in wanted and settings[name] != str(wanted[name]):
+                _log.warning("the topic %s keeps its %s of %s, not %s", topic.name, name, settings[name], wanted[name])
+
+
+def _topic_settings(definition: StreamDefinition) -> dict[str, object]:
+    if definition.contract == "ticker":
+        return dict(COMPACTED)
+    if definition.retention is not None:
+        return {"cleanup.policy": "delete", "retention.ms": definition.retention // timedelta(milliseconds=1)}
+    return dict(FOR_EVER) if definition.contract == "history" else {"cleanup.policy": "delete"}

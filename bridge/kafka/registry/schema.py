@@ -1,0 +1,83 @@
+"""A registered Avro schema, and when two are the same."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from fastavro.schema import fingerprint, to_parsing_canonical_form
+
+from bridge.errors import MalformedDefinition
+from bridge.streams.forms.avro_names import standing_alone
+from bridge.streams.forms.from_avro import read_avro, without_defaults
+from bridge.streams.types import Type
+
+MAX_REFERENCES = 100
+_CANONICAL_KEYS = {"type", "name", "namespace", "fields", "symbols", "items", "values", "size"}
+
+
+class Identity(NamedTuple):
+    """Equal for schemas that are only spelt differently."""
+
+    fingerprint: int
+    """Avro's 64-bit fingerprint of `canonical`, signed as in Java."""
+    canonical: str
+    """Avro's Parsing Canonical Form."""
+    attributes: str
+    """What that form leaves out, though values or readers depend on it: logical types, defaults, aliases and more."""
+
+
+@dataclass(frozen=True)
+class Schema:
+    text: str
+    """Stands alone: what its references named is spelt out in it."""
+    type: Type
+    fault: str | None
+    """Why no stream can read its data, though it is valid Avro. `type` then only serves to judge compatibility."""
+
+    @classmethod
+    def parse(cls, text: str, referred: Sequence[str] = ()) -> "Schema":
+        """`referred` are the schemas that its references lead to. Raises MalformedDefinition."""
+        try:
+            document, *others = map(json.loads, (text, *referred))
+        except (ValueError, RecursionError) as error:
+            raise MalformedDefinition(f"the schema is not JSON: {error}") from None
+        if others:
+            (document,) = standing_alone([document], others)
+        type_, fault = read_avro(document)
+        return cls(json.dumps(document, separators=(",", ":")), type_, fault)
+
+    @cached_property
+    def guid(self) -> UUID:
+        """Stored messages name schemas by this, so it must never change."""
+        spelt = json.dumps(json.loads(self.text), sort_keys=True)
+        return UUID(bytes=hashlib.md5(spelt.encode(), usedforsecurity=False).digest())
+
+    @cached_property
+    def identity(self) -> Identity:
+        document = json.loads(self.text)
+        canonical = to_parsing_canonical_form(without_defaults(document)).encode(errors="backslashreplace").decode()
+        number = int.from_bytes(bytes.fromhex(fingerprint(canonical, "CRC-64-AVRO")), "little", signed=True)
+        return Identity(number, canonical, json.dumps(list(_attributes(document)), sort_keys=True))
+
+
+def _attributes(schema: Any) -> Iterator[dict[str, Any]]:
+    """One entry for each type and field, in order."""
+    if isinstance(schema, list):
+        for branch in schema:
+            yield from _attributes(branch)
+        return
+    spelt = schema if isinstance(schema, dict) else {"type": schema}
+    yield _beyond_canonical(spelt)
+    if spelt["type"] in ("array", "map"):
+        yield from _attributes(spelt["items" if spelt["type"] == "array" else "values"])
+    for member in spelt["fields"] if spelt["type"] in ("record", "error") else ():
+        yield _beyond_canonical(member)
+        yield from _attributes(member["type"])
+
+
+def _beyond_canonical(spelt: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in spelt.items() if key not in _CANONICAL_KEYS}

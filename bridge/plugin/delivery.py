@@ -1,0 +1,127 @@
+"""What an emitter is given, and what it may answer."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bridge.kafka.cluster import Topic
+from bridge.streams import Events, StreamDefinition
+from bridge.streams.events import REMOVE, Int64s, flag_names
+from bridge.streams.json_text import dump_json
+from bridge.streams.values.render import json_rows, python_rows
+
+_TOPIC_IN_SOURCE = 100
+
+
+def in_seconds(time: float | timedelta) -> float:
+    """A `Duration` setting is a timedelta, so whatever takes seconds takes that too."""
+    return max(0.0, time.total_seconds() if isinstance(time, timedelta) else float(time))
+
+
+class Reject(Exception):
+    """The batch has rows that can never be taken, and none of it counts as delivered.
+
+    `rows` are their positions in the batch that `emit` was given, or a mask over it. Without them the host finds them,
+    by offering ever smaller parts. They become dead letters, and the others are offered again.
+    """
+
+    def __init__(self, reason: str, *, rows: Iterable[int] = ()) -> None:
+        super().__init__(reason)
+        given = np.array(list(rows))
+        self.rows = sorted(set(map(int, np.flatnonzero(given) if given.dtype == np.bool_ else given)))
+
+
+@dataclass(frozen=True)
+class Held:
+    """Returned by `emit` for a batch that is not durable yet. The host calls `flush` within `seconds`."""
+
+    seconds: float | timedelta
+
+
+@dataclass(frozen=True, eq=False)
+class Delivery:
+    """Events of one partition, in order. All events of a key are in the same partition."""
+
+    stream: StreamDefinition
+    """Cut to the configured columns."""
+    events: Events
+    """As Arrow, in `events.rows`."""
+    topic: str
+    partition: int
+    offsets: Int64s
+    """Each event's place in its partition."""
+    source: str
+    """Names the partition, in text that is safe in a file name. A rewind or a replaced topic gives a new name.
+
+    A sink that stores its last offset under this name, together with the rows, can take each event exactly once.
+    """
+    _id_prefix: str = field(default="", repr=False)
+
+    def __len__(self) -> int:
+        return len(self.events)
+
+    def __getitem__(self, part: slice | NDArray[Any]) -> Self:
+        """The events in a slice, at these positions, or where a mask is true."""
+        if isinstance(part, int | np.integer | str):
+            raise TypeError("a batch is not a list of rows; use batch.rows for dicts, or batch.events.rows for Arrow")
+        positions = np.arange(len(self))[part]
+        if np.array_equal(positions, np.arange(len(self))):
+            return self
+        return replace(self, events=self.events.take(positions), offsets=self.offsets[positions])
+
+    def after(self, offset: int | None) -> Self:
+        """The events that a sink lacks whose last offset of this `source` is `offset`."""
+        return self if offset is None else self[int(self.offsets.searchsorted(offset, "right")) :]
+
+    @cached_property
+    def deletes(self) -> NDArray[np.bool_]:
+        """Which events are deletes. Their rows have only the key, and the time if one point of a history goes."""
+        return (self.events.flags_or_zeros() & REMOVE).astype(np.bool_)
+
+    @cached_property
+    def ids(self) -> list[str]:
+        """For each event, text that is the same whenever it is delivered again, and that no other event ever has."""
+        prefix = self._id_prefix or f"{self.source}:"
+        return [f"{prefix}{offset}" for offset in self.offsets.tolist()]
+
+    @cached_property
+    def rows(self) -> list[dict[str, Any]]:
+        """Dicts that could be published again: a delete is its key and time, with `_delete: True`."""
+        return publishable(self.events, python_rows(self.stream.fields, self.events.rows))
+
+    @cached_property
+    def json_rows(self) -> list[dict[str, Any]]:
+        """`rows`, with values as JSON carries them."""
+        return publishable(self.events, json_rows(self.stream.fields, self.events.rows))
+
+    def json_lines(self) -> bytes:
+        """`rows` as JSON Lines."""
+        return b"".join(dump_json(row) + b"\n" for row in self.json_rows)
+
+
+def publishable(events: Events, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    for at, flags in enumerate([] if events.flags is None else events.flags.tolist()):
+        if flags & REMOVE:
+            rows[at] = {name: value for name, value in rows[at].items() if value is not None} | {"_delete": True}
+        if flags & ~REMOVE:
+            rows[at]["_flags"] = flag_names(flags & ~REMOVE)
+    return rows
+
+
+def delivery_of(stream: StreamDefinition, events: Events, topic: Topic, rewind: int = 0) -> Delivery:
+    """`events` are of one partition, and at least one."""
+    assert events.sequence is not None
+    partition = int(events.sequence[0]) % topic.partitions
+    source = f"{topic.name[:_TOPIC_IN_SOURCE]}-{_digest(f'{topic.id} {rewind}')}-{partition}"
+    id_prefix = f"{topic.name}:{_digest(topic.id)}:{partition}:"
+    return Delivery(stream, events, topic.name, partition, events.sequence // topic.partitions, source, id_prefix)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:10]

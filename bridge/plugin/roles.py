@@ -1,0 +1,183 @@
+"""What a plugin author subclasses and raises. `bridge.plugin` is the public name of all this."""
+
+import logging
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any, ClassVar, TypeAlias, TypeVar
+
+from bridge.cache import Collector, Demand
+from bridge.documents import StrictModel
+from bridge.files import BadRow
+from bridge.plugin.delivery import Delivery, Held, in_seconds, publishable
+from bridge.plugin.inbox import HttpRequest
+from bridge.streams import Events, Rows, StreamDefinition
+from bridge.streams.values.render import python_rows
+
+_Result = TypeVar("_Result")
+MaybeAsync: TypeAlias = _Result | Awaitable[_Result]
+
+
+class PluginConfig(StrictModel):
+    """A plugin's settings, as a pydantic model. Unknown keys are errors."""
+
+
+class Retry(Exception):
+    """Try again later: after `after` seconds, or by the host's back-off. Any other exception means this too."""
+
+    def __init__(self, reason: str = "asked to retry", *, after: float | timedelta | None = None) -> None:
+        super().__init__(reason)
+        self.after = None if after is None else in_seconds(after)
+
+
+class Stop(Exception):
+    """Trying again cannot help. The plugin stays stopped until an operator acts, and its status says why."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the host gives a plugin."""
+
+    name: str
+    stopping: threading.Event
+    demand: Callable[[float], Demand] | None = None
+    requests: Callable[[float], list[HttpRequest]] | None = None
+    kafka: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+
+class Plugin:
+    """The host calls one method at a time, and makes a new instance after a failure.
+
+    Plain methods all run on one thread. Those that are `async def` run on an event loop of the instance's own.
+    """
+
+    Config: ClassVar[type[PluginConfig]] = PluginConfig
+    default_stream: ClassVar[str | None] = None
+    """The stream of a configuration that names none."""
+    stream: StreamDefinition
+    """The stream that the configuration names. Set before `open`."""
+
+    def __init__(self, config: Any, context: Context) -> None:
+        self.config = config
+        self.name = context.name
+        self.log = logging.getLogger(f"bridge.plugin.{context.name}")
+        self._context = context
+
+    @property
+    def kafka_settings(self) -> dict[str, Any]:
+        """The librdkafka settings with which the bridge reaches its own cluster."""
+        return dict(self._context.kafka)
+
+    def open(self) -> MaybeAsync[None]:
+        """Connect to whatever the plugin needs."""
+        return None
+
+    def close(self) -> MaybeAsync[None]:
+        """Release it again, also after an `open` that failed. A crash skips this, so nothing may depend on it."""
+        return None
+
+    def check(self) -> MaybeAsync[None]:
+        """Raise if the plugin could not work. Moves no data, and `stream` may be unset.
+
+        `kbridge check` calls it on an instance that is not open. Without it, `open` and `close` are tried.
+        """
+        return None
+
+    def wait(self, seconds: float | timedelta) -> bool:
+        """Sleep. Returns False, at once, when the bridge is stopping."""
+        return not self._context.stopping.wait(in_seconds(seconds))
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows from a publisher. Those that the stream refuses become dead letters, and the others are stored.
+
+    An empty batch costs nothing. An idle publisher yields one now and then, to show that it is well and to be
+    started anew when its stream has a new version.
+    """
+
+    rows: Rows | Events
+    position: Any = None
+    """Any JSON value that means "resume after this". It commits in one transaction with the rows."""
+    bad_rows: Sequence[BadRow] = ()
+    """Input that could not even be made into rows."""
+    origin: str | None = None
+    """Where the rows came from, for dead letters."""
+    sources: Sequence[tuple[str, bytes]] = ()
+    """For each row, where it came from and its bytes as they came, if a dead letter should have those instead."""
+
+
+class Publisher(Plugin):
+    """Brings events in."""
+
+    paths_are_open: ClassVar[bool] = False
+    """Whether its `paths` take requests from anyone and any site. If not, they need `publish` on its stream."""
+
+    @classmethod
+    def paths(cls, config: Any) -> Sequence[str]:
+        """The paths on the bridge's HTTP port whose requests come to `requests`."""
+        return ()
+
+    def define(self, name: str) -> StreamDefinition | None:
+        """The definition to create if no stream has this name. With None, the host waits and asks again."""
+        return None
+
+    def read(self, after: Any) -> Iterator[Batch] | AsyncIterator[Batch]:
+        """Yield what follows the position `after`, which is None at first.
+
+        The next batch is pulled only once Kafka has the last. Called anew after a failure, with the last position
+        that was stored, so each row is stored exactly once. Returning means that there is no more.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define read(self, after)")
+
+    def demand(self, timeout: float = 0) -> Demand:
+        """How the keys that subscribers want, on any bridge, have changed. The first call lists them all.
+
+        Waits up to `timeout` seconds for a change.
+        """
+        assert self._context.demand is not None
+        return self._context.demand(timeout)
+
+    def requests(self, timeout: float = 0) -> list[HttpRequest]:
+        """The requests that wait, oldest first. Waits up to `timeout` seconds for one.
+
+        Any that has no answer when this instance ends, or in time, is answered 503.
+        """
+        assert self._context.requests is not None
+        return self._context.requests(timeout)
+
+
+class Emitter(Plugin):
+    """Sends events on to another system."""
+
+    default_batch: ClassVar[Mapping[str, Any]] = {}
+    """Defaults for the configuration's `batch`: `rows`, `bytes` and `wait`."""
+
+    def emit(self, batch: Delivery) -> MaybeAsync[Held | None]:
+        """Returning None says that this batch and all before it are durable, and `Held` that they are not yet.
+
+        After a failure or a crash, all that was not acknowledged comes again, perhaps batched differently.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define emit(self, batch)")
+
+    def flush(self) -> MaybeAsync[None]:
+        """Returning says that all held batches are durable. Also called before an instance ends in good order."""
+        raise NotImplementedError
+
+
+class CollectorPlugin(Plugin):
+    """Decides what is held in memory of a stream. The result is queried and subscribed to like any stream."""
+
+    def define(self, source: StreamDefinition) -> StreamDefinition:
+        """The shape of what is held."""
+        return source
+
+    def rows(self, events: Events) -> list[dict[str, Any]]:
+        """The source's events as dicts, as an emitter gets them: a delete is its key and time, with `_delete`."""
+        return publishable(events, python_rows(self.stream.fields, events.rows))
+
+    def collect(self, events: Events, into: Collector) -> MaybeAsync[None]:
+        """Take the source's next events. At every start, a new instance gets the topic from its beginning."""
+        into.process(events)
+        return None

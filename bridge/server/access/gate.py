@@ -1,0 +1,141 @@
+"""What every HTTP request and WebSocket passes before it reaches a route."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import cached_property, lru_cache
+
+from fastapi import FastAPI, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.routing import RouteContext, iter_route_contexts
+from starlette.datastructures import Headers
+from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import Match, WebSocketRoute
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from bridge.errors import BridgeError, Unauthenticated, Unavailable
+from bridge.host.bridge import Bridge
+from bridge.plugin.roles import Publisher
+from bridge.server.access.browsers import agreeing_on_protocol, authorization_of, check_host, check_origin
+from bridge.server.access.connections import SURPLUS
+from bridge.server.access.guard import Guard
+from bridge.server.access.needs import ANYWHERE, KNOWN, NEEDS, UNLISTED, Need, Parameters, on_stream
+from bridge.server.callers import NOBODY, Caller
+from bridge.server.http import current_caller, json_response, problem_of
+from bridge.wire import NOT_STARTED
+
+
+def route_names(route: RouteContext) -> Iterator[str]:
+    """As NEEDS has them."""
+    methods = ["WS"] if isinstance(route.original_route, WebSocketRoute) else route.methods or ["GET"]
+    return (f"{method} {route.path}" for method in sorted({"GET" if one == "HEAD" else one for one in methods}))
+
+
+class Gate:
+    """Finds the route as the router will, so that the two cannot differ on what a path means."""
+
+    def __init__(self, app: ASGIApp, routes_of: FastAPI, bridge: Bridge, guard: Guard, on_loopback: bool) -> None:
+        self._app, self._routes_of, self._bridge, self._guard = app, routes_of, bridge, guard
+        self._settings, self._on_loopback = bridge.setup.config.http, on_loopback
+        self._publishers = {
+            path: ANYWHERE if one.plugin.paths_are_open else Need(on_stream("publish", one.stream))
+            for one in bridge.setup.configured
+            if issubclass(one.plugin, Publisher)
+            for path in one.paths
+        }
+        self._remembered = lru_cache(maxsize=4096)(self._look_up)
+        self._for_other_sites = CORSMiddleware(
+            self._pass, self._settings.origins, ["*"], ["*"], expose_headers=["Retry-After"]
+        )
+
+    @cached_property
+    def _routes(self) -> list[RouteContext]:
+        return list(iter_route_contexts(self._routes_of.routes))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        is_shared = self._settings.origins and self._publishers.get(scope["path"]) is not ANYWHERE
+        return await (self._for_other_sites if is_shared else self._pass)(scope, receive, send)
+
+    async def _pass(self, scope: Scope, receive: Receive, send: Send) -> None:
+        look_up = self._remembered if len(scope["path"]) < 500 else self._look_up
+        route, need, parameters = look_up(scope["type"], scope.get("method", "WS"), scope["path"])
+        send = self._measuring(send, route, parameters.get("stream", ""))
+        with ExitStack() as held:
+            try:
+                caller = await self._admit(scope, need, parameters)
+                if need.subscribes:
+                    held.enter_context(self._guard.subscription(caller))
+            except BridgeError as error:
+                return await _refusal(scope, error)(scope, receive, send)
+            held.callback(current_caller.reset, current_caller.set(caller))
+            if caller.authorization and scope["path"] in self._publishers:
+                # A plugin may store the headers that it is given.
+                scope["headers"] = [header for header in scope["headers"] if header[0] != b"authorization"]
+            return await self._app(scope, receive, agreeing_on_protocol(scope, send))
+
+    def _measuring(self, send: Send, route: str, stream: str) -> Send:
+        began = time.perf_counter()
+
+        async def measure(message: Message) -> None:
+            if status := 101 if message["type"] == "websocket.accept" else message.get("status"):
+                self._routes_of.state.requests.note(route, stream, status, time.perf_counter() - began)
+            await send(message)
+
+        return measure
+
+    def _look_up(self, kind: str, method: str, path: str) -> tuple[str, Need, Parameters]:
+        scope = {"type": kind, "method": method, "path": path}
+        for route in self._routes:
+            match, found = route.matches(scope)
+            if match is Match.FULL:
+                name = f"{method.replace('HEAD', 'GET')} {route.path}"
+                return name, NEEDS.get(name) or self._publishers.get(route.path or "", UNLISTED), found["path_params"]
+        return "none", KNOWN, {}
+
+    async def _admit(self, scope: Scope, need: Need, parameters: Parameters) -> Caller:
+        headers, address = Headers(scope=scope), (scope.get("client") or ["unknown"])[0]
+        if need.is_open == "probe":
+            return await self._prober(headers, address)
+        if SURPLUS in scope.get("state", ()):
+            most = self._guard.limits.connections
+            raise Unavailable(f"{most:,} connections are open; try again, or raise `limits.connections`")
+        if need.is_open != "anywhere":
+            check_host(headers, self._settings, self._on_loopback)
+            check_origin(headers, self._settings)
+        if need.is_open:
+            self._guard.count_request(address)
+            return NOBODY
+        caller = await self._guard.admit_async(authorization_of(scope, headers), address)
+        if need.check and need.blocks:
+            await run_in_threadpool(need.check, caller, parameters, self._bridge)
+        elif need.check:
+            need.check(caller, parameters, self._bridge)
+        return caller
+
+    async def _prober(self, headers: Headers, address: str) -> Caller:
+        """A probe is always answered. Who asks decides only how much it says."""
+        try:
+            check_host(headers, self._settings, self._on_loopback)
+            return await self._guard.admit_async(headers.get("authorization"), address)
+        except BridgeError:
+            return NOBODY
+
+
+def _refusal(scope: Scope, error: BridgeError) -> Response:
+    problem = problem_of(error)
+    if scope["path"].startswith("/registry/"):  # its clients expect Confluent's form
+        response = json_response({"error_code": error.status, "message": problem["detail"]}, error.status)
+    else:
+        response = json_response(problem, error.status, "application/problem+json")
+    if isinstance(error, Unavailable):
+        response.headers[NOT_STARTED] = "true"
+    if SURPLUS in scope.get("state", ()) and scope["type"] == "http":
+        response.headers["Connection"] = "close"
+    if isinstance(error, Unauthenticated):
+        response.headers.append("WWW-Authenticate", 'Bearer realm="kbridge"')
+        # A browser answers this one with a dialog of its own, which a page with a login form does not want.
+        if scope["type"] == "http" and "x-requested-with" not in Headers(scope=scope):
+            response.headers.append("WWW-Authenticate", 'Basic realm="kbridge", charset="UTF-8"')
+    return response

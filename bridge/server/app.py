@@ -1,0 +1,116 @@
+"""The application, and the server that runs it."""
+
+import errno
+import socket
+from collections.abc import Callable
+
+import uvicorn
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from bridge import __version__
+from bridge.errors import BridgeError, StartError
+from bridge.host.bridge import Bridge
+from bridge.server.access.connections import bounded_protocol
+from bridge.server.access.gate import Gate
+from bridge.server.access.guard import Guard
+from bridge.server.access.tls import server_context
+from bridge.server.console import routes as routes_module
+from bridge.server.http import problem_response
+from bridge.server.routes import (
+    dead_letters,
+    emitters,
+    events,
+    health,
+    metrics,
+    plugin_paths,
+    queries,
+    registry,
+    streams,
+    subscribe,
+    uploads,
+    view,
+)
+
+_DRAIN_SECONDS = 5
+UNTAKEN_SECONDS = 120
+"""How long a client may take nothing of an answer. uvicorn would keep it in memory for ever."""
+
+
+def create_app(
+    bridge: Bridge | None,
+    is_closing: Callable[[], bool] = lambda: False,
+    guard: Guard | None = None,
+    on_loopback: bool = True,
+) -> FastAPI:
+    """Without a bridge, the application is good only for its OpenAPI document."""
+    app = FastAPI(title="kbridge", version=__version__, docs_url=None, redoc_url=None)
+    app.state.bridge, app.state.is_closing, app.state.writes = bridge, is_closing, events.WriteQueue()
+    app.state.flight_port = None
+    for routes in (
+        streams,
+        events,
+        dead_letters,
+        queries,
+        subscribe,
+        uploads,
+        view,
+        routes_module,
+        emitters,
+        health,
+        metrics,
+        registry,
+    ):
+        app.include_router(routes.router)
+    for error in (BridgeError, RequestValidationError, HTTPException, Exception):
+        app.add_exception_handler(error, problem_response)
+    if bridge is not None:
+        app.include_router(plugin_paths.router_of(bridge))
+        app.state.guard = guard = guard or Guard(bridge.setup.config)
+        app.state.requests, app.state.connections = metrics.RequestMetrics(bridge), ()
+        app.add_middleware(Gate, app, bridge, guard, on_loopback)
+    return app
+
+
+def listen(host: str, port: int, option: str = "--port") -> socket.socket:
+    """Connections wait here until the server runs, so a client that comes early is served and not refused."""
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+        )
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise StartError(f"port {port} is in use. Stop what uses it, or choose another {option}") from None
+        raise StartError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # Linux, where connections inherit it
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, UNTAKEN_SECONDS * 1000)
+    return listener
+
+
+def url_of(listener: socket.socket, scheme: str = "http") -> str:
+    host, port = listener.getsockname()[:2]
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+
+
+def http_server(bridge: Bridge, guard: Guard, on_loopback: bool) -> uvicorn.Server:
+    """Runs until its `should_exit` is set, by a signal or from another thread."""
+    settings = bridge.setup.config
+    context = server_context(settings.tls) if settings.tls else None
+    app = create_app(bridge, lambda: server.should_exit, guard, on_loopback)
+    config = uvicorn.Config(
+        app,
+        http=bounded_protocol(settings.limits.connections),
+        forwarded_allow_ips=list(map(str, settings.http.proxies)),
+        server_header=False,
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        ssl_context_factory=(lambda *_: context) if context else None,
+        lifespan="off",
+        ws_per_message_deflate=False,
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
+    )
+    server: uvicorn.Server = uvicorn.Server(config)
+    app.state.connections = server.server_state.connections
+    return server

@@ -1,0 +1,111 @@
+"""Who is calling, and what they may do. No I/O."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any
+
+from bridge.config.access import Grant, Right
+from bridge.config.secrets import redact
+from bridge.errors import BridgeError, Forbidden
+from bridge.kafka.registry.catalog import Catalog
+from bridge.streams import StreamDefinition
+from bridge.streams.names import to_topic_name
+
+_HINT = re.compile(r" \(did you mean (['\"])(.*)\1\?\)")
+_FROM_OUTSIDE = ("error", "problem", "warnings", "position", "stripes")
+"""The parts of a status in which a plugin or a library speaks."""
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Wherever a method takes a stream, that is a name or an id, of a stream or of a configured collector."""
+
+    name: str
+    grants: tuple[Grant, ...]
+    account: str = ""
+    """What the limits count this caller's use under."""
+    authorization: str | None = field(default=None, repr=False)
+    """The Authorization header with which another replica knows this caller. A secret."""
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """For a request on the caller's behalf."""
+        return {"Authorization": self.authorization} if self.authorization else {}
+
+    def may(self, right: Right, stream: str) -> bool:
+        name = stream.partition(":")[0]
+        return any(pattern == name or fnmatchcase(name, pattern) for pattern in self.patterns(right))
+
+    def may_everywhere(self, right: Right) -> bool:
+        return "*" in self.patterns(right)
+
+    def sees(self, stream: str) -> bool:
+        """Whether the caller may know of the stream and its definition, which publishing needs too."""
+        return self.may("read", stream) or self.may("publish", stream)
+
+    def sees_subject(self, catalog: Catalog, subject: str) -> bool:
+        return self.sees(stream_of_subject(catalog, subject))
+
+    def patterns(self, right: Right) -> list[str]:
+        return [one for grant in self.grants if right in grant.allow or "admin" in grant.allow for one in grant.streams]
+
+    def require(self, right: Right, stream: str) -> None:
+        """Raises Forbidden, alike whether or not the stream exists."""
+        if not self.may(right, stream):
+            raise self.lacks(f"`{right}` on {stream[:250]!r}")
+
+    def require_everywhere(self, right: Right) -> None:
+        if not self.may_everywhere(right):
+            raise self.lacks(f"`{right}` on all streams (`*`)")
+
+    def require_to_define(self, catalog: Catalog, definition: StreamDefinition) -> None:
+        """Repeating a definition changes nothing, so a publisher may. Anything new takes `admin`."""
+        if definition.id in catalog.streams and self.may("publish", definition.name):
+            return
+        self.require("admin", definition.name)
+        # A definition adopts a topic that exists, so a free choice of topic would open any topic in Kafka.
+        own = {one.topic for one in catalog.streams.values() if one.definition.name == definition.name}
+        if definition.topic and definition.topic not in {*own, to_topic_name(definition.name)}:
+            self.require("admin", definition.topic)
+
+    def lacks(self, what: str) -> Forbidden:
+        return Forbidden(f"this needs {what}, which {self.name} does not have; rights are given under `auth`")
+
+    def told(self, error: BridgeError) -> str:
+        """The error's message, without secrets or a suggestion of a stream that the caller may not see."""
+        return self._without_hints(redact(str(error)) if error.status >= 500 else str(error))
+
+    def may_watch(self, labels: Mapping[str, Any]) -> bool:
+        """Whether a status or a metric is for this caller. A collector's `stream` is only its source."""
+        stream = labels.get("name" if labels.get("kind") == "collector" else "stream")
+        return not stream or self.may("read", stream)
+
+    def shown(self, status: Mapping[str, Any]) -> dict[str, Any]:
+        """A cache's or a plugin's status, without what `told` leaves out."""
+        return {name: self.cleaned(part) if name in _FROM_OUTSIDE else part for name, part in status.items()}
+
+    def cleaned(self, part: Any) -> Any:
+        if isinstance(part, dict):
+            return {self.cleaned(name): self.cleaned(value) for name, value in part.items()}
+        if isinstance(part, list):
+            return list(map(self.cleaned, part))
+        return self._without_hints(redact(part)) if isinstance(part, str) else part
+
+    def _without_hints(self, text: str) -> str:
+        if "there is no stream" not in text:
+            return text
+        return _HINT.sub(lambda hint: hint[0] if self.sees(hint[2]) else "", text)
+
+
+def stream_of_subject(catalog: Catalog, subject: str) -> str:
+    """The name whose rights cover a subject of the registry: its topic's stream, or else the topic itself."""
+    topic = re.sub(r"-(key|value)\Z", "", subject)
+    owner = catalog.by_topic.get(topic)
+    # `:` would be taken for the start of a version.
+    return owner.definition.name if owner else topic.replace(":", "/")
+
+
+NOBODY = Caller("a caller without credentials", ())
+EVERYTHING = (Grant(allow=["admin"]),)

@@ -1,0 +1,97 @@
+"""One call, from a caller that the guard has admitted."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import grpc
+
+from bridge.errors import BadRequest, Unavailable, UnknownStream
+from bridge.host.bridge import Bridge
+from bridge.host.caching.feed import Cache
+from bridge.server.access.guard import Guard
+from bridge.server.callers import Caller
+from bridge.server.flight.sessions import Session, Sessions
+from bridge.server.flight.tickets import Reading, Ticket
+from bridge.server.pages import cache_after
+from bridge.server.sockets import PATIENCE_SECONDS
+
+Result = TypeVar("Result")
+
+
+class Threads:
+    """For work that blocks. Only so much may wait."""
+
+    def __init__(self, what: str, count: int, places: int) -> None:
+        self._what, self._places = what, places
+        self._pool = ThreadPoolExecutor(count, f"Flight {what}")
+
+    async def run(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        if not self._places:
+            raise Unavailable(f"too many {self._what} are waiting, and this one was not started; send it again")
+        self._places -= 1
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._pool, work, *arguments)
+        finally:
+            self._places += 1
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+
+@dataclass
+class Service:
+    """What the calls of one server share. Writes have their own threads, so that a stalled Kafka starves no read."""
+
+    bridge: Bridge
+    guard: Guard
+    sessions: Sessions = field(default_factory=Sessions)
+    reads: Threads = field(default_factory=lambda: Threads("reads", 40, 10_000))
+    writes: Threads = field(default_factory=lambda: Threads("writes", 16, 256))
+    closing: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+@dataclass
+class Call:
+    service: Service
+    caller: Caller
+    authorization: str | None = field(repr=False)
+    session: Session | None
+    context: "grpc.aio.ServicerContext[bytes, bytes]"
+
+    async def requests(self) -> AsyncIterator[bytes]:
+        while isinstance(request := await self.context.read(), bytes):
+            yield request
+
+    async def request(self) -> bytes:
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            request = await self.context.read()
+        if not isinstance(request, bytes):
+            raise BadRequest("the call ended without a request")
+        return request
+
+    async def send(self, message: bytes) -> None:
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            await self.context.write(message)
+
+    async def join_session(self) -> Session:
+        """Tells the client its bearer token, which it sends from then on in place of its credentials."""
+        self.session = self.session or self.service.sessions.start(self.caller.account, self.authorization)
+        await self.context.send_initial_metadata((("authorization", self.session.bearer),))
+        return self.session
+
+    def ticket(self, raw: bytes) -> Ticket:
+        """Of a stream, or one that this session has exported."""
+        if not raw.startswith(b"e") or len(raw) != 5:
+            return Ticket.parse(raw)
+        if self.session is None or raw not in self.session.exports:
+            raise UnknownStream("the table was closed, or its session has ended; open it again")
+        return self.session.exports[raw]
+
+    async def to_read(self, ticket: Ticket) -> tuple[Cache, Reading]:
+        """The cache, once it is caught up and holds what was written through this bridge."""
+        self.caller.require("read", ticket.stream)
+        reading, service = ticket.options(Reading), self.service
+        return await service.reads.run(cache_after, service.bridge, ticket.stream, reading.write_token), reading

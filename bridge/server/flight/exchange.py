@@ -1,0 +1,91 @@
+"""DoExchange: Barrage's subscriptions and snapshots."""
+
+import asyncio
+from collections.abc import Iterator
+from operator import attrgetter
+
+from bridge.errors import BadRequest, BridgeError, DifferentDefinition, Unavailable
+from bridge.server.flight.call import Call
+from bridge.server.flight.reads import send_all, snapshot
+from bridge.server.flight.tickets import Reading
+from bridge.server.live.viewer import DEFAULT_INTERVAL_MS, MAX_INTERVAL_MS, MIN_INTERVAL_MS, Viewer
+from bridge.server.sockets import PATIENCE_SECONDS, until_one_ends
+from bridge.streams import StreamDefinition
+from bridge.views.barrage import Request, read_request
+from bridge.views.flight_writer import FlightWriter, Form
+from bridge.views.ipc import APP_METADATA
+from bridge.views.protobuf import Fields
+from bridge.views.update import Update
+from bridge.views.view_set import Step, Wish
+from bridge.views.viewport import Viewport
+
+_shape = attrgetter("fields", "key", "time", "contract")
+
+
+class _Subscriber(Viewer):
+    """The first request fixes the table and how it travels. Later ones change viewport, columns and interval."""
+
+    def __init__(self, call: Call, stream: str, reading: Reading, form: Form, first: Request) -> None:
+        super().__init__(call.service.bridge, stream, call.service.closing.is_set)
+        self._call, self._form, self._selection = call, form, reading.selection(form.definition)
+        self._has_viewport = first.viewport is not None
+        self.writer = FlightWriter(form)
+        self._take_up(first)
+
+    def _take_up(self, request: Request) -> None:
+        if not request.subscribes or (request.viewport is not None) != self._has_viewport:
+            raise BadRequest("a subscription stays one to a viewport, or one to the whole table; start another call")
+        ranges, selection = request.viewport, self._selection
+        rows = selection if ranges is None else Viewport(selection, ranges, request.reverse)
+        interval = min(max(request.interval_ms or DEFAULT_INTERVAL_MS, MIN_INTERVAL_MS), MAX_INTERVAL_MS)
+        self.ask(Wish(rows, request.chosen(self._form.columns), request), interval)
+
+    async def listen(self) -> None:
+        async for data in self._call.requests():
+            if metadata := Fields(data).bytes_at(APP_METADATA):
+                self._take_up(read_request(metadata))
+
+    async def attached(self, definition: StreamDefinition) -> None:
+        if _shape(definition) != _shape(self._form.definition):
+            raise DifferentDefinition(f"the table is now {definition.id}, with other columns; open it again")
+
+    def encode(self, step: Step) -> Iterator[bytes]:
+        wish, update, moment = step
+        assert isinstance(update, Update)
+        return self.writer.messages(update, moment, wish.columns, wish.tag.viewport, reverse=wish.tag.reverse)
+
+    async def send(self, message: bytes) -> None:
+        await self._call.send(message)
+
+    async def refused(self, wish: Wish, error: BridgeError) -> None:
+        raise error
+
+    async def checked(self, problem: str | None) -> None:
+        """Barrage cannot say that a table is stale, and its clients do not reconnect. Updates pause and go on."""
+
+
+async def do_exchange(call: Call) -> None:
+    async with asyncio.timeout(PATIENCE_SECONDS):
+        while not (metadata := Fields(await call.request()).bytes_at(APP_METADATA)):
+            pass
+    request = read_request(metadata)
+    ticket = call.ticket(request.ticket)
+    cache, reading = await call.to_read(ticket)
+    form = reading.form(cache.collector.definition, request.options)
+    with call.service.guard.subscription(call.caller):
+        if not request.subscribes:
+            columns, ranges, writer = request.chosen(form.columns), request.viewport, FlightWriter(form)
+            selection = reading.selection(form.definition)
+            update, moment = await call.service.reads.run(snapshot, cache, selection, ranges, request.reverse)
+            await call.send(writer.schema())
+            await send_all(
+                call, writer.messages(update, moment, columns, ranges, reverse=request.reverse, is_once=True)
+            )
+            return
+        subscriber = _Subscriber(call, ticket.stream, reading, form, request)
+        await call.send(subscriber.writer.schema())
+        following = subscriber.follow(cache)
+        del cache  # or it would outlive its rebuild
+        await until_one_ends(following, subscriber.listen())
+    if call.service.closing.is_set():
+        raise Unavailable("the bridge is stopping; subscribe again")

@@ -1,0 +1,102 @@
+"""Flight's calls that list, describe and read tables."""
+
+import asyncio
+from collections.abc import Iterator
+
+from bridge.cache.selection import Selection
+from bridge.host.bridge import Bridge
+from bridge.host.caching.feed import Cache
+from bridge.server.flight.call import Call
+from bridge.server.flight.tickets import Reading, Ticket
+from bridge.server.live.view_scheduler import some_of
+from bridge.streams import StreamDefinition, native_form
+from bridge.streams.definition import version_order
+from bridge.streams.json_text import dump_json
+from bridge.views.flight_writer import FlightWriter, Form
+from bridge.views.protobuf import Fields, field, integer
+from bridge.views.update import Moment, Update
+from bridge.views.view_set import Board
+from bridge.views.viewport import Ranges
+
+_UNKNOWN = -1
+
+
+def snapshot(
+    cache: Cache, selection: Selection, ranges: Ranges | None = None, reverse: bool = False
+) -> tuple[Update, Moment]:
+    with Board(cache.collector) as board:
+        return board.snapshot(selection, ranges, reverse=reverse)
+
+
+async def size_of(call: Call, cache: Cache, reading: Reading) -> int:
+    selection = reading.selection(cache.collector.definition)
+    return (await call.service.reads.run(snapshot, cache, selection, ()))[0].size
+
+
+async def send_all(call: Call, messages: Iterator[bytes]) -> None:
+    """They are made a few at a time, as the client takes them."""
+    has_more = True
+    while has_more:
+        some, has_more = await asyncio.to_thread(some_of, messages)
+        for message in some:
+            await call.send(message)
+
+
+async def readable(call: Call) -> list[StreamDefinition]:
+    """The highest version of each stream that the caller may read, and the configured collectors. None is striped."""
+    bridge = call.service.bridge
+    catalog = await call.service.reads.run(bridge.services.registry.sync)
+    definitions = sorted((stream.definition for stream in catalog.streams.values()), key=version_order)
+    definitions += [cache.collector.definition for feed in bridge.derived() if (cache := feed.cache)]
+    by_name = {one.name: one for one in definitions if call.caller.may("read", one.name)}
+    return [by_name[name] for name in sorted(by_name) if bridge.stripes(name) is None]
+
+
+def _info(form: Form, descriptor: bytes, ticket: Ticket, rows: int) -> bytes:
+    endpoint = field(3, field(1, field(1, bytes(ticket))))
+    schema = field(1, form.schema.serialize().to_pybytes())
+    return schema + field(2, descriptor) + endpoint + integer(4, rows) + integer(5, _UNKNOWN)
+
+
+async def list_flights(call: Call) -> None:
+    await call.request()
+    for definition in await readable(call):
+        path = integer(1, 1) + field(3, definition.name)
+        await call.send(_info(Reading.model_validate({}).form(definition), path, Ticket(definition.name), _UNKNOWN))
+
+
+async def get_flight_info(call: Call) -> None:
+    descriptor = await call.request()
+    ticket = Ticket.of_descriptor(descriptor)
+    cache, reading = await call.to_read(ticket)
+    form = reading.form(cache.collector.definition)
+    await call.send(_info(form, descriptor, ticket, await size_of(call, cache, reading)))
+
+
+def _definition(bridge: Bridge, stream: str) -> StreamDefinition:
+    """A stream's is known before its cache has caught up."""
+    if bridge.is_derived(stream):
+        return bridge.cache(stream).collector.definition
+    registry = bridge.services.registry
+    topic = registry.find(stream).topic
+    return registry.catalog.by_topic[topic].definition
+
+
+async def get_schema(call: Call) -> None:
+    ticket = Ticket.of_descriptor(await call.request())
+    if not call.caller.sees(ticket.stream):
+        call.caller.require("read", ticket.stream)
+    definition = await call.service.reads.run(_definition, call.service.bridge, ticket.stream)
+    await call.send(field(1, ticket.options(Reading).form(definition).schema.serialize().to_pybytes()))
+
+
+async def do_get(call: Call) -> None:
+    cache, reading = await call.to_read(call.ticket(Fields(await call.request()).bytes_at(1)))
+    definition = cache.collector.definition
+    form = reading.form(definition)
+    with call.service.guard.subscription(call.caller):
+        update, moment = await call.service.reads.run(snapshot, cache, reading.selection(definition))
+        about = {"stream": native_form(definition), "snipped": update.is_snipped or bool(cache.gaps)}
+        writer = FlightWriter(form)
+        await call.send(writer.schema({"kbridge": dump_json(about)}))
+        await send_all(call, writer.messages(update, moment, form.columns))

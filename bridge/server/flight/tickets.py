@@ -1,0 +1,90 @@
+"""Tickets and descriptors: `s/<stream>`, and perhaps a query as in a URL."""
+
+from typing import Annotated, Literal, NamedTuple, TypeVar
+from urllib.parse import parse_qs, quote, unquote
+
+from pydantic import Field, ValidationError
+
+from bridge.cache.selection import Selection, select
+from bridge.documents import StrictModel, explain
+from bridge.errors import BadRequest
+from bridge.streams import StreamDefinition
+from bridge.views.barrage import Options
+from bridge.views.flight_writer import Form
+from bridge.views.protobuf import Fields
+from bridge.views.view_set import column_numbers
+from bridge.wire import PUBLISHER_NAME
+
+Model = TypeVar("Model", bound=StrictModel)
+_MAX_BYTES = 64 << 10
+_REPEATABLE = ("key", "column", "dictionary")
+_COMMAND, _PATH = 2, 3
+
+
+class Reading(StrictModel):
+    key: list[str] | None = None
+    prefix: str | None = None
+    start: str | None = Field(None, alias="from")
+    end: str | None = Field(None, alias="to")
+    latest: bool = False
+    column: list[str] | None = None
+    dictionary: list[str] = []
+    write_token: str | None = None
+
+    def selection(self, definition: StreamDefinition) -> Selection:
+        start, end = self.start or None, self.end or None
+        return select(definition, latest=self.latest, keys=self.key, prefix=self.prefix, start=start, end=end)
+
+    def form(self, definition: StreamDefinition, barrage: Options | None = None) -> Form:
+        columns = column_numbers(definition, self.column)
+        return Form(definition, columns, column_numbers(definition, self.dictionary), barrage)
+
+
+class Writing(StrictModel):
+    publisher: Annotated[str | None, Field(pattern=PUBLISHER_NAME)] = None
+    on_error: Literal["refuse", "dead-letter"] = "refuse"
+    stamp: bool = False
+
+
+class Ticket(NamedTuple):
+    stream: str
+    query: str = ""
+
+    @classmethod
+    def parse(cls, ticket: bytes) -> "Ticket":
+        if not ticket.startswith(b"s/") or len(ticket) > _MAX_BYTES:
+            raise BadRequest(
+                f"a ticket is `s/` and a stream's name, in up to {_MAX_BYTES >> 10} KiB, not {ticket[:60]!r}"
+            )
+        stream, _, query = _text(ticket[2:]).partition("?")
+        return cls(unquote(stream), query)
+
+    @classmethod
+    def of_descriptor(cls, descriptor: bytes) -> "Ticket":
+        """A command is a ticket. A path is a stream's name, after `scope` as Deephaven has it, or alone."""
+        fields = Fields(descriptor)
+        if command := fields.bytes_at(_COMMAND):
+            return cls.parse(command)
+        match fields.all(_PATH):
+            case [name] | [b"scope", name]:
+                return cls(_text(name[:1000]))
+        raise BadRequest("a descriptor is the path of one stream's name, or a command such as `s/quotes?key=ELM`")
+
+    def __bytes__(self) -> bytes:
+        return f"s/{quote(self.stream, safe=':')}{'?' if self.query else ''}{self.query}".encode()
+
+    def options(self, model: type[Model]) -> Model:
+        given = parse_qs(self.query, keep_blank_values=True)
+        try:
+            return model.model_validate(
+                {name: all_ if name in _REPEATABLE else all_[-1] for name, all_ in given.items()}
+            )
+        except ValidationError as error:
+            raise BadRequest(f"in the ticket: {explain(error)}") from None
+
+
+def _text(raw: bytes) -> str:
+    try:
+        return raw.decode()
+    except UnicodeError:
+        raise BadRequest("a ticket or a path must be UTF-8") from None

@@ -1,0 +1,146 @@
+"""What all routes share: problem documents, bounded bodies, and opaque tokens."""
+
+import asyncio
+import base64
+import zlib
+from contextvars import ContextVar
+from dataclasses import asdict
+from http import HTTPStatus
+from typing import Annotated, Any, Literal
+
+from fastapi import Depends, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, HTTPConnection
+
+from bridge.documents import did_you_mean, in_words
+from bridge.errors import BadRequest, BridgeError, RowsRefused, TooLarge, Unavailable, UnreadableInput
+from bridge.host.bridge import Bridge
+from bridge.server.callers import NOBODY, Caller
+from bridge.streams.json_text import dump_json, parse_json
+from bridge.wire import ARROW as ARROW
+
+MAX_BODY_BYTES = 64 << 20
+MAX_DOCUMENT_BYTES = 1 << 20
+MAX_LISTED_REFUSALS = 1000
+BODY_PAUSE_SECONDS = 30.0
+current_caller: ContextVar[Caller] = ContextVar("caller", default=NOBODY)
+"""Set by the gate for the whole of a request, on its worker threads too."""
+
+
+async def _bridge(connection: HTTPConnection) -> Bridge:
+    bridge: Bridge = connection.app.state.bridge
+    return bridge
+
+
+async def _caller() -> Caller:
+    return current_caller.get()
+
+
+TheBridge = Annotated[Bridge, Depends(_bridge)]
+TheCaller = Annotated[Caller, Depends(_caller)]
+Int64 = Annotated[
+    Literal["number", "string"], Query(description="`string` keeps the digits of a long exact in JavaScript.")
+]
+
+
+def json_response(content: Any, status: int = 200, media_type: str = "application/json") -> Response:
+    headers = {"Retry-After": "1"} if status in (429, 503) else None
+    return Response(dump_json(content), status, headers, media_type)
+
+
+def problem_of(error: Exception) -> dict[str, Any]:
+    """The RFC 9457 document for any exception."""
+    extra: dict[str, Any] = {}
+    if isinstance(error, RequestValidationError):
+        error = BadRequest(
+            "; ".join(f"{'.'.join(map(str, one['loc'][1:])) or 'body'}: {in_words(one)}" for one in error.errors())
+        )
+    if isinstance(error, BridgeError):
+        status, code, detail = error.status, error.code, current_caller.get().told(error)
+        if isinstance(error, RowsRefused):
+            extra = {"rejected": [asdict(refusal) for refusal in error.refusals[:MAX_LISTED_REFUSALS]]}
+    elif isinstance(error, HTTPException):
+        status, code, detail = error.status_code, "http", f"{error.detail}; /docs lists the routes"
+    else:
+        status, code, detail = 500, "error", "the bridge failed on this request; its log has the cause"
+    detail = detail.encode(errors="backslashreplace").decode()
+    return {
+        "type": f"urn:kbridge:{code}",
+        "title": HTTPStatus(status).phrase,
+        "status": status,
+        "detail": detail,
+        **extra,
+    }
+
+
+async def problem_response(request: Request, error: Exception) -> Response:
+    problem = problem_of(error)
+    response = json_response(problem, problem["status"], "application/problem+json")
+    response.headers.update(getattr(error, "headers", None) or {})
+    return response
+
+
+def refuse_unknown_parameters(connection: HTTPConnection, *known: str) -> None:
+    """A misspelt filter would otherwise give a wrong answer without a word."""
+    for name in connection.query_params:
+        if name not in known:
+            raise BadRequest(f"unknown parameter {name[:60]!r}{did_you_mean(name, known)}")
+
+
+def media_type(request: Request) -> str:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    too_large = TooLarge(f"the body is larger than {limit >> 20} MiB; send it in parts")
+    encoding = request.headers.get("content-encoding", "identity").lower()
+    if encoding not in ("identity", "gzip"):
+        raise UnreadableInput(f"the content encoding {encoding[:40]!r} is not supported; use gzip or none")
+    body = bytearray()
+    try:
+        async with asyncio.timeout(BODY_PAUSE_SECONDS) as pause:
+            async for part in request.stream():
+                body += part
+                if len(body) > limit:
+                    raise too_large
+                pause.reschedule(asyncio.get_running_loop().time() + BODY_PAUSE_SECONDS)
+    except (TimeoutError, ClientDisconnect):
+        raise Unavailable("the body stopped coming before its end, and none of it was used; send it again") from None
+    if encoding == "identity":
+        return bytes(body)
+    unpacker = zlib.decompressobj(wbits=31)
+    try:
+        unpacked = unpacker.decompress(body, limit + 1)
+    except zlib.error as error:
+        raise UnreadableInput(f"the body is not gzip: {error}") from None
+    if len(unpacked) > limit:
+        raise too_large
+    if not unpacker.eof or unpacker.unused_data:
+        raise UnreadableInput("the body is not one whole gzip stream")
+    return unpacked
+
+
+def to_token(content: Any) -> str:
+    return base64.urlsafe_b64encode(dump_json(content)).decode().rstrip("=")
+
+
+def from_token(token: str, what: str, length: int) -> list[Any]:
+    """The list of `length` items that `to_token` was given."""
+    try:
+        content = parse_json(base64.urlsafe_b64decode(token + "=="))
+    except ValueError:
+        content = None
+    if not isinstance(content, list) or len(content) != length:
+        raise not_ours(what)
+    return content
+
+
+def not_ours(what: str) -> BadRequest:
+    return BadRequest(f"the {what} is not one that a bridge gave out for this request; send it back unchanged")
+
+
+def integers(content: Any, what: str) -> list[int]:
+    if not isinstance(content, list) or not all(type(one) is int and abs(one) <= 2**63 for one in content):
+        raise not_ours(what)
+    return content

@@ -1,0 +1,1 @@
+"""Subscribers and viewers on the network, whichever protocol carries their messages."""

@@ -1,0 +1,163 @@
+"""Stepping all of a collector's viewers together, so that those who are due at once share their updates."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from bridge.cache import Collector
+from bridge.errors import BridgeError
+from bridge.views.view_set import Board, Step, View
+
+Encode = Callable[[Step], Iterator[Any]]
+"""An update as messages, of text or bytes. It runs on worker threads."""
+_BEAT_SECONDS = 0.25
+_BYTES_AT_ONCE, _SECONDS_AT_ONCE = 2 << 20, 0.02
+
+
+def some_of(messages: Iterator[Any]) -> tuple[list[Any], bool]:
+    """The next few, and whether there may be more. A large update is made as its subscriber takes it, and one of
+    many small messages holds up no other viewer."""
+    some, size, deadline = [], 0, time.thread_time() + _SECONDS_AT_ONCE
+    for message in messages:
+        some.append(message)
+        if (size := size + len(message)) > _BYTES_AT_ONCE or time.thread_time() > deadline:
+            return some, True
+    return some, False
+
+
+class Outgoing(NamedTuple):
+    step: Step
+    rest: Iterator[Any]
+    ready: list[Any]
+    has_more: bool
+
+
+@dataclass
+class _Waiting:
+    encode: Encode
+    interval: float
+    due: float
+    outcome: asyncio.Future[Outgoing | None]
+
+
+def _next_multiple(now: float, interval: float) -> float:
+    """All who have one interval are due together, whenever they came."""
+    return (math.floor(now / interval + 1e-6) + 1) * interval
+
+
+class Stage:
+    """Belongs to one event loop. Ingest never wakes it: it looks at the collector when a viewer is due."""
+
+    _open: dict[tuple[asyncio.AbstractEventLoop, Collector], Stage] = {}
+
+    def __init__(self, collector: Collector) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._views = 0
+        self._waiting: dict[View, _Waiting] = {}
+        self._due: dict[View, float] = {}
+        self._leaving: list[View] = []
+        self._woken, self._wakes_at = asyncio.Event(), 0.0
+        self._board = self._loop.run_in_executor(None, Board, collector)
+        self._task = asyncio.create_task(self._run())
+
+    @classmethod
+    @asynccontextmanager
+    async def of(cls, collector: Collector, view: View) -> AsyncIterator[Stage]:
+        key = (asyncio.get_running_loop(), collector)
+        stage = cls._open.get(key) or cls._open.setdefault(key, Stage(collector))
+        stage._views += 1
+        try:
+            yield stage
+        finally:
+            stage._views -= 1
+            stage._waiting.pop(view, None)
+            stage._due.pop(view, None)
+            stage._leaving.append(view)
+            if not stage._views:
+                del cls._open[key]
+                stage.wake()
+
+    async def next(self, view: View, encode: Encode, interval: float) -> Outgoing | None:
+        """The view's next update, or None if there is none for a quarter of a second."""
+        due = self._due.pop(view, None) or _next_multiple(self._loop.time(), interval)
+        self._waiting[view] = waiting = _Waiting(encode, interval, due, self._loop.create_future())
+        if due < self._wakes_at or view.wish is not view.answered:
+            self.wake()
+        return await waiting.outcome
+
+    def wake(self) -> None:
+        """A wish has changed."""
+        self._woken.set()
+
+    async def hand_over(self, view: View) -> View:
+        """A view that takes this one's place on another stage."""
+        return await asyncio.to_thread((await asyncio.shield(self._board)).hand_over, view)
+
+    async def _run(self) -> None:
+        board = await self._board
+        try:
+            beat = 0.0
+            while self._views:
+                self._woken.clear()
+                self._wakes_at = 0.0
+                await self._step_those_due(board)
+                if (now := self._loop.time()) >= beat:
+                    beat = now + _BEAT_SECONDS
+                    for view in [view for view in self._waiting if view.wish is view.answered]:
+                        self._due[view] = self._waiting[view].due
+                        self._release(view, None)
+                self._wakes_at = min([beat, *(one.due for one in self._waiting.values())])
+                with suppress(TimeoutError):
+                    async with asyncio.timeout_at(self._wakes_at):
+                        await self._woken.wait()
+        finally:
+            await asyncio.to_thread(board.close)
+
+    async def _step_those_due(self, board: Board) -> None:
+        # Timers may fire a little early.
+        now, due = self._loop.time() + 0.001, {}
+        for view, waiting in self._waiting.items():
+            if waiting.due <= now or view.wish is not view.answered:
+                waiting.due = _next_multiple(now, waiting.interval)
+                if board.is_behind(view):
+                    due[view] = waiting.encode
+        leaving, self._leaving = self._leaving, []
+        if not due and not leaving:
+            return
+        try:
+            outcomes = await asyncio.to_thread(_step, board, due, leaving)
+        except Exception as error:
+            outcomes = [error] * len(due)
+        for view, outcome in zip(due, outcomes, strict=True):
+            if outcome is not None:
+                self._release(view, outcome)
+
+    def _release(self, view: View, outcome: Outgoing | Exception | None) -> None:
+        waiting = self._waiting.pop(view, None)
+        if waiting is None or waiting.outcome.done():
+            return
+        if isinstance(outcome, Exception):
+            waiting.outcome.set_exception(outcome)
+        else:
+            waiting.outcome.set_result(outcome)
+
+
+def _step(board: Board, due: dict[View, Encode], leaving: list[View]) -> list[Outgoing | Exception | None]:
+    for view in leaving:
+        board.leave(view)
+    return [step and _encoded(step, encode) for step, encode in zip(board.step(list(due)), due.values(), strict=True)]
+
+
+def _encoded(step: Step, encode: Encode) -> Outgoing | Exception:
+    """A failure here is one viewer's alone."""
+    try:
+        messages = iter(()) if isinstance(step.outcome, BridgeError) else encode(step)
+        return Outgoing(step, messages, *some_of(messages))
+    except Exception as error:
+        return error

@@ -1,0 +1,109 @@
+"""A page of an answer: how it is read from one cache, its cursor, and its forms on the wire.
+
+A cursor holds a key, a time or an offset, and the topic's id. So it works on any replica, and on no other topic.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from fastapi import Response
+
+from bridge.cache import Page
+from bridge.errors import BadRequest, Unavailable
+from bridge.host.bridge import Bridge
+from bridge.host.caching.feed import Cache
+from bridge.kafka.cluster import Offsets
+from bridge.server.http import ARROW, from_token, integers, json_response, not_ours, to_token
+from bridge.streams import StreamDefinition, native_form
+from bridge.streams.json_text import dump_json, parse_json
+from bridge.streams.keys import Key, json_keys, parse_keys
+from bridge.streams.values.render import json_rows
+
+
+@dataclass(frozen=True)
+class Answer:
+    definition: StreamDefinition
+    rows: pa.RecordBatch
+    next: str | None
+    snipped: bool
+    pending: bool
+
+    def response(self, accept: str, int64: str) -> Response:
+        about = {"next": self.next, "snipped": self.snipped, "pending": self.pending}
+        if ARROW not in accept:
+            rows = json_rows(self.definition.fields, self.rows, longs_as_text=int64 == "string")
+            return json_response({"rows": rows, **about})
+        metadata = {"kbridge": dump_json({"stream": native_form(self.definition), **about})}
+        batch, sink = self.rows.replace_schema_metadata(metadata), pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, batch.schema) as writer:
+            writer.write(batch)
+        return Response(sink.getvalue().to_pybytes(), media_type=ARROW)
+
+    @classmethod
+    def of_arrow(cls, definition: StreamDefinition, body: bytes) -> "Answer":
+        """Another replica's `response`."""
+        batch = pa.ipc.open_stream(body).read_next_batch()
+        about = parse_json(batch.schema.metadata[b"kbridge"])
+        if about["stream"]["version"] != definition.version:
+            raise Unavailable(f"the replicas are moving to a new version of {definition.name!r}")
+        rows = pa.RecordBatch.from_arrays(batch.columns, schema=definition.arrow_schema)
+        return cls(definition, rows, about["next"], about["snipped"], about["pending"])
+
+
+def offsets_of(write_token: str | None) -> dict[str, Offsets] | None:
+    """By topic. None stands for all that Kafka has now."""
+    if write_token is None or write_token == "latest":
+        return None if write_token else {}
+    topic, offsets = from_token(write_token, "write_token", 2)
+    return None if offsets is None else {str(topic): dict(enumerate(integers(offsets, "write_token")))}
+
+
+def cache_after(bridge: Bridge, stream: str, write_token: str | None, partition: int | None = None) -> Cache:
+    written = offsets_of(write_token)
+    return bridge.cache(stream, written, latest=written is None, partition=partition)
+
+
+def latest_page(cache: Cache, keys: list[str] | None, *, cursor: str | None, limit: int) -> Answer:
+    definition, after = cache.collector.definition, _position(cache, cursor, "rows")
+    is_tail = definition.contract == "stream"
+    if after is not None:
+        after = integers([after], "cursor")[0] if is_tail else parse_keys(definition, [after])[0]
+    page = cache.collector.latest(keys, after=after, limit=limit)
+    if is_tail or page.next is None:
+        return _answer(cache, page, _cursor(cache, page.next, "rows"))
+    return _answer(cache, page, key_cursor(definition, cache.topic.id, page.next))
+
+
+def history_page(
+    cache: Cache, keys: list[str] | None, *, start: str | None, end: str | None, cursor: str | None, limit: int
+) -> Answer:
+    assert keys is not None
+    (key,), after = keys, _position(cache, cursor, "history")
+    if after is not None and len(integers(after, "cursor")) != 2:
+        raise not_ours("cursor")
+    page = cache.collector.history(key, start or None, end or None, after=after and tuple(after), limit=limit)
+    return _answer(cache, page, _cursor(cache, page.next, "history"))
+
+
+def key_cursor(definition: StreamDefinition, topic_id: str, key: Key) -> str:
+    return to_token(["rows", topic_id, json_keys(definition, [key])[0]])
+
+
+def _cursor(cache: Cache, position: Any, query: str) -> str | None:
+    return None if position is None else to_token([query, cache.topic.id, position])
+
+
+def _position(cache: Cache, cursor: str | None, query: str) -> Any:
+    if not cursor:
+        return None
+    its_query, topic_id, position = from_token(cursor, "cursor", 3)
+    if its_query != query:
+        raise not_ours("cursor")
+    if topic_id != cache.topic.id:
+        raise BadRequest("the cursor is from another stream, or from a topic that was replaced; start again without it")
+    return position
+
+
+def _answer(cache: Cache, page: Page, cursor: str | None) -> Answer:
+    return Answer(cache.collector.definition, page.rows, cursor, page.snipped or bool(cache.gaps), page.pending)

@@ -1,0 +1,67 @@
+"""Rows from the body of a request."""
+
+import re
+from email.message import Message
+from functools import lru_cache
+
+from pydantic import ValidationError
+
+from bridge.documents import explain
+from bridge.errors import BadRequest, UnreadableInput
+from bridge.files import DataFile, FileOptions
+from bridge.files.text.json_columns import JsonColumns
+from bridge.host.ingest.ingest import Load
+from bridge.server.routes.arrow import read_table
+from bridge.streams import StreamDefinition
+from bridge.streams.forms.wso2 import unwrapped
+from bridge.streams.json_text import parse_json
+from bridge.streams.types import walk
+from bridge.wire import ARROW
+
+JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/x-jsonlines", "application/jsonlines")
+_AS_FILES = {"text/csv": "csv", "text/tab-separated-values": "tsv", **dict.fromkeys(JSON_LINES, "jsonl")}
+# Libraries claim these by default, whatever they send, and the text itself tells them apart.
+_CLAIMED_BY_DEFAULT = ("utf-8", "utf8", "us-ascii", "iso-8859-1")
+_SHORTCUT_PAYS_FROM = 30_000
+_shortcut = lru_cache(256)(JsonColumns)
+
+
+def load_of(definition: StreamDefinition, body: bytes, content_type: str) -> Load:
+    """A body of any type but Arrow, CSV and JSON Lines is read as JSON, whatever curl calls it."""
+    media_type = content_type.partition(";")[0].strip().lower()
+    if media_type == ARROW:
+        return Load.of(definition, read_table(body))
+    if media_type in _AS_FILES:
+        try:
+            chunks = list(DataFile(body, _options(_AS_FILES[media_type], content_type)).chunks(definition))
+        except UnreadableInput as error:
+            if flag := re.search(r"give (?:the file's )?(--[a-z-]+)|(--epoch)", str(error)):
+                name = (flag[1] or flag[2]).removeprefix("--")
+                raise UnreadableInput(f'{error}. Here that is Content-Type: {media_type}; {name}="..."') from None
+            raise
+        return Load.of_chunks(definition, chunks)
+    columns = _shortcut(definition).of_array(body) if len(body) >= _SHORTCUT_PAYS_FROM else None
+    if columns is not None and not (load := Load.of(definition, columns)).bad:
+        return load
+    has_decimals = any(type_.kind == "decimal" for member in definition.fields for type_ in walk(member.type))
+    try:
+        rows = parse_json(body, exact=has_decimals)
+    except ValueError as error:
+        raise UnreadableInput(
+            f"the body is not JSON: {error}. For other forms set Content-Type: {JSON_LINES[0]}, text/csv or {ARROW}"
+        ) from None
+    return Load.of(definition, unwrapped(definition, rows if isinstance(rows, list) else [rows]))
+
+
+def _options(format_: str, content_type: str) -> FileOptions:
+    """From the type's parameters, which are named as the command's flags are. Others, such as `header`, do no harm."""
+    header = Message()
+    header["content-type"] = content_type
+    given = {name.replace("-", "_"): value for name, value in header.get_params([])[1:]}
+    if (charset := header.get_content_charset("utf-8")) not in _CLAIMED_BY_DEFAULT:
+        given.setdefault("encoding", charset)
+    known = {name: value for name, value in given.items() if name in FileOptions.model_fields}
+    try:
+        return FileOptions.model_validate({**known, "format": format_})
+    except ValidationError as error:
+        raise BadRequest(f"Content-Type: {explain(error)}") from None

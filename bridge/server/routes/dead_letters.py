@@ -1,0 +1,158 @@
+"""Keeping, listing, replaying and discarding dead letters."""
+
+from collections.abc import Callable, Collection
+from dataclasses import asdict
+from typing import Annotated, Any, TypeVar
+
+import pyarrow as pa
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import TypeAdapter, ValidationError
+
+from bridge.documents import explain
+from bridge.errors import BadRequest
+from bridge.host.ingest.dead_letters import discard_letters, replay_letters
+from bridge.host.ingest.ingest import Ingest
+from bridge.kafka.internal.dead_letters import DeadLetter
+from bridge.server.http import TheBridge, from_token, integers, json_response, refuse_unknown_parameters, to_token
+from bridge.server.shapes import PROBLEMS, Letter, NewLetter, NumberedLetter, Shape, body_of
+from bridge.wire import REFUSED
+
+router = APIRouter(prefix="/v1/streams/{stream}/dead-letters", tags=["dead letters"], responses=PROBLEMS)
+
+
+class LetterPage(Shape):
+    letters: list[Letter]
+    next: str | None
+
+
+class Replayed(Shape):
+    replayed: int
+    """Letters that became rows."""
+    remaining: int
+    """Letters of this page that stay."""
+    emitters: dict[str, int]
+    """How many of those are each emitter's. Rewinding the emitter sends them again."""
+    next: str | None
+    """The `cursor` of the next page."""
+
+
+class Discarded(Shape):
+    discarded: int
+    next: str | None
+    """The `cursor` of the next page."""
+
+
+_Emitter = Annotated[str | None, Query(description="Only the letters of this emitter.")]
+_GIVEN = TypeAdapter(list[NewLetter])
+_NUMBERED = TypeAdapter(list[NumberedLetter])
+_Shaped = TypeVar("_Shaped")
+
+
+def _parsed(shape: TypeAdapter[_Shaped], text: bytes) -> _Shaped:
+    try:
+        return shape.validate_json(text)
+    except ValidationError as error:
+        raise BadRequest(explain(error)[:1000]) from None
+
+
+def _letter(stream: str, given: NewLetter) -> DeadLetter:
+    as_json = given.as_json.encode() if given.as_json else None
+    return DeadLetter(stream, given.origin, given.reason, given.original, as_json)
+
+
+def refused_by_sender(stream: str, arrow_body: bytes) -> list[tuple[int, DeadLetter]]:
+    """The numbered letters in the metadata of a body that is known to be valid."""
+    metadata = pa.ipc.open_stream(arrow_body).schema.metadata or {}
+    return [(one.sequence, _letter(stream, one)) for one in _parsed(_NUMBERED, metadata.get(REFUSED, b"[]"))]
+
+
+@router.post("", response_model=dict[str, int], openapi_extra=body_of("application/json"))
+async def add_dead_letters(request: Request, bridge: TheBridge, stream: str) -> Response:
+    """Keeps input that a client refused: a list of `origin`, `reason`, `original` in base64 and perhaps `as_json`."""
+
+    def write(body: bytes) -> dict[str, Any]:
+        name = bridge.writable(stream).definition.name
+        given = _parsed(_GIVEN, body)
+        bridge.services.ingest.set_aside([_letter(name, one) for one in given])
+        return {"accepted": len(given)}
+
+    response: Response = await request.app.state.writes.run(request, write)
+    return response
+
+
+@router.get("", response_model=LetterPage)
+def list_dead_letters(
+    bridge: TheBridge,
+    stream: str,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    cursor: str | None = None,
+    emitter: _Emitter = None,
+) -> Response:
+    """In the order in which they were last written."""
+    (start,) = integers(from_token(cursor, "cursor", 1), "cursor") if cursor else [0]
+    name = bridge.writable(stream).definition.name
+    letters, following = bridge.services.ingest.dead_letters.page(name, start, limit, only=_matching(emitter))
+    next_page = None if following is None else to_token([following])
+    return json_response({"letters": list(map(_listed, letters)), "next": next_page})
+
+
+def _matching(emitter: str | None, ids: Collection[str] = ()) -> Callable[[DeadLetter], bool]:
+    return lambda letter: emitter in (None, letter.emitter) and (not ids or letter.id in ids)
+
+
+def _span(ingest: Ingest, cursor: str | None) -> list[int]:
+    """All pages stop where the topic ended at the first, since letters come, and move to the end, meanwhile."""
+    return list(integers(from_token(cursor, "cursor", 2), "cursor")) if cursor else [0, ingest.dead_letters.end()]
+
+
+def _listed(letter: DeadLetter) -> dict[str, Any]:
+    fields = {name: value for name, value in asdict(letter).items() if name != "stream"}
+    return {"id": letter.id, **fields, "as_json": letter.as_json.decode(errors="replace") if letter.as_json else None}
+
+
+@router.post("/replay", response_model=Replayed)
+async def replay_dead_letters(
+    request: Request,
+    bridge: TheBridge,
+    stream: str,
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 10_000,
+    cursor: str | None = None,
+) -> Response:
+    """Letters that the stream now takes become rows, exactly once. The others stay, with their new reasons."""
+    refuse_unknown_parameters(request, "limit", "cursor")
+
+    def write(body: bytes) -> dict[str, Any]:
+        target, ingest = bridge.writable(stream), bridge.services.ingest
+        start, stop = _span(ingest, cursor)
+        done = replay_letters(ingest, target, start, stop, limit)
+        next_page = None if done.following is None else to_token([done.following, stop])
+        return {"replayed": done.replayed, "remaining": done.remaining, "emitters": done.emitters, "next": next_page}
+
+    response: Response = await request.app.state.writes.run(request, write)
+    return response
+
+
+@router.delete("", response_model=Discarded)
+async def discard_dead_letters(
+    request: Request,
+    bridge: TheBridge,
+    stream: str,
+    ids: Annotated[list[str] | None, Query(alias="id", description="A letter to discard. May be repeated.")] = None,
+    every: Annotated[bool, Query(alias="all", description="Discards every letter.")] = False,
+    emitter: _Emitter = None,
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 10_000,
+    cursor: str | None = None,
+) -> Response:
+    """Removes letters for good. An id that the stream does not have is not counted."""
+    refuse_unknown_parameters(request, "id", "all", "emitter", "limit", "cursor")
+    if bool(ids) == every:
+        raise BadRequest("say which letters to discard: either ?id=ID for each, or ?all=true")
+
+    def write(body: bytes) -> dict[str, Any]:
+        target, ingest = bridge.writable(stream), bridge.services.ingest
+        start, stop = _span(ingest, cursor)
+        count, following = discard_letters(ingest, target, start, stop, limit, _matching(emitter, set(ids or ())))
+        return {"discarded": count, "next": None if following is None else to_token([following, stop])}
+
+    response: Response = await request.app.state.writes.run(request, write)
+    return response

@@ -1,0 +1,155 @@
+"""Publishing."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import asdict
+from datetime import UTC, datetime
+from functools import partial
+from types import MappingProxyType
+from typing import Annotated, Any, Literal
+
+from anyio import CapacityLimiter, WouldBlock, to_thread
+from fastapi import APIRouter, Path, Query, Request, Response
+
+from bridge.errors import DifferentDefinition, Unavailable
+from bridge.host.bridge import Bridge
+from bridge.server.http import (
+    MAX_BODY_BYTES,
+    MAX_LISTED_REFUSALS,
+    TheBridge,
+    json_response,
+    read_body,
+    refuse_unknown_parameters,
+    to_token,
+)
+from bridge.server.routes.bodies import JSON_LINES, load_of
+from bridge.server.routes.dead_letters import refused_by_sender
+from bridge.server.shapes import PROBLEMS, LastSequence, Published, body_of
+from bridge.wire import ARROW, DEFINITION_TAG, NOT_STARTED, PUBLISHER_NAME
+
+router = APIRouter(prefix="/v1/streams/{stream}", tags=["events"], responses=PROBLEMS)
+_log = logging.getLogger("bridge")
+
+
+class _CutShort(Unavailable):
+    """The server stopped before Kafka answered."""
+
+
+class _NotStarted(Unavailable):
+    headers = MappingProxyType({NOT_STARTED: "true"})
+
+
+class WriteQueue:
+    """Writes have their own threads, so that a stalled Kafka cannot starve queries."""
+
+    def __init__(self) -> None:
+        self._threads, self._places = CapacityLimiter(16), CapacityLimiter(256)
+
+    async def run(self, request: Request, write: Callable[[bytes], dict[str, Any]]) -> Response:
+        try:
+            self._places.acquire_nowait()
+        except WouldBlock:
+            raise _NotStarted("too many writes are waiting, and this one was not started; send it again") from None
+        try:
+            body = await read_body(request, MAX_BODY_BYTES)
+            return json_response(await to_thread.run_sync(write, body, limiter=self._threads))
+        except asyncio.CancelledError:
+            if not request.app.state.is_closing():
+                raise
+            raise _CutShort("the bridge is stopping, and Kafka has not acknowledged this write; send again") from None
+        finally:
+            self._places.release()
+
+
+def publish_body(
+    bridge: Bridge,
+    stream: str,
+    body: bytes,
+    content_type: str,
+    *,
+    publisher: str | None,
+    on_error: str,
+    stamp: bool,
+    tag: str | None = None,
+    via: str = "HTTP",
+    on_checked: Callable[[int], None] = lambda rows: None,
+) -> dict[str, Any]:
+    """Blocks until Kafka has the rows, and gives the answer. `on_checked` is told their number before that."""
+    try:
+        target = bridge.writable(stream)
+    except Unavailable as error:
+        raise _NotStarted(str(error)) from None
+    if tag not in (None, target.tag):
+        raise DifferentDefinition(f"the rows were made for another definition than {target.definition.id}")
+    load = load_of(target.definition, body, content_type)
+    on_checked(len(load.events))
+    is_arrow = content_type.partition(";")[0].strip().lower() == ARROW
+    refused = refused_by_sender(target.definition.name, body) if is_arrow else []
+    # A named publisher's request may come again, and must then leave the same letters.
+    origin = f"{via} request at {datetime.now(UTC).isoformat()}" if publisher is None else f"publisher {publisher}"
+    receipt = bridge.services.ingest.publish(
+        target,
+        load,
+        origin=origin,
+        keep_bad=on_error == "dead-letter",
+        publisher=publisher,
+        stamp=stamp,
+        refused_rows=refused,
+    )
+    offsets = None if receipt.offsets is None else [receipt.offsets[one] for one in sorted(receipt.offsets)]
+    return {
+        "accepted": receipt.accepted,
+        "duplicates": receipt.duplicates,
+        "rejected": [asdict(refusal) for refusal in receipt.rejected[:MAX_LISTED_REFUSALS]],
+        "rejected_count": len(receipt.rejected),
+        "last_sequence": receipt.last_sequence,
+        "write_token": to_token([target.topic, offsets]),
+    }
+
+
+@router.post(
+    "/events", response_model=Published, openapi_extra=body_of("application/json", JSON_LINES[0], "text/csv", ARROW)
+)
+async def publish(
+    request: Request,
+    bridge: TheBridge,
+    stream: str,
+    publisher: Annotated[
+        str | None, Query(pattern=PUBLISHER_NAME, description="Makes the write atomic, and `_sequence` count.")
+    ] = None,
+    on_error: Annotated[
+        Literal["refuse", "dead-letter"], Query(description="Whether a bad row refuses the whole request.")
+    ] = "refuse",
+    stamp: Annotated[
+        bool, Query(description="Gives each message the headers `kbridge.publisher` and `kbridge.sequence`.")
+    ] = False,
+) -> Response:
+    """Answers once Kafka has the rows. A row may carry `_sequence`, `_delete` and `_flags`."""
+    refuse_unknown_parameters(request, "publisher", "on_error", "stamp")
+    rows: list[int] = []
+    write = partial(
+        publish_body,
+        bridge,
+        stream,
+        content_type=request.headers.get("content-type", ""),
+        publisher=publisher,
+        on_error=on_error,
+        stamp=stamp,
+        tag=request.headers.get(DEFINITION_TAG),
+        on_checked=rows.append,
+    )
+    try:
+        response: Response = await request.app.state.writes.run(request, write)
+    except _CutShort:
+        count = f"{rows[0]:,} undelivered rows" if rows else "an undelivered write"
+        _log.warning("stopping with %s for %r; the sender is told to send again", count, stream)
+        raise
+    return response
+
+
+@router.get("/publishers/{name}")
+def last_sequence(bridge: TheBridge, stream: str, name: Annotated[str, Path(pattern=PUBLISHER_NAME)]) -> LastSequence:
+    """The highest `_sequence` that this publisher has stored, through any bridge."""
+    position = bridge.services.ingest.named.position(bridge.writable(stream).topic, name)
+    return LastSequence(last_sequence=position.sequence)

@@ -1,0 +1,54 @@
+"""The paths that publisher plugins serve."""
+
+import asyncio
+
+from anyio import CapacityLimiter, WouldBlock
+from fastapi import APIRouter, Request, Response
+
+from bridge.errors import Unavailable
+from bridge.host.bridge import Bridge
+from bridge.plugin.inbox import HttpRequest, Inbox
+from bridge.server.http import read_body
+
+_METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
+_MAX_WAITING = 512
+_MAX_BODY_BYTES = 16 << 20
+
+
+class _Door:
+    def __init__(self, name: str, inbox: Inbox, patience: float) -> None:
+        self._name, self._inbox, self._patience = name, inbox, patience
+        self._places = CapacityLimiter(_MAX_WAITING)
+
+    async def serve(self, request: Request) -> Response:
+        try:
+            self._places.acquire_nowait()
+        except WouldBlock:
+            raise Unavailable(f"too many requests are waiting for the publisher {self._name}; send again") from None
+        try:
+            body, client = await read_body(request, _MAX_BODY_BYTES), request.client and request.client.host
+            path, query = request.scope["path"], request.scope["query_string"]
+            return await self._hand_over(
+                HttpRequest(request.method, path, query, dict(request.headers), body, client or None)
+            )
+        finally:
+            self._places.release()
+
+    async def _hand_over(self, request: HttpRequest) -> Response:
+        try:
+            answer = await asyncio.wait_for(asyncio.wrap_future(self._inbox.put(request)), self._patience)
+        except TimeoutError:
+            raise Unavailable(f"the publisher {self._name} has not answered in time; send again") from None
+        finally:
+            self._inbox.withdraw(request)
+        return Response(answer.body, answer.status, answer.headers)
+
+
+def router_of(bridge: Bridge) -> APIRouter:
+    router = APIRouter(include_in_schema=False)
+    for configured in bridge.setup.configured:
+        if configured.paths:
+            door = _Door(configured.name, bridge.inboxes[configured.name], 2 * bridge.cluster.timeout)
+            for path in configured.paths:
+                router.add_api_route(path, door.serve, methods=_METHODS)
+    return router

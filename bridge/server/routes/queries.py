@@ -1,0 +1,83 @@
+"""Latest rows and history, a page at a time."""
+
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from bridge.errors import BadRequest
+from bridge.host.bridge import Bridge
+from bridge.host.caching.stripes import Stripes
+from bridge.server.http import Int64, TheBridge, refuse_unknown_parameters
+from bridge.server.pages import cache_after, history_page, latest_page
+from bridge.server.shapes import PROBLEMS, RowsPage
+from bridge.server.striped.gather import Question, gather
+
+router = APIRouter(prefix="/v1/streams/{stream}", tags=["queries"], responses=PROBLEMS)
+_PAGING = ("key", "limit", "cursor", "int64", "write_token", "partition")
+_KEY_HELP = "A key of several fields is a JSON array."
+Limit = Annotated[int, Query(ge=1, le=100_000)]
+Cursor = Annotated[str | None, Query(description="The `next` of the page before. It works on any replica.")]
+WriteToken = Annotated[
+    str | None, Query(description="From the answer to a write, or `latest` for all that Kafka has now.")
+]
+Partitions = Annotated[list[int] | None, Query(include_in_schema=False)]
+
+
+@router.get("/rows", response_model=RowsPage)
+async def latest_rows(
+    request: Request,
+    bridge: TheBridge,
+    stream: str,
+    key: Annotated[list[str] | None, Query(description=f"May be repeated. {_KEY_HELP}")] = None,
+    limit: Limit = 1000,
+    cursor: Cursor = None,
+    int64: Int64 = "number",
+    write_token: WriteToken = None,
+    partition: Partitions = None,
+) -> Response:
+    """The latest row of each key, in order of key. Under the stream contract, the recent events, oldest first."""
+    refuse_unknown_parameters(request, *_PAGING)
+    ask = partial(latest_page, cursor=cursor, limit=limit)
+    question = Question("rows", key, limit, write_token, partition or [], {"cursor": cursor}, ask)
+    return await _answer(request, bridge, stream, question, int64)
+
+
+@router.get("/history", response_model=RowsPage)
+async def history(
+    request: Request,
+    bridge: TheBridge,
+    stream: str,
+    key: Annotated[str, Query(description=_KEY_HELP)],
+    start: Annotated[str | None, Query(alias="from", description="Inclusive.")] = None,
+    end: Annotated[str | None, Query(alias="to", description="Inclusive. A bare date takes in the whole day.")] = None,
+    limit: Limit = 1000,
+    cursor: Cursor = None,
+    int64: Int64 = "number",
+    write_token: WriteToken = None,
+    partition: Partitions = None,
+) -> Response:
+    """One key's points, oldest first."""
+    refuse_unknown_parameters(request, *_PAGING, "from", "to")
+    if len(request.query_params.getlist("key")) > 1:
+        raise BadRequest("a history query takes one key")
+    ask = partial(history_page, start=start, end=end, cursor=cursor, limit=limit)
+    others = {"from": start, "to": end, "cursor": cursor}
+    return await _answer(
+        request, bridge, stream, Question("history", [key], limit, write_token, partition or [], others, ask), int64
+    )
+
+
+async def _answer(request: Request, bridge: Bridge, stream: str, question: Question, int64: str) -> Response:
+    accept = request.headers.get("accept", "")
+
+    def if_whole() -> Response | Stripes:
+        if stripes := bridge.stripes(stream, required=bool(question.partitions)):
+            return stripes
+        return question.ask(cache_after(bridge, stream, question.write_token), question.keys).response(accept, int64)
+
+    if isinstance(found := await run_in_threadpool(if_whole), Response):
+        return found
+    # Waiting for other replicas takes no thread, or two busy replicas could each hold all that the other needs.
+    return await run_in_threadpool((await gather(request, bridge, found, question)).response, accept, int64)

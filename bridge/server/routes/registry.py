@@ -1,0 +1,236 @@
+"""The Confluent Schema Registry API, as far as serializers and deserializers use it."""
+
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
+from uuid import UUID
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+
+from bridge.errors import BridgeError, DifferentDefinition, MalformedDefinition
+from bridge.kafka.registry.catalog import LEVELS, Catalog
+from bridge.kafka.registry.schema import MAX_REFERENCES, Schema
+from bridge.server.callers import Caller
+from bridge.server.http import MAX_DOCUMENT_BYTES, TheBridge, TheCaller, json_response, problem_of, read_body
+from bridge.server.shapes import body_of
+from bridge.streams.json_text import parse_json
+
+_MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
+_BODY = body_of(_MEDIA_TYPE)
+
+
+class _Refusal(Exception):
+    """The HTTP status is the code's first three digits."""
+
+    def __init__(self, code: int, message: str) -> None:
+        self.code, self.message = code, message
+
+
+class _ConfluentRoute(APIRoute):
+    """Stock clients expect Confluent's form of error, not a problem document."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def answer(request: Request) -> Response:
+            try:
+                if request.app.state.bridge.setup.config.registry:
+                    raise _Refusal(404, "this bridge uses an outside schema registry; ask that one")
+                response = await handle(request)
+            except _Refusal as refusal:
+                code, message = refusal.code, refusal.message
+            except (BridgeError, RequestValidationError) as error:
+                problem = problem_of(error)
+                special: dict[type, int] = {MalformedDefinition: 42201, DifferentDefinition: 40901}
+                code, message = special.get(type(error), problem["status"]), problem["detail"]
+            else:
+                response.headers["content-type"] = _MEDIA_TYPE
+                return response
+            return json_response({"error_code": code, "message": message}, int(str(code)[:3]), _MEDIA_TYPE)
+
+        return answer
+
+
+router = APIRouter(prefix="/registry", tags=["registry"], route_class=_ConfluentRoute)
+
+
+def _current(bridge: TheBridge) -> Catalog:
+    return bridge.services.registry.sync()
+
+
+async def _document(request: Request) -> dict[str, Any]:
+    try:
+        document = parse_json(await read_body(request, MAX_DOCUMENT_BYTES))
+    except ValueError:
+        document = None
+    if not isinstance(document, dict):
+        raise _Refusal(400, "the body is not a JSON object")
+    return document
+
+
+Current = Annotated[Catalog, Depends(_current)]
+Document = Annotated[dict[str, Any], Depends(_document)]
+
+
+def _schema(document: Document, catalog: Current, caller: TheCaller) -> Schema:
+    if document.get("schemaType") not in (None, "AVRO"):
+        raise _Refusal(42201, "this registry takes only Avro schemas")
+    if not isinstance(document.get("schema"), str):
+        raise _Refusal(42201, "`schema` must be the Avro schema as a string")
+    references = document.get("references") or []
+    if not isinstance(references, list) or len(references) > MAX_REFERENCES:
+        raise _Refusal(42201, f"`references` must be a list of at most {MAX_REFERENCES}")
+    return Schema.parse(document["schema"], [_referred(catalog, caller, one).text for one in references])
+
+
+def _referred(catalog: Catalog, caller: Caller, reference: Any) -> Schema:
+    if not isinstance(reference, dict) or not isinstance(subject := reference.get("subject"), str):
+        raise _Refusal(42201, "a reference has a `name`, a `subject` and a `version`")
+    if not caller.sees_subject(catalog, subject):
+        raise caller.lacks(f"`read` or `publish` on the stream of the subject {subject[:300]!r}")
+    try:
+        number = _number(catalog, subject, str(reference.get("version")))
+    except _Refusal as refusal:
+        raise _Refusal(42201, f"a reference leads nowhere: {refusal.message}; register that schema first") from None
+    return catalog.schemas[catalog.subjects[subject][number - 1]]
+
+
+GivenSchema = Annotated[Schema, Depends(_schema)]
+
+
+def _ids_of(catalog: Catalog, subject: str) -> tuple[int, ...]:
+    if subject not in catalog.subjects:
+        raise _Refusal(40401, f"there is no subject {subject!r}")
+    return catalog.subjects[subject]
+
+
+def _number(catalog: Catalog, subject: str, version: str) -> int:
+    count = len(_ids_of(catalog, subject))
+    if version in ("latest", "-1"):
+        return count
+    if not (version.isascii() and version.isdigit() and len(version) < 10 and int(version)):
+        raise _Refusal(42202, "a version is a number from 1, or `latest`")
+    if int(version) > count:
+        raise _Refusal(40402, f"{subject} has no version {version}")
+    return int(version)
+
+
+def _version(catalog: Catalog, subject: str, number: int) -> dict[str, Any]:
+    schema_id = catalog.subjects[subject][number - 1]
+    return {"subject": subject, "version": number, "id": schema_id, **_spelt(catalog.schemas[schema_id])}
+
+
+def _spelt(schema: Schema) -> dict[str, str]:
+    return {"guid": str(schema.guid), "schema": schema.text}
+
+
+@router.get("/schemas/types")
+def schema_types() -> list[str]:
+    return ["AVRO"]
+
+
+@router.get("/schemas/ids/{reference}")
+@router.get("/schemas/guids/{reference}")
+def one_schema(reference: int | UUID, bridge: TheBridge) -> dict[str, str]:
+    if (schema := bridge.services.registry.schema(reference)) is None:
+        raise _Refusal(40403, f"there is no schema {reference}")
+    return _spelt(schema)
+
+
+@router.get("/schemas/ids/{schema_id}/versions")
+def versions_with_schema(schema_id: int, catalog: Current, caller: TheCaller) -> list[dict[str, Any]]:
+    if schema_id not in catalog.schemas:
+        raise _Refusal(40403, f"there is no schema {schema_id}")
+    return [
+        {"subject": one, "version": ids.index(schema_id) + 1}
+        for one, ids in catalog.subjects.items()
+        if schema_id in ids and caller.sees_subject(catalog, one)
+    ]
+
+
+@router.get("/schemas/ids/{schema_id}/subjects")
+def subjects_with_schema(schema_id: int, catalog: Current, caller: TheCaller) -> list[str]:
+    return [version["subject"] for version in versions_with_schema(schema_id, catalog, caller)]
+
+
+@router.get("/subjects")
+def subjects(catalog: Current, caller: TheCaller) -> list[str]:
+    return sorted(one for one in catalog.subjects if caller.sees_subject(catalog, one))
+
+
+@router.get("/subjects/{subject:path}/versions")
+def versions(subject: str, catalog: Current) -> list[int]:
+    return list(range(1, len(_ids_of(catalog, subject)) + 1))
+
+
+@router.get("/subjects/{subject:path}/versions/{version}")
+def one_version(subject: str, version: str, catalog: Current) -> dict[str, Any]:
+    return _version(catalog, subject, _number(catalog, subject, version))
+
+
+@router.get("/subjects/{subject:path}/versions/{version}/schema")
+def bare_schema(subject: str, version: str, catalog: Current) -> Response:
+    return Response(one_version(subject, version, catalog)["schema"])
+
+
+@router.post("/subjects/{subject:path}/versions", openapi_extra=_BODY)
+def register(subject: str, schema: GivenSchema, bridge: TheBridge) -> dict[str, Any]:
+    """Under a stream's subject, the schema must be one whose data the stream can read."""
+    bridge.services.registry.register(subject, schema)
+    return look_up(subject, schema, bridge.services.registry.catalog)
+
+
+@router.post("/subjects/{subject:path}", openapi_extra=_BODY)
+def look_up(subject: str, schema: GivenSchema, catalog: Current) -> dict[str, Any]:
+    ids, schema_id = _ids_of(catalog, subject), catalog.id_under(subject, schema)
+    if schema_id is None:
+        raise _Refusal(40403, f"{subject} does not have this schema")
+    return _version(catalog, subject, ids.index(schema_id) + 1)
+
+
+@router.post("/compatibility/subjects/{subject:path}/versions", openapi_extra=_BODY)
+@router.post("/compatibility/subjects/{subject:path}/versions/{version}", openapi_extra=_BODY)
+def compatibility(request: Request, subject: str, schema: GivenSchema, catalog: Current) -> dict[str, Any]:
+    version = request.path_params.get("version")
+    is_first = version in (None, "latest") and subject not in catalog.subjects
+    number = None if is_first or version is None else _number(catalog, subject, version)
+    messages = catalog.incompatibilities(subject, schema, number)
+    return {"is_compatible": not messages, "messages": messages}
+
+
+@router.get("/config")
+@router.get("/config/{subject:path}")
+def level(request: Request, catalog: Current) -> dict[str, str]:
+    subject = request.path_params.get("subject") or None
+    if subject not in catalog.levels and request.query_params.get("defaultToGlobal", "").lower() != "true":
+        raise _Refusal(40408, f"{subject} has no compatibility level of its own")
+    return {"compatibilityLevel": catalog.level(subject)}
+
+
+@router.put("/config", openapi_extra=_BODY)
+@router.put("/config/{subject:path}", openapi_extra=_BODY)
+def set_level(request: Request, document: Document, bridge: TheBridge) -> dict[str, str]:
+    chosen = str(document.get("compatibility")).upper()
+    if chosen not in LEVELS or "compatibility" not in document:
+        raise _Refusal(42203, f"`compatibility` is one of {', '.join(LEVELS)}")
+    bridge.services.registry.set_level(request.path_params.get("subject") or None, chosen)
+    return {"compatibility": chosen}
+
+
+@router.get("/mode")
+def mode() -> dict[str, str]:
+    return {"mode": "READWRITE"}
+
+
+@router.get("/associations/resources/{namespace}/{resource}")
+def associations(namespace: str, resource: str) -> list[Any]:
+    """There are none, which makes clients name subjects after topics."""
+    return []
+
+
+@router.api_route("/{path:path}", methods=["GET", "POST", "PUT", "DELETE"], include_in_schema=False)
+def unsupported(request: Request, path: str) -> None:
+    if request.method == "DELETE":
+        raise _Refusal(42205, "schemas are never deleted here, since messages in Kafka refer to them")
+    raise _Refusal(404, "this registry has no such route")

@@ -1,0 +1,85 @@
+"""Defining and listing streams."""
+
+from codecs import BOM_UTF8
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from bridge.errors import Unavailable
+from bridge.host.caching.feed import Feed
+from bridge.server.http import (
+    MAX_DOCUMENT_BYTES,
+    TheBridge,
+    TheCaller,
+    json_response,
+    read_body,
+    refuse_unknown_parameters,
+)
+from bridge.server.shapes import PROBLEMS, Defined, body_of
+from bridge.streams import StreamDefinition, native_form, read_definitions
+from bridge.streams.definition import version_order
+from bridge.wire import DEFINITION_TAG
+
+router = APIRouter(prefix="/v1/streams", tags=["streams"], responses=PROBLEMS)
+
+
+def described(definition: StreamDefinition) -> dict[str, Any]:
+    return {"id": definition.id, "topic": definition.topic, **native_form(definition)}
+
+
+def _derived(feed: Feed) -> dict[str, Any] | None:
+    cache = feed.cache
+    return None if cache is None else {**described(cache.collector.definition), "source": feed.configured.stream}
+
+
+@router.post("", response_model=Defined, openapi_extra=body_of("application/json", "application/yaml"))
+async def define_stream(
+    request: Request,
+    bridge: TheBridge,
+    caller: TheCaller,
+    name: str | None = None,
+    key: Annotated[list[str] | None, Query()] = None,
+    time: str | None = None,
+) -> Response:
+    """Takes the native form, WSO2's, or an Avro schema; `name`, `key` and `time` replace what the body says.
+
+    Defining the same thing again does nothing. A different definition under the same id is refused with 409. Several
+    definitions are defined in turn, and answered with a list.
+    """
+    refuse_unknown_parameters(request, "name", "key", "time")
+    body = await read_body(request, MAX_DOCUMENT_BYTES)
+
+    def define() -> list[dict[str, Any]]:
+        definitions = read_definitions(body, name=name, key=key or (), time=time)
+        for definition in definitions:
+            caller.require_to_define(bridge.services.registry.sync(), definition)
+        return [described(bridge.define(definition)[0].definition) for definition in definitions]
+
+    defined = await run_in_threadpool(define)
+    return json_response(
+        defined if len(defined) > 1 or body.removeprefix(BOM_UTF8).lstrip().startswith(b"[") else defined[0]
+    )
+
+
+@router.get("", response_model=list[Defined])
+def list_streams(bridge: TheBridge, caller: TheCaller) -> Response:
+    """Every version of every stream, then the configured collectors."""
+    definitions = [stream.definition for stream in bridge.services.registry.sync().streams.values()]
+    definitions.sort(key=lambda one: (one.name, version_order(one)))
+    listed = [*map(described, definitions), *filter(None, map(_derived, bridge.derived()))]
+    return json_response([entry for entry in listed if caller.sees(entry["name"])])
+
+
+@router.get("/{stream}", response_model=Defined)
+def get_stream(stream: str, bridge: TheBridge) -> Response:
+    """By id, or the highest version of a name."""
+    if not bridge.is_derived(stream):
+        found = bridge.services.registry.find(stream)
+        response = json_response(described(found.definition))
+        response.headers[DEFINITION_TAG] = found.tag
+        return response
+    feed = bridge.feed(stream)
+    if (description := _derived(feed)) is None:
+        raise Unavailable(f"the collector {feed.name!r} has not started: {feed.problem()}")
+    return json_response(description)

@@ -1,0 +1,144 @@
+"""Viewports over WebSocket. docs/views.md has the protocol."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, WebSocket
+from fastapi.concurrency import run_in_threadpool
+from pydantic import Field, ValidationError
+
+from bridge.cache.selection import lowest_key, select
+from bridge.documents import StrictModel, explain
+from bridge.errors import BadRequest, BridgeError
+from bridge.host.bridge import Bridge
+from bridge.server.http import TheBridge
+from bridge.server.live.viewer import DEFAULT_INTERVAL_MS, MAX_INTERVAL_MS, MIN_INTERVAL_MS, Viewer
+from bridge.server.pages import cache_after
+from bridge.server.sockets import converse, error_message, receive, send, send_text, until_one_ends
+from bridge.streams import StreamDefinition, native_form
+from bridge.streams.json_text import parse_json
+from bridge.views.json_writer import JsonWriter
+from bridge.views.update import Update
+from bridge.views.view_set import Step, Wish, column_numbers
+from bridge.views.viewport import Viewport
+
+router = APIRouter(prefix="/v1/streams/{stream}/view")
+_HEARTBEAT_SECONDS = 5
+_MAX_CELLS = 1_000_000
+_Count = Annotated[int, Field(ge=0, le=2**53)]
+
+
+class _Options(StrictModel):
+    int64: Literal["number", "string"] = "number"
+    write_token: str | None = None
+
+
+class _Request(StrictModel):
+    id: Annotated[int, Field(ge=-(2**53), le=2**53)] = 0
+    first: _Count = 0
+    count: _Count = 100
+    reverse: bool = False
+    columns: list[str] | None = None
+    interval_ms: Annotated[int, Field(ge=MIN_INTERVAL_MS, le=MAX_INTERVAL_MS)] = DEFAULT_INTERVAL_MS
+    latest: bool = False
+    keys: list[Any] | None = None
+    start: str | int | None = Field(None, alias="from")
+    end: str | int | None = Field(None, alias="to")
+    prefix: Any = None
+    seek: Any = None
+
+    def wish(self, definition: StreamDefinition) -> Wish:
+        if self.seek is not None and self.reverse:
+            raise BadRequest("`seek` looks from the start, so it cannot go with `reverse`")
+        start, end = (None if time is None else str(time) for time in (self.start, self.end))
+        selection = select(definition, latest=self.latest, keys=self.keys, prefix=self.prefix, start=start, end=end)
+        first, seek = (self.first, None) if self.seek is None else (0, lowest_key(definition, self.seek))
+        viewport = Viewport(selection, ((first, first + self.count),), self.reverse, seek)
+        columns = column_numbers(definition, self.columns)
+        if self.count * len(columns) > _MAX_CELLS:
+            raise BadRequest(f"a viewport may have {_MAX_CELLS:,} cells; ask for fewer rows or columns")
+        return Wish(viewport, columns, self.id)
+
+
+class _SocketViewer(Viewer):
+    def __init__(
+        self, socket: WebSocket, bridge: Bridge, stream: str, definition: StreamDefinition, options: _Options
+    ) -> None:
+        super().__init__(bridge, stream, socket.app.state.is_closing)
+        self._socket, self._definition, self._longs_as_text = socket, definition, options.int64 == "string"
+        self._requests: Sequence[_Request] = ()
+        """The last two that were taken up. The earlier is in force again if the cache refuses the later."""
+        self._is_stale, self._spoke_at = False, time.monotonic()
+
+    async def listen(self) -> None:
+        while True:
+            content = None
+            try:
+                content = parse_json(await receive(self._socket))
+                request = _Request.model_validate(content)
+            except ValueError as error:
+                cause = explain(error) if isinstance(error, ValidationError) else error
+                given = content.get("id") if isinstance(content, dict) else 0
+                refusal = BadRequest(f'not a request such as {{"first": 0, "count": 50}}: {cause}')
+                await self._refuse(given if type(given) is int and abs(given) <= 2**53 else 0, refusal)
+            else:
+                await self._take_up(request)
+
+    async def _take_up(self, request: _Request) -> None:
+        try:
+            self.ask(request.wish(self._definition), request.interval_ms)
+            self._requests = [*self._requests[-1:], request]
+        except BridgeError as error:
+            await self._refuse(request.id, error)
+
+    async def _refuse(self, request: int, error: BridgeError) -> None:
+        await send(self._socket, error_message(error) | {"request": request})
+
+    async def attached(self, definition: StreamDefinition) -> None:
+        self._writer = JsonWriter(definition, longs_as_text=self._longs_as_text)
+        columns = [{"name": member.name, "type": str(member.type)} for member in definition.fields]
+        about = {"contract": definition.contract, "key": definition.key, "time": definition.time, "columns": columns}
+        await send(self._socket, {"type": "table", "stream": native_form(definition), **about})
+        self._definition = definition
+        self.ask(None, DEFAULT_INTERVAL_MS)
+        for request in self._requests[-1:]:
+            await self._take_up(request)
+
+    def encode(self, step: Step) -> Iterator[str]:
+        assert isinstance(step.outcome, Update)
+        cache = self._feed().cache
+        if message := self._writer.message(step.wish, step.outcome, step.moment, has_gaps=bool(cache and cache.gaps)):
+            yield message
+
+    async def send(self, message: str) -> None:
+        await send_text(self._socket, message)
+        self._spoke_at = time.monotonic()
+
+    async def refused(self, wish: Wish, error: BridgeError) -> None:
+        if self._requests and self._requests[-1].id == wish.tag:
+            self._requests = self._requests[:-1]
+        await self._refuse(wish.tag, error)
+
+    async def checked(self, problem: str | None) -> None:
+        was_stale, self._is_stale = self._is_stale, problem is not None
+        if was_stale != self._is_stale:
+            await send(self._socket, {"type": "stale", "detail": problem} if problem else {"type": "live"})
+        elif time.monotonic() - self._spoke_at > _HEARTBEAT_SECONDS:
+            await self.send('{"type":"heartbeat"}')
+
+
+@router.websocket("")
+async def view(socket: WebSocket, bridge: TheBridge, stream: str) -> None:
+    async def talk() -> None:
+        try:
+            options = _Options.model_validate(dict(socket.query_params))
+        except ValidationError as error:
+            raise BadRequest(explain(error)) from None
+        cache = await run_in_threadpool(cache_after, bridge, stream, options.write_token)
+        viewer = _SocketViewer(socket, bridge, stream, cache.collector.definition, options)
+        following = viewer.follow(cache)
+        del cache  # or it would outlive its rebuild
+        await until_one_ends(following, viewer.listen())
+
+    await converse(socket, talk)

@@ -1,0 +1,139 @@
+"""Queries on a striped stream: each owner is asked for its part, and the parts are merged by key."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from fastapi import Request
+from fastapi.concurrency import run_in_threadpool
+
+from bridge.errors import BadRequest, TooManyRequests, Unavailable
+from bridge.host.bridge import Bridge
+from bridge.host.caching.feed import Cache
+from bridge.host.caching.stripes import HERE, Stripes
+from bridge.server.http import current_caller, to_token
+from bridge.server.pages import Answer, cache_after, key_cursor, offsets_of
+from bridge.server.striped.peers import Peers
+from bridge.streams.keys import keys_of, parse_keys
+
+_RETRY_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Question:
+    route: str
+    keys: list[str] | None
+    limit: int
+    write_token: str | None
+    partitions: list[int]
+    """Given by a replica that forwards. Only these are asked, and only here, so no request travels twice."""
+    others: Mapping[str, Any]
+    """The route's other parameters."""
+    ask: Callable[[Cache, list[str] | None], Answer]
+
+
+async def gather(request: Request, bridge: Bridge, stripes: Stripes, question: Question) -> Answer:
+    """Whole or not at all. While partitions move it asks again, until the query timeout."""
+    deadline = time.monotonic() + bridge.timeouts.query.total_seconds()
+    wanted, token = await run_in_threadpool(_plan, bridge, stripes, question)
+    definition = stripes.source().definition
+    name = definition.id
+
+    def here(partitions: list[int]) -> list[Answer]:
+        return [question.ask(cache_after(bridge, name, token, one), wanted[one]) for one in partitions]
+
+    async def from_owner(owner: str, partitions: list[int]) -> list[Answer]:
+        if owner == HERE:
+            return await run_in_threadpool(here, partitions)
+        keys = [key for one in partitions for key in wanted[one] or ()]
+        query = {**question.others, "key": keys, "limit": question.limit, "partition": partitions, "write_token": token}
+        request_to_owner = Peers.of(request).arrow(owner, name, question.route, query, current_caller.get().headers)
+        body = await _unless_moved(request_to_owner, stripes, owner, partitions)
+        return [Answer.of_arrow(definition, body)]
+
+    while True:
+        try:
+            owners = owners_for(stripes, question.partitions)
+            asked = [from_owner(*one) for one in _by_owner(stripes, owners, list(wanted)).items()]
+            parts: list[Answer] = []
+            for outcome in await asyncio.gather(*asked, return_exceptions=True):
+                if isinstance(outcome, BaseException):
+                    raise outcome
+                parts += outcome
+            return parts[0] if len(parts) == 1 else await run_in_threadpool(_merged, stripes, parts, question.limit)
+        except Unavailable as error:
+            if question.partitions or isinstance(error, TooManyRequests) or time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def _unless_moved(
+    request: Coroutine[Any, Any, bytes], stripes: Stripes, owner: str, partitions: list[int]
+) -> bytes:
+    """An owner that hangs keeps its connections, but loses its partitions."""
+    task = asyncio.create_task(request)
+    try:
+        while not (await asyncio.wait([task], timeout=_RETRY_SECONDS))[0]:
+            owners = stripes.owners()
+            if moved := [one for one in partitions if owners.get(one) != owner]:
+                raise stripes.moving(moved[0])
+        return task.result()
+    finally:
+        task.cancel()
+
+
+def owners_for(stripes: Stripes, forwarded: list[int]) -> dict[int, str]:
+    if not all(0 <= partition < stripes.count for partition in forwarded):
+        raise BadRequest(f"{stripes.name!r} has the partitions 0 to {stripes.count - 1}")
+    return dict.fromkeys(forwarded, HERE) or stripes.owners()
+
+
+def _by_owner(stripes: Stripes, owners: Mapping[int, str], partitions: Sequence[int]) -> dict[str, list[int]]:
+    grouped: dict[str, list[int]] = {}
+    for partition in partitions:
+        if partition not in owners:
+            raise stripes.moving(partition)
+        grouped.setdefault(owners[partition], []).append(partition)
+    return grouped
+
+
+def token_for_owners(bridge: Bridge, stripes: Stripes, write_token: str | None) -> str:
+    """Asks of each owner what was asked of this replica, and that it has seen this replica's own writes."""
+    stream = stripes.source()
+    theirs = offsets_of(write_token)
+    ours = bridge.services.ingest.written(stream, by_anyone=theirs is None)
+    given = (theirs or {}).get(stream.topic, {})
+    return to_token([stream.topic, [max(ours.get(one, 0), given.get(one, 0)) for one in range(stripes.count)]])
+
+
+def _plan(bridge: Bridge, stripes: Stripes, question: Question) -> tuple[dict[int, list[str] | None], str]:
+    """The keys to ask of each partition, None being all, and the write token."""
+    token = token_for_owners(bridge, stripes, question.write_token)
+    if question.keys is None:
+        return dict.fromkeys(question.partitions or range(stripes.count)), token
+    wanted: dict[int, Any] = {}
+    keys = parse_keys(stripes.source().definition, question.keys)
+    for text, partition in zip(question.keys, stripes.partitions_of(keys), strict=True):
+        wanted.setdefault(partition, []).append(text)
+    return wanted, token
+
+
+def _merged(stripes: Stripes, parts: list[Answer], limit: int) -> Answer:
+    """A part that has more gave `limit` rows, so none that it held back belongs among the first `limit` of all."""
+    first = parts[0]
+    if stripes.topic is None or any(one.definition != first.definition for one in parts):
+        raise Unavailable(f"the replicas are moving to a new version of {stripes.name!r}")
+    rows = pa.concat_batches([one.rows for one in parts])
+    keys = keys_of(first.definition, rows)
+    order = sorted(range(len(keys)), key=keys.__getitem__)[:limit]
+    has_more = len(keys) > limit or any(one.next for one in parts)
+    return Answer(
+        first.definition,
+        rows.take(pa.array(order, pa.int64())),
+        key_cursor(first.definition, stripes.topic.id, keys[order[-1]]) if has_more else None,
+        any(one.snipped for one in parts),
+        any(one.pending for one in parts),
+    )

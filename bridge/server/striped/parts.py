@@ -1,0 +1,97 @@
+"""The parts of a subscription to a striped stream: one for each partition here, and one for each other replica."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
+
+from websockets.asyncio.client import ClientConnection
+
+from bridge.errors import Unavailable
+from bridge.server.http import current_caller
+from bridge.server.live.subscription import Command, Options, Subscription
+from bridge.server.sockets import Message
+from bridge.server.striped.peers import Peers
+from bridge.streams.json_text import dump_json
+
+_FORWARDED = {"contract", "buffer", "name", "int64", "write_token", "partition"}
+
+
+class PeerSubscription:
+    """A `Subscription` on another replica."""
+
+    def __init__(self, peers: Peers, url: str, stream: str, options: Options) -> None:
+        self._peers, self._url, self._stream = peers, url, stream
+        self._query = options.model_dump(include=_FORWARDED) | {"defer": "true"}
+        self._socket: ClientConnection | None = None
+
+    async def open(self, first: Command) -> None:
+        self._socket = await self._peers.subscribe(self._url, self._stream, self._query, current_caller.get().headers)
+        await self.command(first)
+        self._messages = self._peers.messages(self._url, self._socket)
+        self._opening = await anext(self._messages)
+
+    async def command(self, command: Command) -> None:
+        assert self._socket is not None
+        await self._peers.send(self._url, self._socket, dump_json(command.model_dump(by_alias=True)).decode())
+
+    async def messages(self) -> AsyncGenerator[Message]:
+        yield self._opening
+        async with aclosing(self._messages):
+            async for message in self._messages:
+                yield message
+
+    def close(self) -> None:
+        if self._socket is not None:
+            self._socket.transport.abort()
+
+
+class Leg:
+    """Puts a subscription's messages in `inbox`, and last of all the error that ended it."""
+
+    def __init__(self, subscription: Subscription | PeerSubscription, inbox: asyncio.Queue[Any]) -> None:
+        self._subscription, self._inbox = subscription, inbox
+        self._pump: asyncio.Task[None] | None = None
+        self._told = self._live_as_of = self._openings = 0
+
+    @property
+    def is_live(self) -> bool:
+        """Whether it has sent the state that all its commands asked for."""
+        return self._live_as_of == self._told
+
+    async def tell(self, command: Command, patience: float) -> None:
+        self._told += 1
+        if self._pump is None:
+            await self._subscription.open(command)
+            self._pump = asyncio.create_task(self._run())
+            return
+        try:
+            await asyncio.wait_for(self._subscription.command(command), patience)
+        except TimeoutError:
+            raise Unavailable("commands have come faster than their answers were read") from None
+
+    def passes_on(self, item: Message | Exception) -> bool:
+        """Whether the item is for the subscriber. Raises Unavailable once what was passed on may be outdated."""
+        if isinstance(item, Exception):
+            raise item
+        self._openings += item["type"] == "subscribed"
+        if item["type"] == "stale" or self._openings > 1:
+            raise Unavailable(item.get("detail", "a partition was read anew"))
+        if item["type"] == "live":
+            self._live_as_of = item["commands"]
+        return item["type"] not in ("subscribed", "live", "heartbeat")
+
+    async def _run(self) -> None:
+        ending: Exception = Unavailable("the replica is stopping")
+        try:
+            async with aclosing(self._subscription.messages()) as messages:
+                async for message in messages:
+                    await self._inbox.put((self, message))
+        except Exception as error:
+            ending = error
+        await self._inbox.put((self, ending))
+
+    def close(self) -> None:
+        if self._pump is not None:
+            self._pump.cancel()
+        self._subscription.close()

@@ -1,0 +1,128 @@
+"""Requests to another replica, on a caller's behalf and with its credentials."""
+
+import asyncio
+import ssl
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import httpx2
+import msgspec
+from starlette.requests import HTTPConnection
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import InvalidStatus, WebSocketException
+
+from bridge.errors import BadRequest, BridgeError, Forbidden, NotHeld, TooManyRequests, Unavailable
+from bridge.host.bridge import Bridge
+from bridge.server.access.tls import peer_context
+from bridge.server.http import ARROW
+from bridge.server.sockets import Message
+from bridge.streams.json_text import parse_json
+
+_PASSED_ON = {f"urn:kbridge:{one.code}": one for one in (BadRequest, NotHeld, Forbidden, TooManyRequests)}
+_HEARTBEAT_SECONDS = 10
+_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+
+def error_of(url: str, problem: Any) -> BridgeError:
+    """What is the caller's fault is passed on. The rest may mend."""
+    if not isinstance(problem, dict) or "detail" not in problem:
+        return Unavailable(f"{url} does not answer as a replica does; check its `replica.url`")
+    if kind := _PASSED_ON.get(problem.get("type", "")):
+        return kind(problem["detail"])
+    return Unavailable(f"the replica at {url} says: {problem['detail']}")
+
+
+def _refusal(url: str, body: bytes) -> BridgeError:
+    try:
+        return error_of(url, parse_json(body))
+    except ValueError:
+        return error_of(url, None)
+
+
+def _unreachable(url: str, error: Exception) -> Unavailable:
+    return Unavailable(f"the replica at {url}, which holds a part, does not answer: {error or type(error).__name__}")
+
+
+class Peers:
+    """One for each server. Each wait is bounded, and ends in Unavailable."""
+
+    def __init__(self, bridge: Bridge) -> None:
+        tls = bridge.setup.config.tls
+        self._tls = peer_context(tls) if tls else ssl.create_default_context()
+        self._briefly = bridge.cluster.timeout
+        self._patience = bridge.timeouts.query.total_seconds() + self._briefly
+        timeout = httpx2.Timeout(self._patience, connect=self._briefly)
+        self._http = httpx2.AsyncClient(verify=self._tls, timeout=timeout, trust_env=False)
+        self._closer = asyncio.create_task(self._close_with_the_loop())
+
+    async def _close_with_the_loop(self) -> None:
+        """The server's event loop cancels its tasks when it ends."""
+        async with aclosing(self._http):
+            await asyncio.Event().wait()
+
+    @classmethod
+    def of(cls, connection: HTTPConnection) -> "Peers":
+        state = connection.app.state
+        if not hasattr(state, "peers"):
+            state.peers = cls(state.bridge)
+        peers: Peers = state.peers
+        return peers
+
+    async def arrow(
+        self, url: str, stream: str, route: str, query: Mapping[str, Any], headers: Mapping[str, str]
+    ) -> bytes:
+        try:
+            response = await self._http.get(_address(url, stream, route, query), headers={**headers, "Accept": ARROW})
+        except httpx2.HTTPError as error:
+            raise _unreachable(url, error) from None
+        if response.status_code != 200 or response.headers.get("content-type") != ARROW:
+            raise _refusal(url, response.content)
+        return response.content
+
+    async def subscribe(
+        self, url: str, stream: str, query: Mapping[str, Any], headers: Mapping[str, str]
+    ) -> ClientConnection:
+        try:
+            return await connect(
+                _address(url.replace("http", "ws", 1), stream, "subscribe", query),
+                additional_headers=headers,
+                ssl=self._tls if url.startswith("https") else None,
+                proxy=None,
+                compression=None,
+                open_timeout=self._briefly,
+                ping_interval=None,
+                max_size=None,
+                max_queue=2,
+            )
+        except InvalidStatus as error:
+            raise _refusal(url, bytes(error.response.body)) from None
+        except (OSError, WebSocketException) as error:
+            raise _unreachable(url, error) from None
+
+    async def send(self, url: str, socket: ClientConnection, text: str) -> None:
+        try:
+            await socket.send(text)
+        except WebSocketException as error:
+            raise _unreachable(url, error) from None
+
+    async def messages(self, url: str, socket: ClientConnection) -> AsyncGenerator[Message]:
+        """Events stay the JSON that they came as."""
+        while True:
+            try:
+                async with asyncio.timeout(_HEARTBEAT_SECONDS + self._patience):
+                    fields = _FIELDS.decode(await socket.recv(decode=False))
+            except (TimeoutError, WebSocketException, msgspec.DecodeError) as error:
+                raise _unreachable(url, error) from None
+            message: Message = {
+                name: raw if name == "events" else parse_json(bytes(raw)) for name, raw in fields.items()
+            }
+            if message["type"] == "error":
+                raise error_of(url, message["problem"])
+            yield message
+
+
+def _address(url: str, stream: str, route: str, query: Mapping[str, Any]) -> str:
+    given = {name: value for name, value in query.items() if value is not None}
+    return f"{url}/v1/streams/{quote(stream, safe='')}/{route}?{urlencode(given, doseq=True)}"

@@ -1,0 +1,204 @@
+"""One subscriber of a striped stream: a subscription at each owner of its keys, merged into one.
+
+Whatever goes wrong with any of them, the subscriber is told `stale`, and then starts afresh as after a rebuild.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, suppress
+from typing import Any
+
+from fastapi.concurrency import run_in_threadpool
+
+from bridge.cache import ALL, Collector
+from bridge.errors import BadRequest, BridgeError, Unavailable
+from bridge.host.bridge import Bridge
+from bridge.host.caching.stripes import HERE, Stripes
+from bridge.server.live.subscription import Command, Options, Subscription, keys_wanted
+from bridge.server.sockets import Message, error_message
+from bridge.server.striped.gather import owners_for, token_for_owners
+from bridge.server.striped.parts import Leg, PeerSubscription
+from bridge.server.striped.peers import Peers
+from bridge.streams import native_form
+from bridge.streams.keys import Key, json_keys
+
+Wanted = dict[Key, str | None]
+Place = int | str
+"""A partition that is here, or the address of another replica."""
+_TICK_SECONDS, _LONGEST_PAUSE = 0.25, 1.0
+_HEARTBEAT_SECONDS = 10
+_WAITING_MESSAGES = 4
+_NOTHING: tuple[Leg | None, Any] = (None, None)
+
+
+class Relay:
+    """Used like a `Subscription`. Little waits here, so a slow reader is dealt with at the owners, by the contract."""
+
+    def __init__(
+        self, bridge: Bridge, stream: str, options: Options, peer: str, is_closing: Callable[[], bool], peers: Peers
+    ) -> None:
+        self._bridge, self._stream, self._options, self._peer = bridge, stream, options, peer
+        self._is_closing, self._peers = is_closing, peers
+        self._inbox: asyncio.Queue[tuple[Leg | None, Any]] = asyncio.Queue(_WAITING_MESSAGES)
+        """The legs' messages and errors, and with None the subscriber's commands."""
+        self._wanted: Wanted = {}
+        self._commands_done = 0
+        self._legs: dict[Place, Leg] = {}
+        self._partitions: set[int] = set()
+
+    async def open(self, first: Command | None = None) -> None:
+        """Raises what is wrong with the request."""
+        self._commands_done = int(first is not None)
+        first = first or self._options.first_command()
+        await run_in_threadpool(self._look)
+        if self._contract == "stream" or self._options.resume:
+            raise BadRequest(
+                f"{self._stream!r} is striped, so it cannot be followed under the `stream` contract or with `resume`; "
+                "follow it under its own contract, or read its topic"
+            )
+        self._wanted = await run_in_threadpool(self._checked, first) if first.action != "remove" else {}
+        await self._tell_owners("set", self._wanted)
+
+    async def command(self, command: Command | BridgeError) -> None:
+        await self._inbox.put((None, command))
+
+    def close(self) -> None:
+        while self._legs:
+            self._legs.popitem()[1].close()
+        self._partitions = set()
+
+    # On a worker thread
+
+    def _look(self) -> None:
+        stripes = self._bridge.stripes(self._stream)
+        if stripes is None:
+            raise BadRequest(f"{self._stream!r} has a new major version that is not striped; subscribe again")
+        self._stripes: Stripes = stripes
+        self._source, self._owners = stripes.source(), owners_for(stripes, self._options.partition)
+        self._contract = self._options.contract or self._source.definition.contract
+        self._token = token_for_owners(self._bridge, stripes, self._options.write_token)
+
+    def _checked(self, command: Command) -> Wanted:
+        """Refuses here all that an owner would, so that a command takes effect at all of them or at none."""
+        keys = keys_wanted(self._source.definition, command, len(self._wanted))
+        with Collector(self._source.definition) as trial:
+            agent = trial.agent(contract=self._contract)
+            if command.action != "remove":
+                agent.subscribe(keys)
+        return keys
+
+    def _commands(self, action: str, keys: Wanted) -> dict[Place, Command]:
+        stripes, named = self._stripes, [key for key in keys if key is not ALL]
+        shares: dict[Place, list[Key]] = {place: [] for place in self._legs if action == "set"}
+        homes = stripes.partitions_of(named)
+        everywhere = self._options.partition or range(stripes.count) if ALL in keys else ()
+        for partition, key in [*zip(homes, named, strict=True), *((one, ALL) for one in everywhere)]:
+            if action == "remove" and partition not in self._partitions:
+                continue
+            if (owner := self._owners.get(partition)) is None:
+                raise stripes.moving(partition)
+            self._partitions.add(partition)
+            shares.setdefault(partition if owner == HERE else owner, []).extend([] if key is ALL else [key])
+        return {
+            place: Command.model_validate(
+                {
+                    "action": action,
+                    "keys": json_keys(self._source.definition, some),
+                    "all": ALL in keys,
+                    "from": None if ALL in keys else [keys[key] for key in some],
+                }
+            )
+            for place, some in shares.items()
+        }
+
+    # On the event loop
+
+    async def _tell_owners(self, action: str, keys: Wanted) -> None:
+        for place, command in (await run_in_threadpool(self._commands, action, keys)).items():
+            if place not in self._legs:
+                self._legs[place] = Leg(self._subscription_at(place), self._inbox)
+            await self._legs[place].tell(command, self._bridge.cluster.timeout)
+
+    def _subscription_at(self, place: Place) -> Subscription | PeerSubscription:
+        name, options = self._source.definition.id, self._options.model_copy(update={"write_token": self._token})
+        if isinstance(place, int):
+            return Subscription(self._bridge, name, options, self._peer, self._is_closing, place)
+        theirs = [partition for partition, owner in self._owners.items() if owner == place]
+        return PeerSubscription(self._peers, place, name, options.model_copy(update={"partition": theirs}))
+
+    async def messages(self) -> AsyncGenerator[Message]:
+        while not self._is_closing():
+            yield {"type": "subscribed", "contract": self._contract, "stream": native_form(self._source.definition)}
+            try:
+                async with aclosing(self._merged()) as merged:
+                    async for message in merged:
+                        yield message
+            except Unavailable as error:
+                if self._options.partition:
+                    raise  # the replica that forwarded knows where the partitions go
+                self.close()
+                yield {"type": "stale", "detail": str(error)}
+                spoke_at, pause = time.monotonic(), _TICK_SECONDS
+                while not self._is_closing() and not await self._reopened(pause):
+                    pause = min(2 * pause, _LONGEST_PAUSE)
+                    if time.monotonic() - spoke_at > _HEARTBEAT_SECONDS:
+                        spoke_at = time.monotonic()
+                        yield {"type": "heartbeat"}
+
+    async def _reopened(self, pause: float) -> bool:
+        await asyncio.sleep(pause)
+        try:
+            await run_in_threadpool(self._look)
+            await self._tell_owners("set", self._wanted)
+            return True
+        except Unavailable:
+            self.close()
+            return False
+
+    async def _merged(self) -> AsyncGenerator[Message]:
+        is_live, spoke_at, check_at = False, time.monotonic(), 0.0
+        while not self._is_closing():
+            if time.monotonic() >= check_at:
+                check_at = time.monotonic() + _TICK_SECONDS
+                self._require_no_move()
+            if not is_live and all(leg.is_live for leg in self._legs.values()):
+                is_live = True
+                yield {"type": "live", "commands": self._commands_done}
+            if time.monotonic() - spoke_at > _HEARTBEAT_SECONDS:
+                spoke_at = time.monotonic()
+                yield {"type": "heartbeat"}
+            leg, item = _NOTHING
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_TICK_SECONDS):
+                    leg, item = await self._inbox.get()
+            if leg is None and item is not None:
+                is_live = False
+                if refusal := await self._obey(item):
+                    yield refusal
+            elif leg is not None and leg in self._legs.values() and leg.passes_on(item):
+                spoke_at = time.monotonic()
+                yield item
+
+    def _require_no_move(self) -> None:
+        if self._bridge.stripes(self._stream) is not self._stripes or self._stripes.source() != self._source:
+            raise Unavailable(f"{self._stream!r} has a new version")
+        owners = self._stripes.owners()
+        for partition in self._partitions:
+            if owners.get(partition) != self._owners[partition]:
+                raise self._stripes.moving(partition)
+
+    async def _obey(self, command: Command | BridgeError) -> Message | None:
+        self._commands_done += 1
+        try:
+            if isinstance(command, BridgeError):
+                raise command
+            keys = await run_in_threadpool(self._checked, command)
+        except BridgeError as error:
+            return error_message(error) | {"command": self._commands_done}
+        if command.action == "remove":
+            self._wanted = {key: start for key, start in self._wanted.items() if key not in keys}
+        else:
+            self._wanted = self._wanted | keys if command.action == "add" else keys
+        await self._tell_owners(command.action, keys)
+        return None

@@ -1,0 +1,52 @@
+"""Finding or starting a broker, and leaving it as it was."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from bridge.broker.embedded import EmbeddedKafka
+from bridge.kafka.cluster import Cluster
+from bridge.kafka.registry.registry import Registry
+from bridge.kafka.writer import Writer
+
+
+@contextmanager
+def running_kafka() -> Iterator[str]:
+    """The address in KBRIDGE_TEST_KAFKA, else of a container where a Docker engine answers, else of the embedded
+    broker. KBRIDGE_TEST_KAFKA=embedded asks for the last."""
+    given = os.environ.get("KBRIDGE_TEST_KAFKA")
+    if given and given != "embedded":
+        yield given
+    elif not given and docker_answers():
+        from bridge.testing.container import kafka_container, started
+
+        with started(kafka_container()) as container:
+            yield container.get_bootstrap_server()
+    else:
+        with tempfile.TemporaryDirectory() as directory, EmbeddedKafka(Path(directory)) as broker:
+            yield broker.address
+
+
+def docker_answers() -> bool:
+    try:
+        import docker
+
+        return bool(docker.from_env(timeout=5).ping())
+    except Exception:
+        return False
+
+
+@contextmanager
+def topics_tidied(address: str, namespace: str) -> Iterator[None]:
+    """At the end, deletes the namespace's own topics and those of its streams, but none that was there before."""
+    cluster = Cluster({"bootstrap.servers": address}, namespace)
+    before = cluster.topic_names()
+    try:
+        yield
+    finally:
+        with closing(Registry(cluster, Writer(cluster))) as registry:
+            of_streams = set(registry.sync().by_topic)
+        made = cluster.topic_names() - before
+        cluster.delete_topics({name for name in made if name in of_streams or name.startswith(cluster.own_topic(""))})

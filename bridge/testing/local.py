@@ -1,0 +1,111 @@
+"""A whole bridge in the test's own process."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+from bridge.client import Client
+from bridge.config.loading import load_setup
+from bridge.errors import StartError
+from bridge.host.bridge import Bridge
+from bridge.plugin.discovery import Plugins
+from bridge.plugin.roles import Plugin
+from bridge.server.app import listen
+from bridge.server.servers import Servers
+
+
+class LocalBridge:
+    """Runs on a free loopback port for as long as its `with` block."""
+
+    def __init__(
+        self,
+        kafka: str,
+        config: Mapping[str, Any] | Path | None = None,
+        *,
+        plugins: Mapping[str, type[Plugin]] | None = None,
+        namespace: str | None = None,
+        token: str | None = None,
+        port: int = 0,
+        flight_port: int | None = None,
+        data_dir: Path | None = None,
+    ) -> None:
+        """
+        Args:
+            kafka: The broker's address, which replaces any in `config`.
+            config: As `kbridge serve` takes it.
+            plugins: Classes that need not be installed, by the names that `config` uses.
+            namespace: Replaces that of `config`.
+            token: For `client`, if `config` has `auth`.
+        """
+        setup = load_setup(config, Plugins(plugins or {}))
+        if namespace is not None:
+            setup = replace(setup, config=setup.config.model_copy(update={"namespace": namespace}))
+        listener = listen("127.0.0.1", port)
+        self.url = f"{'https' if setup.config.tls else 'http'}://127.0.0.1:{listener.getsockname()[1]}"
+        self.client = Client(self.url, token=token)
+        settings = {**setup.config.kafka, "bootstrap.servers": kafka}
+        self._bridge = Bridge(setup, settings, data_dir=data_dir, url=self.url)
+        self._servers = Servers(self._bridge, listener, flight_port)
+        self._thread = threading.Thread(target=self._servers.run, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._bridge.start()
+        self._thread.start()
+        try:
+            self._wait_until_ready()
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    @property
+    def flight_url(self) -> str | None:
+        return self._servers.flight_url
+
+    def stop(self) -> None:
+        if not self._servers.is_stopping:
+            self._servers.stop()
+            self.client.close()
+            self._thread.join()
+            self._bridge.stop()
+
+    def plugin_status(self, name: str) -> dict[str, Any]:
+        """A configured plugin's `state`, `error`, `rows` and more, as `/v1/status` has them."""
+        return {one["name"]: one for one in self._bridge.status()["plugins"]}[name]  # type: ignore[no-any-return]
+
+    def wait_until_delivered(self, emitter: str, timeout: float = 60) -> None:
+        """Returns once the emitter has acknowledged all that Kafka has."""
+
+        def lag() -> str | None:
+            self._bridge.emitters[emitter].refresh()
+            status = self.plugin_status(emitter)
+            trouble = f"{emitter} is {status['state']}, {status['lag']} behind: {status['error'] or 'no error'}"
+            if status["state"] == "stopped":
+                raise AssertionError(trouble)
+            return None if status["lag"] == 0 else trouble
+
+        if trouble := _lasting(lag, timeout):
+            raise AssertionError(f"after {timeout:g} s, {trouble}")
+
+    def _wait_until_ready(self) -> None:
+        def problems() -> str | None:
+            if self._bridge.fatal is not None:
+                raise self._bridge.fatal
+            found = "; ".join(f"{name}: {problem}" for name, problem in self._bridge.problems().items())
+            return found or (None if self._servers.has_started else "its server has not started")
+
+        if trouble := _lasting(problems, 60):
+            raise StartError(f"the bridge did not become ready: {trouble}")
+
+
+def _lasting(trouble: Callable[[], str | None], timeout: float) -> str | None:
+    deadline = time.monotonic() + timeout
+    while (found := trouble()) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return found

@@ -1,0 +1,1 @@
+"""The built-in collectors: the three contracts, and bars."""

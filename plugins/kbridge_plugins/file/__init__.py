@@ -1,0 +1,1 @@
+"""Following files as they grow, and writing files to a disk or S3."""

@@ -1,0 +1,156 @@
+"""Events as Parquet, Avro, JSON Lines and CSV that `kbridge publish` can read back."""
+
+import io
+import os
+import zlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import fastavro
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bridge.codec import avro_records
+from bridge.files import csv_lines
+from bridge.plugin import Delivery
+from bridge.streams import StreamDefinition, avro_schema
+from kbridge_plugins.shared.flag_texts import flag_texts
+
+_ROW_GROUP_BYTES, _MAX_PIECES, _AVRO_BLOCK_ROWS = 16 << 20, 256, 4096
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What an emitter's files have in common."""
+
+    stream: StreamDefinition
+    format: str
+    roll_size: int
+    raw: bool
+
+    def writer(self, file: Any) -> "Writer":
+        return FORMATS[self.format](self, file)
+
+    @cached_property
+    def loosened(self) -> StreamDefinition:
+        """The stream, with every field nullable that a delete leaves out."""
+        stream = self.stream
+        fields = [
+            replace(one, type=replace(one.type, nullable=True), default=None)
+            if stream.key and one.name not in stream.key
+            else one
+            for one in stream.fields
+        ]
+        return replace(stream, fields=tuple(fields), time=None, contract="stream", same_time="keep")
+
+    @cached_property
+    def extras(self) -> list[pa.Field]:
+        """Only a stream with a key has deletes, and only one with `same_time: replace` has listings."""
+        deletes = [pa.field("_delete", pa.bool_(), False)] if self.stream.key else []
+        return deletes + ([pa.field("_flags", pa.string())] if self.stream.same_time == "replace" else [])
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return pa.schema([*self.loosened.arrow_schema, *self.extras])
+
+    def rows(self, batch: Delivery) -> pa.RecordBatch:
+        columns = batch.events.rows.columns
+        for extra in self.extras:
+            columns.append(pa.array(batch.deletes if extra.name == "_delete" else flag_texts(batch), extra.type))
+        return pa.RecordBatch.from_arrays(columns, schema=self.schema)
+
+
+class Writer:
+    """Writes one file."""
+
+    def __init__(self, layout: Layout, file: Any) -> None:
+        self._layout, self._file = layout, file
+        self._begin()
+
+    def _begin(self) -> None:
+        """Writes what comes before the first row."""
+
+    def write(self, batch: Delivery) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Writes what is left. The file stays open."""
+
+
+class _JsonLines(Writer):
+    def write(self, batch: Delivery) -> None:
+        self._file.write(batch.json_lines())
+
+
+class _Csv(Writer):
+    def write(self, batch: Delivery) -> None:
+        layout = self._layout
+        self._file.write(csv_lines(layout.stream, layout.rows(batch), header=not self._file.tell(), raw=layout.raw))
+
+
+class _Parquet(Writer):
+    def _begin(self) -> None:
+        from pyarrow import parquet
+
+        schema = self._layout.schema
+        # A dictionary of numbers or times costs much and saves little.
+        texts = [one.name for one in schema if one.type == pa.string()]
+        self._writer = parquet.ParquetWriter(self._file, schema, compression="zstd", use_dictionary=texts)
+        self._group: list[pa.RecordBatch] = []
+        self._group_bytes = 0
+
+    def write(self, batch: Delivery) -> None:
+        self._group.append(self._layout.rows(batch))
+        self._group_bytes += self._group[-1].nbytes
+        if len(self._group) >= _MAX_PIECES:  # a batch of a few rows weighs far more than its values
+            self._group = [pa.concat_batches(self._group)]
+        if self._group_bytes >= min(_ROW_GROUP_BYTES, self._layout.roll_size):
+            self._write_group()
+
+    def close(self) -> None:
+        try:
+            self._write_group()
+        finally:
+            self._writer.close()
+
+    def _write_group(self) -> None:
+        group, self._group, self._group_bytes = self._group, [], 0
+        if group:
+            self._writer.write_table(pa.Table.from_batches(group))
+
+
+class _Avro(Writer):
+    def _begin(self) -> None:
+        schema, self._sync = avro_schema(self._layout.loosened), os.urandom(16)
+        types = {"_delete": "boolean", "_flags": ["null", "string"]}
+        schema["fields"] += [{"name": extra.name, "type": types[extra.name]} for extra in self._layout.extras]
+        header = io.BytesIO()
+        fastavro.writer(header, schema, [], codec="deflate", sync_marker=self._sync)
+        self._file.write(header.getvalue())
+
+    def write(self, batch: Delivery) -> None:
+        stream = self._layout.loosened
+        parts = [
+            avro_records(stream, pa.RecordBatch.from_arrays(batch.events.rows.columns, schema=stream.arrow_schema))
+        ]
+        for extra in self._layout.extras:
+            if extra.name == "_delete":
+                parts.append(pa.array([b"\0", b"\1"]).take(batch.deletes.astype(np.uint8)))
+            else:
+                parts.append(pa.array([_avro(["null", "string"], one) if one else b"\0" for one in flag_texts(batch)]))
+        records = pc.binary_join_element_wise(*parts, b"").to_pylist()
+        for start in range(0, len(records), _AVRO_BLOCK_ROWS):
+            block = records[start : start + _AVRO_BLOCK_ROWS]
+            packed = zlib.compress(b"".join(block), 1, wbits=-15)
+            self._file.write(_avro("long", len(block)) + _avro("bytes", packed) + self._sync)
+
+
+def _avro(schema: Any, value: Any) -> bytes:
+    out = io.BytesIO()
+    fastavro.schemaless_writer(out, schema, value)
+    return out.getvalue()
+
+
+FORMATS: dict[str, type[Writer]] = {"parquet": _Parquet, "avro": _Avro, "jsonl": _JsonLines, "csv": _Csv}

@@ -1,0 +1,173 @@
+"""Where files go. Each change is durable when it returns, and `write` and `move` are never seen half done."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO, Protocol
+
+from bridge.plugin import Retry
+from kbridge_plugins.shared.secrets import without_secrets
+
+
+class Place(Protocol):
+    def check(self) -> None:
+        """Raises Retry if it is clear that nothing can be written. Changes nothing."""
+
+    def explained(self) -> AbstractContextManager[None]:
+        """Turns failures into Retry."""
+
+    def locked(self, folder: str) -> AbstractContextManager[None]: ...
+    def names(self, folder: str) -> list[str]: ...
+    def read(self, name: str) -> bytes | None: ...
+    def write(self, name: str, content: bytes) -> None: ...
+    def create(self, name: str) -> Any: ...
+    def seal(self, created: Any) -> None: ...
+    def move(self, name: str, to: str) -> None: ...
+    def remove(self, name: str) -> None: ...
+
+
+class Directory:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def check(self) -> None:
+        nearest = next(one for one in (self._root, *self._root.absolute().parents) if os.path.exists(one))
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+            raise Retry(f"cannot write to {self._root}: {nearest} is not a directory that this user may write to")
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise Retry(f"cannot write to {self._root}: {error}") from None
+
+    @contextmanager
+    def locked(self, folder: str) -> Iterator[None]:
+        """Makes the folder too."""
+        _make(self._root / folder)
+        with (self._root / folder / "lock").open("ab") as lock:
+            hold(lock)
+            yield
+
+    def names(self, folder: str) -> list[str]:
+        return os.listdir(self._root / folder)
+
+    def read(self, name: str) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return (self._root / name).read_bytes()
+        return None
+
+    def write(self, name: str, content: bytes) -> None:
+        with self.create(f"{name}.new") as file:
+            file.write(content)
+            self.seal(file)
+        self.move(f"{name}.new", name)
+
+    def create(self, name: str) -> BinaryIO:
+        _make((self._root / name).parent)
+        return (self._root / name).open("wb")
+
+    def seal(self, created: BinaryIO) -> None:
+        created.flush()
+        os.fsync(created.fileno())
+        created.close()
+
+    def move(self, name: str, to: str) -> None:
+        os.replace(self._root / name, self._root / to)
+        _sync((self._root / to).parent)
+
+    def remove(self, name: str) -> None:
+        (self._root / name).unlink(missing_ok=True)
+
+
+class S3Prefix:
+    def __init__(self, root: str, endpoint: str | None, region: str | None, keys: Mapping[str, str]) -> None:
+        from pyarrow import fs
+
+        scheme, _, server = (endpoint or "https://").rstrip("/").partition("://")
+        self._root, self._keys, self._fs = root, keys, fs
+        self._store = fs.S3FileSystem(
+            **keys,
+            region=region,
+            scheme=scheme if server else "https",
+            endpoint_override=server or None,
+            connect_timeout=10,
+            request_timeout=60,
+            background_writes=False,  # they would queue without bound
+            allow_delayed_open=True,  # a small file is then one request
+        )
+
+    def check(self) -> None:
+        with self.explained():
+            bucket = self._root.partition("/")[0]
+            if self._store.get_file_info(bucket).type == self._fs.FileType.NotFound:
+                raise FileNotFoundError(f"there is no bucket {bucket!r}; create it")
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            cause = without_secrets(str(error), self._keys.values())
+            raise Retry(f"cannot write to s3://{self._root}: {cause}") from None
+
+    @contextmanager
+    def locked(self, folder: str) -> Iterator[None]:
+        """S3 has no locks."""
+        yield
+
+    def names(self, folder: str) -> list[str]:
+        selector = self._fs.FileSelector(f"{self._root}/{folder}", allow_not_found=True)
+        return [found.base_name for found in self._store.get_file_info(selector)]
+
+    def read(self, name: str) -> bytes | None:
+        with suppress(FileNotFoundError), self._store.open_input_file(f"{self._root}/{name}") as file:
+            return bytes(file.read())
+        return None
+
+    def write(self, name: str, content: bytes) -> None:
+        with self.create(name) as file:
+            file.write(content)
+
+    def create(self, name: str) -> Any:
+        return self._store.open_output_stream(f"{self._root}/{name}", compression=None)
+
+    def seal(self, created: Any) -> None:
+        created.close()
+
+    def move(self, name: str, to: str) -> None:
+        self._store.move(f"{self._root}/{name}", f"{self._root}/{to}")
+
+    def remove(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self._store.delete_file(f"{self._root}/{name}")
+
+
+def hold(file: BinaryIO, seconds: float = 10) -> None:
+    """Locks the file until it is closed."""
+    deadline = time.monotonic() + seconds
+    while True:
+        with suppress(BlockingIOError):
+            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if time.monotonic() > deadline:
+            raise Retry(f"another process has held the lock on {file.name} for {seconds:g} s")
+        time.sleep(0.005)
+
+
+def _make(folder: Path) -> None:
+    if not folder.is_dir():
+        _make(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync(folder.parent)
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

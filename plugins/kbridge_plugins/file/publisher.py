@@ -1,0 +1,126 @@
+import os
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from bridge.errors import BadRequest, Refusal, TooLarge, UnreadableInput
+from bridge.files import BadRow, FileOptions, GrowingFile, Mark
+from bridge.plugin import Batch, ConfigPath, Duration, Publisher, Retry
+from bridge.streams import StreamDefinition
+from kbridge_plugins.file.ledger import Entry, Ledger
+from kbridge_plugins.file.watch import Stamp, Watch
+from kbridge_plugins.shared.new_stream import NewStreamConfig
+
+_FAULTS = (UnreadableInput, TooLarge, BadRequest)
+_MAX_FILES = 4000  # the position lists them all, and must fit in one Kafka message
+
+
+class FilePublisher(Publisher):
+    """Loads each row of the files that match a glob once, as they grow, are rotated or are replaced."""
+
+    class Config(FileOptions, NewStreamConfig):
+        path: ConfigPath
+        """A file or a glob, in which `**` crosses directories."""
+        interval: Annotated[Duration, Field(gt=timedelta(0))] = timedelta(seconds=1)
+        """How often to look. A file that cannot be followed is read once it has not changed for this long."""
+        finished_after: Duration = timedelta(seconds=30)
+        """How long a file must be left alone before a last line without a line end counts as whole."""
+
+    config: Config
+
+    def check(self) -> None:
+        """No file need be there yet."""
+        watch = Watch(self.config.path)
+        if not watch.root.is_dir():
+            raise Retry(f"there is no directory {watch.root}; make it, or correct `path`")
+        if self.config.path.is_dir():
+            raise Retry(f"{self.config.path} is a directory; name its files, as in {self.config.path / '*.csv'}")
+        for path in (watch.root, *(watch.root / name for name in watch.matches())):
+            if not os.access(path, os.R_OK):
+                raise Retry(f"this user may not read {path}")
+
+    def define(self, name: str) -> StreamDefinition | None:
+        fault, self._watch = None, Watch(self.config.path)
+        for path, stamp in self._watch.matches().items():
+            try:
+                if file := self._open(path, stamp):
+                    finished = self._is_finished(file, stamp)
+                    if found := file.infer(name, self.config.key, self.config.time, finished=finished):
+                        return found
+            except _FAULTS as error:
+                fault = fault or f"cannot define {name} from {path}: {error}"
+        if fault:
+            raise Retry(fault)
+        return None
+
+    def read(self, after: Any) -> Iterator[Batch]:
+        self._watch = Watch(self.config.path)
+        self._failed: dict[str, Stamp] = {}
+        self._unopened: dict[str, Stamp] = {}
+        ledger = Ledger(after, self._watch, self._try_open)
+        while True:
+            # A directory that is away, as when it is not mounted yet, must not make its files be forgotten.
+            if self._watch.root.is_dir():
+                yield from self._look(ledger)
+            yield Batch([], position=ledger.position())
+            if not self.wait(self.config.interval.total_seconds()):
+                return
+
+    def _look(self, ledger: Ledger) -> Iterator[Batch]:
+        unread, new = ledger.look()
+        self._failed, self._unopened = (self._watch.unchanged(one) for one in (self._failed, self._unopened))
+        for entry in unread:
+            yield from self._load(ledger, entry)
+        for name, stamp in new.items():
+            if len(ledger.entries) >= _MAX_FILES:
+                raise Retry(f"{name} waits, as {_MAX_FILES:,} files are known already; move loaded ones elsewhere")
+            yield from self._load(ledger, Entry(name, Mark(), stamp), is_new=True)
+
+    def _load(self, ledger: Ledger, entry: Entry, is_new: bool = False) -> Iterator[Batch]:
+        name, stamp, file = entry.name, entry.stamp, None
+        if self._failed.get(name) == stamp:
+            return
+        try:
+            if (file := self._open(name, stamp)) is None or not file.holds(entry.mark, thorough=False):
+                return
+            if is_new:
+                if ledger.has_file(stamp) or (not self._has_settled(stamp) and ledger.may_be_a_copy(file)):
+                    return
+                ledger.entries.append(entry)
+            for part in file.parts(self.stream, entry.mark, finished=self._is_finished(file, stamp)):
+                entry.mark = part.mark
+                entry.is_done = file.can_be_followed and part.mark.offset == file.size
+                yield Batch(part.events or [], ledger.position(), part.bad, origin=f"file {name}")
+            entry.is_done = not file.can_be_followed or entry.mark.offset == file.size
+        except _FAULTS as error:
+            if file.was_rewritten() if file else not self._watch.unchanged({name: stamp}):
+                return  # the next look finds out what became of it
+            # One bad file must not hold up the others. It is tried again when it or the stream changes.
+            self._failed[name] = stamp
+            yield Batch([], bad_rows=[BadRow(Refusal(0, None, str(error)), b"", None, f"file {name}")])
+
+    def _open(self, name: str, stamp: Stamp) -> GrowingFile | None:
+        """None if another file has taken the name since, or if it cannot be read before it has settled."""
+        file = GrowingFile(self._watch.root / name, self.config)
+        is_ready = Stamp.of(file.status).inode == stamp.inode and (
+            file.can_be_followed or (self._has_settled(stamp) and Stamp.of(file.status) == stamp)
+        )
+        return file if is_ready else None
+
+    def _try_open(self, name: str, stamp: Stamp) -> GrowingFile | None:
+        try:
+            return self._open(name, stamp)
+        except _FAULTS as error:
+            if self._unopened.get(name) != stamp and (self._watch.root / name).exists():
+                self._unopened[name] = stamp
+                self.log.warning("%s", error)
+            return None
+
+    def _has_settled(self, stamp: Stamp) -> bool:
+        return self._watch.quiet_for(stamp) >= self.config.interval.total_seconds()
+
+    def _is_finished(self, file: GrowingFile, stamp: Stamp) -> bool:
+        is_quiet = self._watch.quiet_for(stamp) >= self.config.finished_after.total_seconds()
+        return file.is_compressed or (is_quiet and Stamp.of(file.status) == stamp)

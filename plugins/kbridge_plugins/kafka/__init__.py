@@ -1,0 +1,1 @@
+"""Copying from and to other Kafka topics."""

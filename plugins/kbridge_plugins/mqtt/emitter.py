@@ -1,0 +1,121 @@
+import re
+import time
+import uuid
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+from pydantic import Field, SecretStr, field_validator, model_validator
+
+from bridge.plugin import ConfigPath, Delivery, Emitter, PluginConfig, Reject, Stop
+from kbridge_plugins.mqtt.topics import FORBIDDEN, level_of, text_of
+from kbridge_plugins.shared.drivers import require_driver
+from kbridge_plugins.shared.json_rows import to_json
+
+if TYPE_CHECKING:
+    from kbridge_plugins.mqtt.outlet import Outlet
+
+_FIELD = re.compile(r"\{([^{}]+)\}")
+# Nothing answers the broker between batches, and it drops a connection that is silent for 90 s.
+_IDLE_SECONDS = 45
+
+
+class MqttEmitter(Emitter):
+    """Publishes each row as JSON to an MQTT 5 broker, at least once, and has it retain each key's latest."""
+
+    class Config(PluginConfig):
+        host: Annotated[str, Field(min_length=1, pattern=r"^[^/@]*$")]
+        """The broker's name or address."""
+        port: Annotated[int, Field(ge=1, le=65_535)] | None = None
+        """By default 1883, or 8883 with `tls`."""
+        topic: str | None = None
+        """In it, `{field}` stands for a field's value. By default the stream's name, and a level for each key field."""
+        retain: bool = True
+        """Whether the broker keeps each topic's last message for new subscribers."""
+        username: str | None = None
+        """To log in with."""
+        password: SecretStr | None = None
+        """Goes with `username`."""
+        tls: bool = False
+        """Whether to connect with TLS."""
+        ca_file: ConfigPath | None = None
+        """Certificates to trust in place of the system's. Turns `tls` on."""
+
+        @field_validator("topic")
+        @classmethod
+        def _is_topic(cls, topic: str | None) -> str | None:
+            if topic is not None and (not topic or re.search(f"[{{}}{FORBIDDEN}]", _FIELD.sub("", topic))):
+                raise ValueError("expected a topic such as quotes/{symbol}, without + or #")
+            return topic
+
+        @model_validator(mode="after")
+        def _can_connect(self) -> Self:
+            require_driver("paho", "paho-mqtt", "mqtt")
+            if self.password is not None and self.username is None:
+                raise ValueError("`password` needs `username`")
+            return self
+
+    config: Config
+    default_batch = {"rows": 1000}
+    _outlet: "Outlet | None" = None
+    _used = 0.0
+
+    def check(self) -> None:
+        try:
+            self._connect()
+        finally:
+            self.close()
+
+    def open(self) -> None:
+        stream = self.stream
+        # Text and names of fields by turns.
+        self._parts = [level_of(stream.name, is_first=True), *(part for name in stream.key for part in (name, ""))]
+        if self.config.topic is None:
+            self._parts[:-1:2] = [f"{text}/" for text in self._parts[:-1:2]]
+        else:
+            self._parts = _FIELD.split(self.config.topic)
+        named, allowed = self._parts[1::2], stream.key or [member.name for member in stream.fields]
+        if others := [name for name in named if name not in allowed]:
+            which = "the key's fields, which are all that a delete has" if stream.key else "the stream's fields"
+            raise Stop(f"`topic` names {others[0]!r}, but may name only {which}: {', '.join(allowed)}")
+        self._names_key = set(named) == set(stream.key)
+        self._connect()
+
+    def emit(self, batch: Delivery) -> None:
+        messages = list(map(self._message, batch.json_rows))
+        if topicless := [at for at, (topic, _, _) in enumerate(messages) if not topic]:
+            raise Reject("a field that `topic` names is null, or the topic is empty", rows=topicless)
+        outlet = self._outlet if self._outlet and time.monotonic() < self._used + _IDLE_SECONDS else self._connect()
+        outlet.publish(messages)
+        self._used = time.monotonic()
+
+    def close(self) -> None:
+        if self._outlet is not None:
+            self._outlet.close()
+
+    def _message(self, row: dict[str, Any]) -> tuple[str, bytes, bool]:
+        """Topic, payload, and whether to retain it. An empty payload clears what is retained."""
+        parts, retain = list(self._parts), self.config.retain
+        values = [row[name] for name in parts[1::2]]
+        parts[1::2] = [level_of(text_of(one), is_first=at == 0 and not parts[0]) for at, one in enumerate(values)]
+        topic = "" if None in values else "".join(parts)
+        if "_delete" in row and self.stream.time in row and self.stream.contract != "ticker":
+            return topic, to_json(row), False
+        return topic, b"" if "_delete" in row and self._names_key else to_json(row), retain
+
+    def _connect(self) -> "Outlet":
+        from kbridge_plugins.mqtt.outlet import Outlet
+
+        self.close()
+        config = self.config
+        uses_tls = config.tls or config.ca_file is not None
+        # Each process needs an id of its own, or they would throw each other off the broker.
+        client_id = f"kbridge-{self.name}-{uuid.uuid4().hex[:8]}"
+        self._outlet = outlet = Outlet(client_id, config.host, config.port or (8883 if uses_tls else 1883))
+        if config.username is not None:
+            outlet.client.username_pw_set(
+                config.username, config.password.get_secret_value() if config.password else None
+            )
+        if uses_tls:
+            outlet.client.tls_set(str(config.ca_file) if config.ca_file else None)
+        outlet.connect(0)
+        self._used = time.monotonic()
+        return outlet

@@ -1,0 +1,150 @@
+import uuid
+import zlib
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, Self
+
+from pydantic import Field, SecretStr, field_validator, model_validator
+
+from bridge.cache import ALL
+from bridge.plugin import Batch, ConfigPath, Duration, PluginConfig, Publisher, Retry, Stop
+from kbridge_plugins.mqtt.topics import TopicTemplate, level_of, text_of
+from kbridge_plugins.shared.drivers import require_driver
+from kbridge_plugins.shared.gathered import Gathered
+from kbridge_plugins.shared.json_rows import from_json
+
+_POLL_SECONDS = 0.1
+
+
+class Mqtt(Publisher):
+    """Takes JSON from an MQTT 5 broker, and acknowledges each message once Kafka has it."""
+
+    class Config(PluginConfig):
+        host: Annotated[str, Field(min_length=1)]
+        """The broker's name or address."""
+        port: Annotated[int, Field(ge=1, le=65_535)] | None = None
+        """By default 1883, or 8883 with `tls`."""
+        topic: str
+        """A topic filter. A level written as `{field}` matches any, and fills that field."""
+        on_demand: bool = False
+        """Subscribe only to keys that someone subscribes to. The topic must name the key's fields."""
+        username: str | None = None
+        """To log in with."""
+        password: SecretStr | None = None
+        """Goes with `username`."""
+        tls: bool = False
+        """Whether to connect with TLS."""
+        ca_file: ConfigPath | None = None
+        """Certificates to trust in place of the system's. Turns `tls` on."""
+        client_id: str | None = None
+        """Names the session on the broker. By default made of the publisher's name, stream and topic."""
+        session_expiry: Annotated[Duration, Field(le=timedelta(days=3650))] = timedelta(days=7)
+        """How long the broker queues messages while the bridge is away. Nothing is queued with `on_demand`."""
+
+        @field_validator("topic")
+        @classmethod
+        def _is_filter(cls, topic: str) -> str:
+            TopicTemplate(topic)
+            return topic
+
+        @model_validator(mode="after")
+        def _has_driver(self) -> Self:
+            require_driver("paho", "paho-mqtt", "mqtt")
+            return self
+
+    config: Config
+
+    def check(self) -> None:
+        """Logs in under an id of its own and subscribes to nothing, so a running session keeps its messages."""
+        try:
+            self._connect(f"kbridge-check-{uuid.uuid4().hex[:8]}", 0)
+        finally:
+            self.close()
+
+    def open(self) -> None:
+        config, self._template = self.config, TopicTemplate(self.config.topic)
+        if config.on_demand and not (self.stream.key and self._template.fields.issuperset(self.stream.key)):
+            raise Stop("`on_demand` needs a stream with a key, and a topic with a {field} level for each of its fields")
+        # Another topic gets another session, or the broker would go on sending the old one.
+        identity = zlib.crc32(f"{self.stream.name}/{config.topic}".encode())
+        expiry = 0 if config.on_demand else int(config.session_expiry.total_seconds())
+        self._connect(config.client_id or f"kbridge-{self.name}-{identity:08x}", expiry)
+
+    def _connect(self, client_id: str, expiry_seconds: int) -> None:
+        from kbridge_plugins.mqtt.session import Session
+
+        config = self.config
+        uses_tls = config.tls or config.ca_file is not None
+        self._session = Session(client_id, config.host, config.port or (8883 if uses_tls else 1883))
+        if config.username is not None:
+            self._session.client.username_pw_set(
+                config.username, config.password.get_secret_value() if config.password else None
+            )
+        try:
+            if uses_tls:
+                self._session.client.tls_set(str(config.ca_file) if config.ca_file else None)
+        except OSError as error:
+            raise Retry(f"cannot take certificates from the `ca_file` {config.ca_file}: {error}") from None
+        self._session.connect(expiry_seconds)
+
+    def close(self) -> None:
+        if hasattr(self, "_session"):
+            self._session.close()
+
+    def read(self, after: Any) -> Iterator[Batch]:
+        self._wanted: set[str] = set()
+        self._subscribed: set[str] = set()
+        if not self.config.on_demand:
+            self._session.subscribe(self._filter_of(ALL) or "", retained_again=False)
+        while self.wait(0):
+            if self.config.on_demand:
+                self._follow_demand()
+            messages, gathered = self._session.receive(_POLL_SECONDS), Gathered()
+            now = datetime.now(UTC).isoformat()
+            for at, message in enumerate(messages):
+                origin = f"MQTT topic {message.topic} at {now}, message {at}"
+                payload = bytes(message.payload)
+                try:
+                    for number, row in enumerate(self._rows(message.topic, payload)):
+                        gathered.add(row, f"{origin}, item {number}" if number else origin, payload)
+                except ValueError as error:
+                    gathered.refuse(error, origin, payload)
+            yield gathered.batch()
+            self._session.acknowledge(messages)
+
+    def _rows(self, topic: str, payload: bytes) -> list[Any]:
+        """An empty payload, which clears a retained message, deletes the key that its topic names."""
+        named = self._template.values(topic)
+        if not payload:
+            return [named | {"_delete": True}]
+        value = from_json(payload)
+        rows = value if isinstance(value, list) else [value]
+        for row in rows:
+            if not isinstance(row, dict):
+                raise ValueError("the payload is not a JSON object or a list of them")
+            for name in named.keys() & row.keys():
+                if not {str(row[name]), text_of(row[name])} & {named[name], level_of(named[name])}:
+                    raise ValueError(f"the payload and the topic differ in the field {name!r}")
+        return [named | row for row in rows]
+
+    def _filter_of(self, key: Any) -> str | None:
+        if key is ALL:
+            return self._template.filter()
+        return self._template.filter(
+            dict(zip(self.stream.key, key if len(self.stream.key) > 1 else [key], strict=True))
+        )
+
+    def _follow_demand(self) -> None:
+        demand = self.demand()
+        if not demand.added and not demand.removed:
+            return
+        added = {topic for key in demand.added if (topic := self._filter_of(key))}
+        self._wanted = self._wanted.difference(map(self._filter_of, demand.removed)) | added
+        # Filters that overlap may each bring a copy of a message.
+        everything = self._filter_of(ALL) or ""
+        needed = {everything} if everything in self._wanted else self._wanted
+        for topic in (needed - self._subscribed) | (needed & added):
+            self._session.subscribe(topic, retained_again=True)
+        for topic in self._subscribed - needed:
+            self._session.unsubscribe(topic)
+        self._subscribed = needed

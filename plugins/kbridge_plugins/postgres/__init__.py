@@ -1,0 +1,1 @@
+"""Keeping a PostgreSQL table in step with a stream."""

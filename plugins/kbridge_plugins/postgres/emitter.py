@@ -1,0 +1,67 @@
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field, SecretStr, field_validator
+
+from bridge.plugin import Delivery, Duration, Emitter, PluginConfig
+from bridge.streams import Flag
+from kbridge_plugins.shared.drivers import require_driver
+
+if TYPE_CHECKING:
+    from kbridge_plugins.postgres.session import Session
+
+_Name = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
+
+
+class PostgresEmitter(Emitter):
+    """Keeps a PostgreSQL table equal to a stream. Each event is applied exactly once."""
+
+    class Config(PluginConfig):
+        url: SecretStr
+        """As in `postgresql://user:password@host/database`, or libpq's `name=value` pairs."""
+        table: _Name | None = None
+        """By default the stream's name. It is created if absent, and widened when the stream changes."""
+        schema_: _Name | None = Field(None, alias="schema")
+        """The table's schema, created if absent. By default the first on the connection's search path."""
+        timeout: Annotated[Duration, Field(ge=timedelta(seconds=1), le=timedelta(days=1))] = timedelta(seconds=60)
+        """The longest that one statement may take, or wait for a lock."""
+
+        @field_validator("url")
+        @classmethod
+        def _is_usable(cls, url: SecretStr) -> SecretStr:
+            require_driver("psycopg", "psycopg", "postgres")
+            from kbridge_plugins.postgres.session import connection_settings
+
+            connection_settings(url.get_secret_value())
+            return url
+
+    config: Config
+    default_batch = {"rows": 50_000}
+    _session: "Session | None" = None
+    _has_warned = False
+
+    def check(self) -> None:
+        self._connect()
+        self.close()
+
+    def open(self) -> None:
+        from kbridge_plugins.postgres.table import Table
+
+        session = self._connect()
+        self._table = Table(session, self.stream, self.config.schema_, self.config.table or self.stream.name)
+
+    def emit(self, batch: Delivery) -> None:
+        self._table.apply(self.name, batch)
+        if not self._has_warned and (batch.events.flags_or_zeros() & Flag.SNAPSHOT_BEGIN.value).any():
+            self._has_warned = True
+            self.log.warning("the stream has listings; points that a listing only passes over stay in the table")
+
+    def close(self) -> None:
+        if self._session is not None:
+            self._session.close()
+
+    def _connect(self) -> "Session":
+        from kbridge_plugins.postgres.session import Session
+
+        self._session = Session(self.config.url.get_secret_value(), self.config.timeout)
+        return self._session
