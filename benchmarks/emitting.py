@@ -22,7 +22,7 @@ from bridge.config.loading import load_setup
 from bridge.host.caching.feed import Services
 from bridge.host.emitting.emitter import RunningEmitter
 from bridge.streams import avro_schema
-from tests.sinks.postgres import Postgres
+from tests.plugins.postgres.server import Postgres
 
 _BATCH = 50_000
 _TABLE = """

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 from ruamel.yaml import YAML
 
-from tests.sources.mosquitto import free_port, program
+from tests.plugins.mqtt.mosquitto import free_port, program
 from tests.support import ROOT, eventually
 
 CHART = ROOT / "helm/kbridge"

@@ -6,7 +6,7 @@ import subprocess
 
 import httpx2
 
-from tests.sources.mosquitto import free_port
+from tests.plugins.mqtt.mosquitto import free_port
 from tests.support import eventually
 
 

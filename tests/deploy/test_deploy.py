@@ -17,7 +17,7 @@ from tests.conftest import unique
 from tests.deploy.cluster import CHART, Cluster, Release, documents
 from tests.deploy.image import Image
 from tests.deploy.pod import Pod
-from tests.sources.mosquitto import free_port, program
+from tests.plugins.mqtt.mosquitto import free_port, program
 from tests.support import ROOT, eventually
 
 # The first test to need the image downloads and installs all of it.

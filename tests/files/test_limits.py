@@ -1,4 +1,4 @@
-"""Each stated limit, just within and just past. Those on bodies are in tests/running/test_events.py."""
+"""Each stated limit, just within and just past. Those on bodies are in tests/server/routes/test_events.py."""
 
 import io
 import json

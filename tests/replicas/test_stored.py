@@ -14,8 +14,8 @@ from bridge.host.caching import checkpoint_file
 from bridge.kafka.cluster import Cluster
 from bridge.kafka.internal.records import FORMATS
 from tests.bridges import RunningBridge
+from tests.host.caching.test_checkpoints import about, change_about, restore_of
 from tests.plain_kafka import PlainKafka
-from tests.replicas.test_checkpoints import about, change_about, restore_of
 
 FOLDERS = sorted((Path(__file__).parent / "stored").iterdir(), key=lambda path: int(path.name))
 TOPIC_OF = {

@@ -1,0 +1,91 @@
+"""`kbridge new-plugin`, and the tutorials that show its code."""
+
+import ast
+import importlib
+import json
+import re
+import sqlite3
+import subprocess
+import sys
+import zipfile
+from contextlib import chdir, closing
+
+import pytest
+from typer.testing import CliRunner
+
+from bridge.cli.app import app
+from bridge.plugin.discovery import Plugins
+from tests.support import ROOT, eventually
+from tests.testing.outside import run_pytest
+
+NAMES = {"publisher": "lines", "collector": "peaks", "emitter": "event-log"}
+
+
+def new_plugin(directory, *arguments):
+    with chdir(directory):
+        return CliRunner().invoke(app, ["new-plugin", *arguments])
+
+
+@pytest.fixture(scope="module")
+def packages(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("packages")
+    assert [new_plugin(directory, *pair).exit_code for pair in NAMES.items()] == [0, 0, 0]
+    return {kind: directory / name for kind, name in NAMES.items()}
+
+
+@pytest.mark.parametrize("kind", NAMES)
+def test_a_new_packages_tests_pass_at_once(packages, kind):
+    outcomes = list(run_pytest(packages[kind]).values())
+    assert outcomes == ["passed"] * (8 if kind == "collector" else 7)
+
+
+@pytest.mark.parametrize("kind", NAMES)
+def test_the_tutorial_shows_the_new_packages_code_which_is_short_and_public(packages, kind):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/tutorials.md").read_text(), re.DOTALL)
+    (module,), (tests,) = packages[kind].glob("*.py"), packages[kind].glob("tests/*.py")
+    assert {module.read_text(), tests.read_text()} <= set(blocks)
+    assert len(module.read_text().splitlines()) < 30
+    for node in ast.walk(ast.parse(module.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            assert {one.name for one in node.names} <= set(importlib.import_module(node.module).__all__)
+
+
+def test_the_new_packages_install_and_work_together_in_a_bridge(packages, start_bridge, name, tmp_path, monkeypatch):
+    for package in packages.values():
+        subprocess.run(
+            [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=package, check=True
+        )
+    for wheel in tmp_path.glob("*.whl"):
+        zipfile.ZipFile(wheel).extractall(tmp_path / "site")
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    assert set(NAMES.items()) <= {(one.kind, one.name) for one in Plugins().found}
+    (lines := tmp_path / "in.jsonl").write_text('{"k": "A", "price": 7}\noops\n{"k": "A", "price": 3}\n{"k": "half')
+    bridge = start_bridge(
+        {
+            "streams": [{"name": name, "key": "k", "fields": {"k": "string", "price": "long"}}],
+            "publishers": {"in": {"plugin": "lines", "stream": name, "path": lines}},
+            "collectors": {"peaks": {"plugin": "peaks", "stream": name}},
+            "emitters": {"out": {"plugin": "event-log", "stream": name, "path": tmp_path / "events.db"}},
+        }
+    )
+    eventually(lambda: bridge.plugin_status("out")["rows"] == 2)
+    assert bridge.rows("peaks") == [{"key": "A", "peak": 7}]
+    assert len(bridge.letters(name)) == 1
+    with closing(sqlite3.connect(tmp_path / "events.db")) as db:
+        assert [json.loads(body)["price"] for (body,) in db.execute("select body from events")] == [7, 3]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("../up", "no name for a plugin"),
+        ("2fast", "no name"),
+        ("http", "the emitter 'http' already"),
+        ("mine", "exists already"),
+    ],
+)
+def test_a_bad_or_taken_name_writes_nothing(tmp_path, name, message):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/README.md").write_text("precious")
+    assert message in str(new_plugin(tmp_path, "emitter", name).exception)
+    assert [path.name for path in tmp_path.rglob("*")] == ["mine", "README.md"]

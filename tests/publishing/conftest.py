@@ -1,9 +1,0 @@
-import pytest
-
-from tests.publishing.outside import Relay
-
-
-@pytest.fixture
-def relay():
-    with Relay() as running:
-        yield running
