@@ -19,8 +19,8 @@ from benchmarks.harness import Clock, Settings, Timing, compare, expect, fresh_n
 from benchmarks.pipeline import bare_consume, filled_topic, write_path
 from benchmarks.workloads import trades, trades_definition
 from bridge.config.loading import load_setup
-from bridge.host.caching.feed import Services
 from bridge.host.emitting.emitter import RunningEmitter
+from bridge.host.services import Services
 from bridge.streams import avro_schema
 from tests.plugins.postgres.server import Postgres
 

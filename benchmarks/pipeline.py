@@ -17,9 +17,9 @@ from benchmarks import peers
 from benchmarks.harness import Clock, Settings, compare, expect, fresh_name, new_bridge, race
 from benchmarks.workloads import Workload, chosen, digest_of, trades_definition
 from bridge.cache import Collector
-from bridge.host.ingest.ingest import Ingest, Load
+from bridge.host.ingest.ingest import CheckedBatch, Ingest
 from bridge.kafka.cluster import Cluster
-from bridge.kafka.registry.catalog import Stream
+from bridge.kafka.registry.catalog import StreamVersion
 from bridge.kafka.registry.registry import Registry
 from bridge.kafka.writer import Writer
 from bridge.streams import Events, StreamDefinition, avro_schema
@@ -50,10 +50,10 @@ def write_path(settings: Settings, namespace: str) -> Iterator[tuple[Cluster, Re
     writer.close()
 
 
-def publish(ingest: Ingest, stream: Stream, batches: list[pa.RecordBatch]) -> None:
+def publish(ingest: Ingest, stream: StreamVersion, batches: list[pa.RecordBatch]) -> None:
     """Each batch is checked, encoded, and acknowledged before the next."""
     for batch in batches:
-        ingest.publish(stream, Load.of(stream.definition, batch), origin="benchmark")
+        ingest.publish(stream, CheckedBatch.of(stream.definition, batch), origin="benchmark")
 
 
 def hold_compaction_off(cluster: Cluster, topic: str, contract: str) -> None:

@@ -16,7 +16,7 @@ from benchmarks.harness import Clock, Settings, Timing, compare, expect, fresh_n
 from benchmarks.pipeline import write_path
 from benchmarks.workloads import BATCH, trades, trades_definition
 from bridge.client import TablePublisher
-from bridge.host.ingest.ingest import Load
+from bridge.host.ingest.ingest import CheckedBatch
 from bridge.streams import avro_schema
 from bridge.streams.json_text import dump_json
 
@@ -87,7 +87,9 @@ def _bulk(settings: Settings, batches: list[pa.RecordBatch]) -> None:
             stream, _ = registry.define(trades_definition(fresh_name()))
             with clock():
                 receipts = [
-                    ingest.publish(stream, Load.of(stream.definition, batch), origin="benchmark", publisher=publisher)
+                    ingest.publish(
+                        stream, CheckedBatch.of(stream.definition, batch), origin="benchmark", publisher=publisher
+                    )
                     for batch in (numbered if publisher else batches)
                 ]
             expect(sum(receipt.accepted for receipt in receipts), settings.records)

@@ -29,13 +29,13 @@ from benchmarks.workloads import symbols, trades, trades_definition
 from bridge.cache import Collector
 from bridge.cache.selection import select
 from bridge.server.access.guard import Guard
-from bridge.server.flight.exchange import _Subscriber
+from bridge.server.flight.exchange import _BarrageViewer
 from bridge.server.flight.server import FlightServer
 from bridge.server.live.viewer import DEFAULT_INTERVAL_MS, MIN_INTERVAL_MS
 from bridge.streams import Events
 from bridge.views.json_writer import JsonWriter
 from bridge.views.update import Moment
-from bridge.views.view_set import Board, Step, View, Wish
+from bridge.views.view_set import View, ViewRequest, ViewSet, ViewStep
 from bridge.views.viewport import Viewport
 
 UPDATE_ROWS, VIEWPORT_ROWS, SMALL_TABLE = 4096, 50, 10_000
@@ -81,15 +81,15 @@ def _changes() -> Iterator[Events]:
 @contextmanager
 def _serializing_for_each() -> Iterator[None]:
     """The update is still worked out, and its rows read, once. Only what is made of them is not shared."""
-    encode = _Subscriber.encode
+    encode = _BarrageViewer.encode
 
-    def encode_alone(subscriber: _Subscriber, step: Step) -> Iterator[bytes]:
+    def encode_alone(subscriber: _BarrageViewer, step: ViewStep) -> Iterator[bytes]:
         shared = step.moment
         own = Moment(shared.lock, shared.heap.frozen(), shared.number)
         own.heap.rows_by_id = lambda ids: shared.once(("read", ids.tobytes()), partial(shared.heap.rows_by_id, ids))
         return encode(subscriber, step._replace(moment=own))
 
-    with patch.object(_Subscriber, "encode", encode_alone):
+    with patch.object(_BarrageViewer, "encode", encode_alone):
         yield
 
 
@@ -211,9 +211,9 @@ def _viewport(contract: str, size: int) -> Iterator[float]:
     collector, first = Collector(definition, store_everything=True), size // 2
     _fill(collector, keys)
     viewport = Viewport(select(definition, latest=True), ((first, first + VIEWPORT_ROWS),))
-    view = View(Wish(viewport, tuple(range(len(definition.fields))), 0))
+    view = View(ViewRequest(viewport, tuple(range(len(definition.fields))), 0))
     writer = JsonWriter(definition, longs_as_text=True)
-    with Board(collector) as board:
+    with ViewSet(collector) as board:
         for turn in count():
             chosen = np.append(random.integers(0, size, UPDATE_ROWS - VIEWPORT_ROWS), first + np.arange(VIEWPORT_ROWS))
             collector.process(_rows(keys.take(chosen), turn + 1))

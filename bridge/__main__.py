@@ -1,3 +1,3 @@
-from bridge.cli.app import main
+from bridge.cli import main
 
 main()

@@ -1,5 +1,5 @@
-"""Private. Arrow batches to Avro messages and back, a column at a time. No I/O."""
+"""Avro for plugins that write it themselves. The code is in `bridge.formats`."""
 
-from bridge.formats.avro.codec import avro_records
+from bridge.formats import avro_records
 
 __all__ = ["avro_records"]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil  # type: ignore[import-untyped]
 
-from bridge.broker import keeper as keeper_module
+import bridge.broker.keeper
 from faults.proxy import HOST
 
 PATIENCE = 180
@@ -54,7 +54,7 @@ class Process:
         with self.log.open("ab") as log:
             self._log_start = log.tell()
             self._keeper = subprocess.Popen(
-                [sys.executable, "-I", "-S", keeper_module.__file__, str(log.fileno()), *self._command],
+                [sys.executable, "-I", "-S", bridge.broker.keeper.__file__, str(log.fileno()), *self._command],
                 cwd=self.directory,
                 env=self._env,
                 stdin=subprocess.PIPE,

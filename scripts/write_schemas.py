@@ -33,8 +33,8 @@ def settings_page() -> str:
         _table(list(reference.settings_of(EmitterSettings))),
     ]
     for found in Plugins().found:
-        if found.source == "kbridge_plugins" and (rows := reference.settings(found)):
-            parts += [f"## The {found.name} {found.kind}", reference.summary(found), _table(rows)]
+        if found.source == "kbridge_plugins" and (rows := reference.plugin_settings(found)):
+            parts += [f"## The {found.name} {found.kind}", reference.plugin_summary(found), _table(rows)]
     return "\n\n".join(parts) + "\n"
 
 

@@ -19,7 +19,7 @@ from bridge.config.loading import CacheSettings, Config, Timeouts, load_setup
 from bridge.documents import load_document
 from bridge.plugin.discovery import ROLES, Hooks, Plugins
 from bridge.plugin.roles import Plugin
-from bridge.server.live.subscription import Options
+from bridge.server.live.subscription import SubscriptionQuery
 from bridge.streams import parse_definition
 from bridge.streams.forms.native import DefinitionForm
 from tests.support import ROOT
@@ -68,7 +68,7 @@ def test_every_command_route_setting_hook_and_plugin_is_documented():
             [f"`{name}`" for model in (Config, CacheSettings, Timeouts) for name in model.model_fields],
         ),
         (page("concepts"), [f"`{name}`" for name in DefinitionForm.model_fields.keys() - {"id"}]),
-        (page("subscriptions"), [f"`{field.alias or name}`" for name, field in Options.model_fields.items()]),
+        (page("subscriptions"), [f"`{field.alias or name}`" for name, field in SubscriptionQuery.model_fields.items()]),
         (page("plugins"), [f"`{name}`" for name in vars(Hooks) if name.startswith("bridge_")]),
         (page("plugins") + page("emitters"), [f"`{name}" for name in PLUGIN_API]),
         (page("testing"), [f"`{name}" for name in bridge.testing.__all__]),

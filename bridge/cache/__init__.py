@@ -1,15 +1,17 @@
 """Collectors: streams held in memory, queried, and followed live. A plain library that needs no Kafka."""
 
-from bridge.cache.collector import Collector
-from bridge.cache.event import ALL, Event
+from bridge.cache.collector import Collector, is_watched
+from bridge.cache.event import ALL, Event, Render, as_events, events_from, removal
 from bridge.cache.examine import ListSink, Sink
-from bridge.cache.filters import HashStriper, KeyFilter, RangeStriper, Striper
+from bridge.cache.filters import HashStriper, KeyFilter, RangeStriper, Striper, predicate
 from bridge.cache.history_model import HistoryModel
-from bridge.cache.hub.agent import Agent
-from bridge.cache.hub.distributor import Demand, Distributor
-from bridge.cache.hub.limits import Limits
+from bridge.cache.hub import Agent, Demand, Distributor, Limits
+from bridge.cache.image import Image, freeze, restore
 from bridge.cache.queries import Page
-from bridge.streams.events import Flag
+from bridge.cache.selection import Selection, lowest_key, select
+from bridge.cache.store import ABSENT, NOTHING, Heap, Journal, TailStore, expand_runs, grown, union, without
+from bridge.cache.table import RowIndex, Table
+from bridge.streams import Flag
 
 __all__ = [
     "ALL",

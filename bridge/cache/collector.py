@@ -9,31 +9,46 @@ from typing import Any, Self, get_args
 import numpy as np
 import pyarrow as pa
 
-from bridge.cache import examine as examine_module
 from bridge.cache import queries
 from bridge.cache.event import ALL, Index, Render
-from bridge.cache.examine import Sink
+from bridge.cache.examine import Sink, latest_events, pour, range_events, snapshot_events, tail_events
 from bridge.cache.filters import KeyFilter, predicate
-from bridge.cache.hub.agent import NO_HISTORY, Agent, AgentOptions, Overflow
-from bridge.cache.hub.distributor import Distributor
-from bridge.cache.hub.endpoint import ErrorHandler, Guard, log_error
-from bridge.cache.hub.history_agent import HistoryAgent
-from bridge.cache.hub.history_rules import HistoryRules
-from bridge.cache.hub.hub import Hub
-from bridge.cache.hub.limits import Limits, evict_arrivals_before, evict_points_before
-from bridge.cache.hub.stream_agent import StreamAgent
-from bridge.cache.hub.tasks import Result, SerialTasks
-from bridge.cache.hub.ticker_agent import TickerAgent
+from bridge.cache.hub import (
+    NO_HISTORY,
+    Agent,
+    AgentOptions,
+    CollectorLock,
+    Distributor,
+    ErrorHandler,
+    HistoryAgent,
+    HistoryRules,
+    Hub,
+    Limits,
+    Overflow,
+    Result,
+    SerialTasks,
+    StreamAgent,
+    TickerAgent,
+    evict_arrivals_before,
+    evict_points_before,
+    log_error,
+)
 from bridge.cache.queries import Page
-from bridge.cache.store.key_table import ABSENT
-from bridge.cache.store.stores import TailStore
+from bridge.cache.store import ABSENT, TailStore
 from bridge.errors import BadRequest
-from bridge.streams.definition import Contract, StreamDefinition
-from bridge.streams.events import Events
-from bridge.streams.forms.to_avro import avro_schema
-from bridge.streams.keys import MAX_TIME, Key, parse_bound, parse_keys
-from bridge.streams.values.render import python_rows
-from bridge.streams.values.rows import Rows, check_all
+from bridge.streams import (
+    MAX_TIME,
+    Contract,
+    Events,
+    Key,
+    Rows,
+    StreamDefinition,
+    avro_schema,
+    check_all,
+    parse_bound,
+    parse_keys,
+    python_rows,
+)
 
 _NO_LIMITS = Limits()
 _WHOLE = 2**31
@@ -69,7 +84,7 @@ class Collector:
         self.definition = definition
         self.event_time = event_time
         self._render: Render = partial(python_rows, definition.fields)
-        self._guard = Guard(on_error)
+        self._guard = CollectorLock(on_error)
         self._tasks = SerialTasks(self._guard.report)
         self._safely = lru_cache(maxsize=64)(self._with_fallback)
         self._closed = False
@@ -201,23 +216,21 @@ class Collector:
             keys = self._keys(subscription)
         if isinstance(hub.store, TailStore):
             chosen = None if subscription is None else set(keys)
-            return examine_module.pour(examine_module.tail_events(hub, hub.store, chosen, render), sink)
+            return pour(tail_events(hub, hub.store, chosen, render), sink)
         if rules is None:
-            return examine_module.pour(examine_module.latest_events(hub, keys, render), sink)
+            return pour(latest_events(hub, keys, render), sink)
         times = subscription.values() if isinstance(subscription, Mapping) else [None] * len(keys)
         snapshots = (
-            examine_module.snapshot_events(hub, rules, key, parse_bound(self.definition, time), render)
+            snapshot_events(hub, rules, key, parse_bound(self.definition, time), render)
             for key, time in zip(keys, times, strict=True)
         )
-        return examine_module.pour(chain.from_iterable(snapshots), sink)
+        return pour(chain.from_iterable(snapshots), sink)
 
     def examine_range(self, sink: Sink, key: Key, start: Any, end: Any) -> bool:
         """Give the sink a key's points from `start` to `end`, newest first if `start` is the later."""
         bounds = (parse_bound(self.definition, start), parse_bound(self.definition, end))
-        events = examine_module.range_events(
-            self._hub, self._history_rules(), self._keys([key])[0], *bounds, self._render
-        )
-        return examine_module.pour(events, sink)
+        events = range_events(self._hub, self._history_rules(), self._keys([key])[0], *bounds, self._render)
+        return pour(events, sink)
 
     def holds(self, key: Key) -> bool:
         """Whether the key's events are stored, so that a query for it can be answered."""

@@ -7,10 +7,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from bridge.streams.definition import StreamDefinition
-from bridge.streams.events import REMOVE, Events
-from bridge.streams.keys import Key, keys_of
-from bridge.streams.types import as_integers
+from bridge.streams import REMOVE, Events, Key, StreamDefinition, as_integers, keys_of
 
 Index = tuple[int, int]
 Render = Callable[[pa.RecordBatch], Sequence[Any]]
@@ -58,7 +55,7 @@ def events_from(*columns: Iterable[Any]) -> list[Event]:
     return list(map(tuple.__new__, repeat(Event), zip(*columns, strict=True)))
 
 
-class Block:
+class EventBlock:
     """Rows on their way to consumers. They are rendered once for all who use the same `render`."""
 
     def __init__(self, definition: StreamDefinition, events: Events, shows_arrival: bool = True) -> None:
@@ -97,4 +94,4 @@ class Block:
 def as_events(definition: StreamDefinition, events: Events, render: Render, flags: int = 0) -> list[Event]:
     """Each event with its own flags and `flags`."""
     keys = keys_of(definition, events.rows)
-    return Block(definition, events).events(keys, (events.flags_or_zeros() | flags).tolist(), render)
+    return EventBlock(definition, events).events(keys, (events.flags_or_zeros() | flags).tolist(), render)

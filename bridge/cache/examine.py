@@ -6,13 +6,9 @@ from typing import Protocol
 import numpy as np
 
 from bridge.cache.event import Event, Render, as_events, removal
-from bridge.cache.hub.history_rules import HistoryRules
-from bridge.cache.hub.hub import Hub
-from bridge.cache.store.key_table import ABSENT
-from bridge.cache.store.points import NEVER_CUT
-from bridge.cache.store.stores import TailStore
-from bridge.streams.events import BEGIN, END, SNIP, TX
-from bridge.streams.keys import MAX_TIME, Key
+from bridge.cache.hub import HistoryRules, Hub
+from bridge.cache.store import ABSENT, NEVER_CUT, TailStore
+from bridge.streams import BEGIN, END, MAX_TIME, SNIP, TX, Key
 
 _EVENTS_PER_FLUSH = 10_000
 

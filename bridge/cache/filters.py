@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
 
-from bridge.streams.keys import Key
+from bridge.streams import Key
 
 Predicate = Callable[[Key], bool]
 KeyFilter = str | Iterable[str] | Predicate

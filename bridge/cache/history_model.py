@@ -4,12 +4,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bridge.cache.event import Event, Index, removal
-from bridge.streams.events import BEGIN, END, REMOVE, SNIP, TX
-from bridge.streams.keys import Key
+from bridge.streams import BEGIN, END, REMOVE, SNIP, TX, Key
 
 
 @dataclass
-class _View:
+class _KeyHistory:
     points: dict[Index | None, Event] = field(default_factory=dict)
     pending: list[Event] = field(default_factory=list)
     in_snapshot: bool = False
@@ -25,14 +24,14 @@ class HistoryModel:
     """Turns flagged events into a consistent list for each key. The old list stays until the new one is whole."""
 
     def __init__(self) -> None:
-        self._views: dict[Key, _View] = {}
+        self._views: dict[Key, _KeyHistory] = {}
 
     def apply(self, event: Event) -> list[Event] | None:
         """Take the next event. None until it commits; then the points that changed or went, oldest first.
 
         A fresh snapshot gives only how it differs from the list before it.
         """
-        view = self._views.get(event.key) or self._views.setdefault(event.key, _View())
+        view = self._views.get(event.key) or self._views.setdefault(event.key, _KeyHistory())
         if event.flags & BEGIN:
             view.pending.clear()
             view.in_snapshot, view.ending = True, 0

@@ -12,14 +12,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from bridge.cache.collector import Collector
-from bridge.cache.hub.history_rules import HistoryRules, KeyState
-from bridge.cache.hub.hub import Hub
-from bridge.cache.store.heap import Heap
-from bridge.cache.store.points import NEVER_CUT, PointStore, _ranges
-from bridge.cache.store.stores import TailStore
-from bridge.streams.events import Int64s
-from bridge.streams.keys import Key
-from bridge.streams.types import as_integers
+from bridge.cache.hub import HistoryRules, Hub, KeyState
+from bridge.cache.store import NEVER_CUT, Heap, PointStore, TailStore, expand_runs
+from bridge.streams import Int64s, Key, as_integers
 
 _LISTING = ("frontier", "depth", "snip", "has_listings", "in_listing", "listed_at", "in_transaction")
 
@@ -68,7 +63,7 @@ def freeze(collector: Collector) -> Callable[[], Image]:
         if runs is None:
             by_key["length"], points = np.ones(len(slots), np.int64), by_slot["row"][slots]
         else:
-            points = runs[_ranges(by_slot["start"][slots], by_key["length"])]
+            points = runs[expand_runs(by_slot["start"][slots], by_key["length"])]
         is_live = np.zeros(len(heap), bool)
         is_live[points if tail is None else tail] = True
         keys = [key_at[slot] for slot in slots.tolist()]
@@ -123,7 +118,7 @@ def _load_points(
     store: PointStore, image: Image, slots: Int64s, lengths: Int64s, points: Int64s, times: Int64s
 ) -> None:
     store.make_room(slots, lengths)
-    places = _ranges(store.by_slot["start"][slots], lengths)
+    places = expand_runs(store.by_slot["start"][slots], lengths)
     store.times[places], store.rows[places] = times[points], points
     store.by_slot["length"][slots], store.by_slot["cut"][slots] = lengths, image.by_key["cut"]
     store._points = len(points)

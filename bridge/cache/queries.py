@@ -8,13 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from bridge.cache.event import Index
-from bridge.cache.hub.history_rules import HistoryRules
-from bridge.cache.hub.hub import Hub
-from bridge.cache.store.key_table import ABSENT
-from bridge.cache.store.points import NEVER_CUT
-from bridge.cache.store.stores import TailStore
+from bridge.cache.hub import HistoryRules, Hub
+from bridge.cache.store import ABSENT, NEVER_CUT, TailStore
 from bridge.errors import NotHeld
-from bridge.streams.keys import Key, keys_of
+from bridge.streams import Key, keys_of
 
 
 @dataclass(frozen=True)

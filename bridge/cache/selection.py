@@ -10,9 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from bridge.errors import BadRequest
-from bridge.streams.definition import StreamDefinition, key_fields
-from bridge.streams.keys import MAX_TIME, MIN_TIME, Key, keys_of, parse_bound, parse_keys
-from bridge.streams.types import TEXT
+from bridge.streams import MAX_TIME, MIN_TIME, TEXT, Key, StreamDefinition, key_fields, keys_of, parse_bound, parse_keys
 
 MAX_KEYS = 1000
 _LAST_CHARACTER = "\U0010ffff"

@@ -9,17 +9,12 @@ import numpy as np
 from bridge.cache.collector import Collector
 from bridge.cache.queries import lacks_points, require_held
 from bridge.cache.selection import Selection
-from bridge.cache.store.journal import NOTHING, Journal
-from bridge.cache.store.key_table import ABSENT
-from bridge.cache.store.points import NEVER_CUT, PointStore, _ranges
-from bridge.cache.store.ranks import Ranks
-from bridge.cache.store.stores import Store, TailStore
+from bridge.cache.store import ABSENT, NEVER_CUT, NOTHING, Journal, PointStore, Ranks, Store, TailStore, expand_runs
 from bridge.errors import BadRequest
-from bridge.streams.events import Int64s
-from bridge.streams.keys import Key
+from bridge.streams import Int64s, Key
 
 
-class Found(NamedTuple):
+class FoundRows(NamedTuple):
     """Rows in table order."""
 
     ids: Int64s
@@ -30,43 +25,43 @@ class Found(NamedTuple):
     """Only for a history's points."""
 
 
-class Layout(ABC):
+class RowIndex(ABC):
     """A selection's rows in order. It is good only until the guard is released."""
 
     size: int
 
-    def read(self, first: int, stop: int) -> Found:
+    def read(self, first: int, stop: int) -> FoundRows:
         """The rows from one position up to another, as far as there are any."""
         stop = min(stop, self.size)
-        return self._read(first, stop) if first < stop else Found(NOTHING)
+        return self._read(first, stop) if first < stop else FoundRows(NOTHING)
 
     @abstractmethod
-    def _read(self, first: int, stop: int) -> Found: ...
+    def _read(self, first: int, stop: int) -> FoundRows: ...
 
     @abstractmethod
     def rows_below(self, key: Key) -> int: ...
 
 
-class _Ticker(Layout):
+class _TickerIndex(RowIndex):
     def __init__(self, store: Store, selection: Selection) -> None:
         self._store, self._keys = store, store.keys.sorted()
         self._low = 0 if selection.low is None else self._keys.bisect_left(selection.low)
         self.size = (len(self._keys) if selection.high is None else self._keys.bisect_left(selection.high)) - self._low
 
-    def _read(self, first: int, stop: int) -> Found:
+    def _read(self, first: int, stop: int) -> FoundRows:
         return _latest(self._store, self._store.keys.find(self._keys[self._low + first : self._low + stop]))
 
     def rows_below(self, key: Key) -> int:
         return min(self.size, max(0, self._keys.bisect_left(key) - self._low))
 
 
-class _History(Layout):
+class _HistoryIndex(RowIndex):
     def __init__(self, store: PointStore, selection: Selection, ranks: Ranks) -> None:
         self._store, self._by_key, self._ranks = store, selection.by_key, ranks
         self._low = 0 if selection.low is None else ranks.rows_below(selection.low)
         self.size = (len(ranks) if selection.high is None else ranks.rows_below(selection.high)) - self._low
 
-    def _read(self, first: int, stop: int) -> Found:
+    def _read(self, first: int, stop: int) -> FoundRows:
         slots, before = self._ranks.covering(self._low + first, self._low + stop)
         first, stop, counts = self._low + first - before, self._low + stop - before, self._ranks.weights(slots)
         if self._by_key:
@@ -77,7 +72,7 @@ class _History(Layout):
         return min(self.size, max(0, self._ranks.rows_below(key) - self._low))
 
 
-class _Named(Layout):
+class _NamedKeysIndex(RowIndex):
     def __init__(self, store: Store, selection: Selection, keys: tuple[Key, ...]) -> None:
         self._store, self._by_key, self._keys, self._slots = store, selection.by_key, keys, store.keys.find(keys)
         if isinstance(store, PointStore) and not selection.by_key:
@@ -87,7 +82,7 @@ class _Named(Layout):
             self._counts = (store.latest(self._slots) != ABSENT).astype(np.int64)
         self.size = int(self._counts.sum())
 
-    def _read(self, first: int, stop: int) -> Found:
+    def _read(self, first: int, stop: int) -> FoundRows:
         if isinstance(self._store, PointStore) and not self._by_key:
             return _points(self._store, self._slots, self._starts, self._counts, first, stop)
         return _latest(self._store, self._slots[self._counts > 0][first:stop])
@@ -96,30 +91,30 @@ class _Named(Layout):
         return int(self._counts[: bisect_left(self._keys, key)].sum())
 
 
-class _Tail(Layout):
+class _TailIndex(RowIndex):
     def __init__(self, store: TailStore, chosen: Int64s | None) -> None:
         self._store, self._chosen = store, chosen
         self.size = len(store if chosen is None else chosen)
 
-    def _read(self, first: int, stop: int) -> Found:
+    def _read(self, first: int, stop: int) -> FoundRows:
         numbers = self._store.span()[0] + np.arange(first, stop) if self._chosen is None else self._chosen[first:stop]
-        return Found(self._store.heap.ids(numbers))
+        return FoundRows(self._store.heap.ids(numbers))
 
     def rows_below(self, key: Key) -> int:
         raise BadRequest("a plain stream's events are in order of arrival, so `seek` cannot find a key; use `prefix`")
 
 
-def _latest(store: Store, slots: Int64s) -> Found:
-    return Found(store.heap.ids(store.latest(slots)), slots)
+def _latest(store: Store, slots: Int64s) -> FoundRows:
+    return FoundRows(store.heap.ids(store.latest(slots)), slots)
 
 
-def _points(store: PointStore, slots: Int64s, starts: Int64s, counts: Int64s, first: int, stop: int) -> Found:
+def _points(store: PointStore, slots: Int64s, starts: Int64s, counts: Int64s, first: int, stop: int) -> FoundRows:
     """Part of these runs, taken end to end."""
     before = counts.cumsum() - counts
     skipped = np.clip(first - before, 0, counts)
     taken = np.clip(stop - before, 0, counts) - skipped
-    places = _ranges(starts + skipped, taken)
-    return Found(store.heap.ids(store.rows[places]), np.repeat(slots, taken), store.times[places])
+    places = expand_runs(starts + skipped, taken)
+    return FoundRows(store.heap.ids(store.rows[places]), np.repeat(slots, taken), store.times[places])
 
 
 class Table:
@@ -160,21 +155,21 @@ class Table:
     def require_held(self, selection: Selection) -> None:
         require_held(self._hub, list(selection.keys or ()))
 
-    def layout(self, selection: Selection) -> Layout:
+    def layout(self, selection: Selection) -> RowIndex:
         store = self.store
         if isinstance(store, TailStore):
             if selection.takes_all:
-                return _Tail(store, None)
-            return _Tail(store, store.rows()[selection.takes(self.definition, store.heap.take(store.rows()).rows)])
+                return _TailIndex(store, None)
+            return _TailIndex(store, store.rows()[selection.takes(self.definition, store.heap.take(store.rows()).rows)])
         if selection.keys is not None:
-            return _Named(store, selection, selection.keys)
+            return _NamedKeysIndex(store, selection, selection.keys)
         if not isinstance(store, PointStore):
-            return _Ticker(store, selection)
+            return _TickerIndex(store, selection)
         if (ranks := self._ranks.get(selection.by_key)) is None:
             ranks = self._ranks[selection.by_key] = Ranks(store, by_key=selection.by_key)
             self.start(ranks.journal)
         ranks.level()
-        return _History(store, selection, ranks)
+        return _HistoryIndex(store, selection, ranks)
 
     def close(self) -> None:
         with self.guard:

@@ -10,10 +10,9 @@ import typer
 
 from bridge.cli.common import Format, OutputFormat, Raw, StreamName, Token, Url, command_name, say
 from bridge.cli.output import Printer
-from bridge.client import Client
-from bridge.client.calls import Request, stream_path
+from bridge.client import Client, ClientRequest, stream_path
 from bridge.errors import BadRequest
-from bridge.files.text.csv_writer import CsvWriter
+from bridge.files import CsvWriter
 from bridge.wording import counted
 
 
@@ -50,7 +49,7 @@ def dead_letters(
 
 def _pages(client: Client, method: str, path: str, **params: Any) -> Iterator[Any]:
     while True:
-        yield (page := client._run(client._calls.json(Request(method, path, params))))
+        yield (page := client._run(client._calls.json(ClientRequest(method, path, params))))
         if page["next"] is None:
             return
         params["cursor"] = page["next"]

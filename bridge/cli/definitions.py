@@ -15,8 +15,7 @@ from bridge.client import Client
 from bridge.documents import dump_document
 from bridge.errors import MalformedDefinition, UnreadableInput
 from bridge.files import DataFile, FileOptions
-from bridge.streams import StreamDefinition, avro_schema, native_form, read_definitions
-from bridge.streams.forms.translate import is_definition, load_form
+from bridge.streams import StreamDefinition, avro_schema, is_definition, load_form, native_form, read_definitions
 
 _MAX_DEFINITION_BYTES = 1 << 20
 _ALWAYS_DEFINITIONS = (".yaml", ".yml", ".avsc")
@@ -26,12 +25,12 @@ NewName = Annotated[
 ]
 
 
-class Form(StrEnum):
+class DefinitionFormat(StrEnum):
     yaml = "yaml"
     avsc = "avsc"
 
 
-PrintedAs = Annotated[Form, typer.Option("--as", help="The native form, or the Avro schema.")]
+PrintedAs = Annotated[DefinitionFormat, typer.Option("--as", help="The native form, or the Avro schema.")]
 
 
 def _read(
@@ -70,11 +69,11 @@ def _holds_definitions(text: bytes) -> bool:
         return bool(marks) and not re.match(rb"\s*\{.*\}\s*\n\s*\{", text)  # JSON Lines
 
 
-def _print(definitions: list[StreamDefinition], form: Form) -> None:
-    forms = [native_form(one) if form is Form.yaml else avro_schema(one) for one in definitions]
+def _print(definitions: list[StreamDefinition], form: DefinitionFormat) -> None:
+    forms = [native_form(one) if form is DefinitionFormat.yaml else avro_schema(one) for one in definitions]
     document = forms[0] if len(forms) == 1 else forms
     sys.stdout.buffer.write(
-        dump_document(document) if form is Form.yaml else json.dumps(document, indent=2).encode() + b"\n"
+        dump_document(document) if form is DefinitionFormat.yaml else json.dumps(document, indent=2).encode() + b"\n"
     )
 
 
@@ -102,7 +101,7 @@ def validate(
     stream: NewName = None,
     key: KeyFields = None,
     time: TimeField = None,
-    form: PrintedAs = Form.yaml,
+    form: PrintedAs = DefinitionFormat.yaml,
     *,
     options: FileOptions,
 ) -> None:
@@ -111,7 +110,7 @@ def validate(
         _print(_read(path, stream, key, time, options), form)
 
 
-def show(stream: StreamName, form: PrintedAs = Form.yaml, url: Url = None, token: Token = None) -> None:
+def show(stream: StreamName, form: PrintedAs = DefinitionFormat.yaml, url: Url = None, token: Token = None) -> None:
     """Print a stream's definition."""
     with Client(url, token=token) as client:
         _print([client.stream(stream)], form)

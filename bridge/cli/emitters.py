@@ -8,8 +8,7 @@ import typer
 
 from bridge.cli.common import Format, OutputFormat, Token, Url, say
 from bridge.cli.output import Printer
-from bridge.client import Client
-from bridge.client.calls import Request
+from bridge.client import Client, ClientRequest
 from bridge.wording import counted
 
 
@@ -37,9 +36,9 @@ def emitters(
         raise typer.BadParameter(f"name the emitter to {order}")
     if (order is Order.rewind) != (to is not None):
         raise typer.BadParameter("rewind and --to go together")
-    request = Request("GET", "/v1/emitters")
+    request = ClientRequest("GET", "/v1/emitters")
     if order is not None:
-        request = Request("POST", f"/v1/emitters/{quote(name or '', safe='')}/{order}", {"to": to})
+        request = ClientRequest("POST", f"/v1/emitters/{quote(name or '', safe='')}/{order}", {"to": to})
     with Client(url, token=token) as client:
         answer = client._run(client._calls.json(request))
     if order is None:

@@ -20,9 +20,7 @@ from bridge.cli.common import Token, Url, command_name, messages, rereadable, sa
 from bridge.client import Client
 from bridge.documents import explain
 from bridge.errors import BadRequest, Refusal, Unavailable, UnknownStream
-from bridge.files import Chunk, DataFile, FileOptions
-from bridge.files.content import opened
-from bridge.files.load import Replacements, check_roles, publisher_name
+from bridge.files import Chunk, DataFile, FileOptions, Replacements, check_roles, opened, publisher_name
 from bridge.streams import StreamDefinition
 from bridge.wording import counted
 
@@ -88,7 +86,7 @@ def publish(
                 definition = definition if dry_run else client.define(definition)
                 describe(definition, "Would define" if dry_run else "Defined")
         # Input from a pipe is new each time, whatever it holds.
-        load = _Load(
+        load = _FilePublish(
             client, definition, path.name, publisher_name(opened(path), options, again or dry_run or path != file)
         )
         load.run(data, dry_run)
@@ -126,7 +124,7 @@ def _existing(
 
 
 @dataclass
-class _Load:
+class _FilePublish:
     """One file on its way in. Its record numbers are the sequence of a publisher named after its content."""
 
     client: Client

@@ -26,7 +26,7 @@ class LogLevel(StrEnum):
 
 class _Formatter(logging.Formatter):
     def __init__(self, form: LogFormat) -> None:
-        from bridge.config.secrets import redact
+        from bridge.config import redact
 
         super().__init__()
         self._form, self._redact = form, redact
@@ -48,7 +48,7 @@ class _Formatter(logging.Formatter):
         return json.dumps(entry | ({"exception": trace} if trace else {}))
 
 
-class Log:
+class LogSetup:
     """Takes over the process's logging, warnings and uncaught errors of threads."""
 
     def __init__(self, form: LogFormat = LogFormat.text, level: LogLevel = LogLevel.info) -> None:
@@ -64,7 +64,7 @@ class Log:
 
     def say(self, text: str, style: str | None = None) -> None:
         """To the person who started the bridge. Yellow is a warning."""
-        from bridge.config.secrets import redact
+        from bridge.config import redact
 
         if self.is_json:
             self._log.log(logging.WARNING if style == "yellow" else logging.INFO, "%s", text)

@@ -7,8 +7,8 @@ from typing import Any
 from rich.cells import cell_len
 
 from bridge.cli.common import Format, say, visible
-from bridge.files.text.csv_writer import CsvWriter
-from bridge.streams.json_text import dump_json
+from bridge.files import CsvWriter
+from bridge.streams import dump_json
 
 
 class Printer:

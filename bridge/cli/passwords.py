@@ -9,7 +9,7 @@ from bridge.errors import BadRequest
 
 def hash_password() -> None:
     """Hash a password for `auth.users`. It is asked for, or read from standard input."""
-    from bridge.config import passwords
+    from bridge.config import password_hash
 
     if sys.stdin.isatty():
         password = typer.prompt("Password", hide_input=True, confirmation_prompt=True, err=True)
@@ -20,4 +20,4 @@ def hash_password() -> None:
             raise BadRequest("the password is not text in UTF-8") from None
     if not 0 < len(password) <= 1000 or "\n" in password:
         raise BadRequest("a password is one line of 1 to 1,000 characters")
-    print(passwords.hash_password(password))
+    print(password_hash(password))

@@ -29,9 +29,9 @@ def check(
     offline: Annotated[bool, typer.Option("--offline", help="Only read the files; connect to nothing.")] = False,
 ) -> None:
     """Check a configuration, and try its connections. No data moves."""
-    from bridge.config.loading import load_setup
-    from bridge.host.check import IN_PART, try_connections
-    from bridge.server.access.tls import server_context
+    from bridge.config import load_setup
+    from bridge.host import IN_PART, try_connections
+    from bridge.server import server_context
 
     setup = load_setup(config)
     if setup.config.tls:
@@ -50,7 +50,7 @@ def check(
 
 @contextmanager
 def _warnings_without_secrets() -> Iterator[None]:
-    from bridge.config.secrets import redact
+    from bridge.config import redact
 
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
@@ -70,13 +70,13 @@ def plugins(
 ) -> None:
     """List the installed plugins, or show one's settings."""
     from bridge.cli.output import Printer
-    from bridge.config import reference
-    from bridge.plugin.discovery import Plugins, in_file
+    from bridge.config import SETTING_COLUMNS, plugin_description, plugin_settings, plugin_summary
+    from bridge.plugin import Plugins, in_file
 
     installed = Plugins()
     if name is None:
         rows = [
-            {"kind": one.kind, "name": one.name, "from": one.source, "what it does": reference.summary(one)}
+            {"kind": one.kind, "name": one.name, "from": one.source, "what it does": plugin_summary(one)}
             for one in installed.found
         ]
         rows += [{"kind": "broken", "from": source, "what it does": why} for source, why in installed.broken.items()]
@@ -94,9 +94,9 @@ def plugins(
         hint = did_you_mean(name, {one.name for one in installed.found})
         raise ConfigError(f"there is no plugin {name!r}{hint}; `kbridge plugins` lists them")
     for one in matches:
-        print(f"{one.kind} {visible(one.name)}, from {visible(one.source)}\n{reference.about(one)}\n")
-        if settings := reference.settings(one):
-            Printer(Format.table, reference.COLUMNS).write(settings)
+        print(f"{one.kind} {visible(one.name)}, from {visible(one.source)}\n{plugin_description(one)}\n")
+        if settings := plugin_settings(one):
+            Printer(Format.table, SETTING_COLUMNS).write(settings)
             print()
 
 

@@ -9,12 +9,8 @@ from bridge.cli.common import Format, OutputFormat, Raw, StreamName, Token, Url,
 from bridge.cli.output import Printer
 from bridge.client import Client, Result
 from bridge.errors import BadRequest
-from bridge.files.text.csv_writer import CsvWriter
-from bridge.streams import StreamDefinition
-from bridge.streams.events import REMOVE
-from bridge.streams.keys import json_keys, time_array, time_type
-from bridge.streams.values.render import json_rows, json_values
-from bridge.streams.values.rows import check_all
+from bridge.files import CsvWriter
+from bridge.streams import REMOVE, StreamDefinition, check_all, json_keys, json_rows, json_values, time_array, time_type
 from bridge.wording import counted
 
 _KEY_HELP = "A key of several fields is a JSON array."

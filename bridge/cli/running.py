@@ -12,14 +12,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bridge.cli.logs import Log
+from bridge.cli.logs import LogSetup
 from bridge.errors import BridgeError, ConfigError, StartError
 
 if TYPE_CHECKING:
-    from bridge.broker.embedded import EmbeddedKafka
-    from bridge.config.loading import Setup
-    from bridge.host.bridge import Bridge
-    from bridge.server.servers import Servers
+    from bridge.broker import EmbeddedKafka
+    from bridge.config import Setup
+    from bridge.host import Bridge
+    from bridge.server import Servers
 
 _DEFAULT_FLIGHT_PORT = 8815
 GARBAGE_THRESHOLDS = (50_000, 10, 10)
@@ -27,7 +27,7 @@ GARBAGE_THRESHOLDS = (50_000, 10, 10)
 
 
 @dataclass(frozen=True)
-class Place:
+class Addresses:
     """Where a bridge listens, and where its Kafka is."""
 
     port: int
@@ -42,15 +42,14 @@ class Place:
 
 def run(
     setup: "Setup",
-    place: Place,
-    log: Log,
+    place: Addresses,
+    log: LogSetup,
     greet: Callable[["Servers", "Bridge"], None],
     is_presentable: Callable[["Bridge"], bool] = lambda bridge: True,
 ) -> None:
-    from bridge.broker.embedded import EmbeddedKafka
-    from bridge.host.bridge import Bridge
-    from bridge.server.app import listen
-    from bridge.server.servers import Servers, advertised_url
+    from bridge.broker import EmbeddedKafka
+    from bridge.host import Bridge
+    from bridge.server import Servers, advertised_url, listen
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     _allow_open_files(setup.config.limits.connections)
@@ -95,10 +94,9 @@ def run(
             raise bridge.fatal
 
 
-def _check_exposure(setup: "Setup", place: Place, listener: socket.socket, log: Log) -> None:
+def _check_exposure(setup: "Setup", place: Addresses, listener: socket.socket, log: LogSetup) -> None:
     """Before Kafka starts, which takes a while."""
-    from bridge.server.access.tls import server_context
-    from bridge.server.servers import is_loopback
+    from bridge.server import is_loopback, server_context
 
     auth, tls = setup.config.auth, setup.config.tls
     if tls:
@@ -121,8 +119,8 @@ def _check_exposure(setup: "Setup", place: Place, listener: socket.socket, log: 
             log.say(f"auth.tokens.{at} is short enough to guess; `openssl rand -hex 24` makes a good one.", "yellow")
 
 
-def _flight_port(place: Place, log: Log) -> int | None:
-    from bridge.server.app import listen
+def _flight_port(place: Addresses, log: LogSetup) -> int | None:
+    from bridge.server import listen
 
     if not place.flight:
         return None
@@ -149,7 +147,7 @@ def _allow_open_files(connections: int) -> None:
 
 
 def _keep_running(broker: "EmbeddedKafka", running: ExitStack) -> None:
-    from bridge.host.worker import Worker
+    from bridge.host import Worker
 
     def job(worker: Worker) -> None:
         if not broker.is_running:

@@ -6,7 +6,7 @@ from pathlib import Path
 from string import Template
 
 from bridge.errors import BadRequest
-from bridge.plugin.discovery import Plugins
+from bridge.plugin import Plugins
 
 _SETTINGS = {"publisher": "path: incoming.jsonl", "collector": "field: price", "emitter": "path: events.db"}
 

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from bridge.cli.common import command_name, say
-from bridge.cli.logs import Log, LogFormat, LogLevel
-from bridge.cli.running import Place, run
+from bridge.cli.logs import LogFormat, LogLevel, LogSetup
+from bridge.cli.running import Addresses, run
 from bridge.errors import BridgeError
 
 if TYPE_CHECKING:
-    from bridge.host.bridge import Bridge
-    from bridge.server.servers import Servers
+    from bridge.host import Bridge
+    from bridge.server import Servers
 
 _DEFAULT_PORT = 8080
 
@@ -81,15 +81,14 @@ def serve(
     ] = LogLevel.info,
 ) -> None:
     """Run the bridge, and Apache Kafka with it unless another is named."""
-    from bridge.config.loading import load_setup
-    from bridge.config.secrets import redact
+    from bridge.config import load_setup, redact
 
     def greet(servers: "Servers", bridge: "Bridge") -> None:
         log.say(f"kbridge is ready at {servers.url}, with Kafka at {bridge.cluster.address}", "bold green")
         log.say(_ways_in(servers))
 
-    log = Log(log_format, log_level)
-    place = Place(port, data_dir, host, allow_anonymous, kafka, kafka_port, flight_port, flight)
+    log = LogSetup(log_format, log_level)
+    place = Addresses(port, data_dir, host, allow_anonymous, kafka, kafka_port, flight_port, flight)
     try:
         run(load_setup(config), place, log, greet)
     except Exception as error:
@@ -103,7 +102,7 @@ def demo(
     port: Port = _DEFAULT_PORT, flight_port: FlightPort = None, data_dir: DataDir = Path("kbridge-data/demo")
 ) -> None:
     """Run Kafka, the bridge and a simulated feed of quotes, and say what to try."""
-    from bridge.config.loading import load_setup
+    from bridge.config import load_setup
 
     def greet(servers: "Servers", bridge: "Bridge") -> None:
         url = servers.url
@@ -122,7 +121,7 @@ def demo(
         plugins = bridge.status()["plugins"]
         return any(one["rows"] for one in plugins) and all(one["state"] == "running" for one in plugins)
 
-    run(load_setup(_DEMO), Place(port, data_dir, flight_port=flight_port), Log(), greet, has_quotes)
+    run(load_setup(_DEMO), Addresses(port, data_dir, flight_port=flight_port), LogSetup(), greet, has_quotes)
 
 
 def _ways_in(servers: "Servers") -> str:

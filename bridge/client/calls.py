@@ -20,11 +20,19 @@ import pyarrow as pa
 from bridge import errors
 from bridge.client.results import Receipt, Result
 from bridge.errors import BadRequest, BridgeError, DifferentDefinition, Refusal, RowsRefused, TooLarge, Unavailable
-from bridge.streams import Events, Rows, StreamDefinition, native_form, parse_definition, read_definitions
-from bridge.streams.classes import as_mapping
-from bridge.streams.json_text import dump_json, parse_json
-from bridge.streams.keys import Key
-from bridge.streams.values.rows import check_all
+from bridge.streams import (
+    Events,
+    Key,
+    Rows,
+    StreamDefinition,
+    as_mapping,
+    check_all,
+    dump_json,
+    native_form,
+    parse_definition,
+    parse_json,
+    read_definitions,
+)
 from bridge.wire import ARROW, DEFINITION_TAG, NOT_STARTED, REFUSED
 
 DEFAULT_URL = "http://127.0.0.1:8080"
@@ -45,7 +53,7 @@ _BY_STATUS: dict[int, type[BridgeError]] = {
 
 
 @dataclass(frozen=True)
-class Request:
+class ClientRequest:
     method: str
     path: str
     params: Mapping[str, Any] = field(default_factory=dict)
@@ -54,7 +62,7 @@ class Request:
 
 
 Outcome = TypeVar("Outcome")
-Call = Generator[Request | float, Any, Outcome]
+Call = Generator[ClientRequest | float, Any, Outcome]
 """Yields a request and is sent its response or transport error, or yields the seconds to sleep."""
 
 
@@ -137,7 +145,7 @@ class Calls:
             f"cannot reach a bridge at {self.address} ({cause}). Start one with `kbridge serve`, or give its URL"
         )
 
-    def send(self, request: Request, repeatable: bool = True) -> Call[httpx2.Response]:
+    def send(self, request: ClientRequest, repeatable: bool = True) -> Call[httpx2.Response]:
         """Tries again, for `patience` seconds, whatever cannot do harm by arriving twice."""
         deadline, delay = time.monotonic() + self.patience, 0.1
         while True:
@@ -162,7 +170,7 @@ class Calls:
         detail = f"{self.address} answered {response.status_code} {response.reason_phrase}, and not as a bridge does"
         return error_of({"status": response.status_code, "detail": detail})
 
-    def json(self, request: Request, repeatable: bool = True) -> Call[Any]:
+    def json(self, request: ClientRequest, repeatable: bool = True) -> Call[Any]:
         return self._parsed((yield from self.send(request, repeatable)))
 
     def _parsed(self, response: httpx2.Response) -> Any:
@@ -172,13 +180,13 @@ class Calls:
             raise self._refusal(response) from None
 
     def get(self, path: str, **params: Any) -> Call[Any]:
-        return self.json(Request("GET", path, params))
+        return self.json(ClientRequest("GET", path, params))
 
     def define(self, source: Any, **options: Any) -> Call[StreamDefinition]:
         given = [source] if isinstance(source, StreamDefinition) else read_definitions(source, **options)
         if len(given) > 1 or (given == [source] and any(options.values())):
             raise BadRequest("define takes one definition, and changes no StreamDefinition; see `read_definitions`")
-        request = Request("POST", "/v1/streams", content=dump_json(native_form(given[0])))
+        request = ClientRequest("POST", "/v1/streams", content=dump_json(native_form(given[0])))
         return definition_of((yield from self.json(request)))
 
     def streams(self) -> Call[list[StreamDefinition]]:
@@ -207,7 +215,7 @@ class Calls:
                 call = self.publish_events(definition, checked.events, checked.numbers, None, (), (stream, tag))
                 with suppress(DifferentDefinition):
                     return (yield from call)
-        response = yield from self.send(Request("GET", stream_path(stream)))
+        response = yield from self.send(ClientRequest("GET", stream_path(stream)))
         definition = definition_of(self._parsed(response))
         self._tagged[stream] = definition, response.headers.get(DEFINITION_TAG)
         checked = check_all(definition, given)
@@ -238,7 +246,7 @@ class Calls:
             writer.write(pa.RecordBatch.from_arrays(rows.columns, names=rows.schema.names))
         path = f"{stream_path(guessed[0] if guessed else definition.id)}/events"
         headers = {"Content-Type": ARROW} | ({DEFINITION_TAG: guessed[1]} if guessed else {})
-        request = Request("POST", path, {"publisher": publisher, **params}, body.getvalue().to_pybytes(), headers)
+        request = ClientRequest("POST", path, {"publisher": publisher, **params}, body.getvalue().to_pybytes(), headers)
         answer = yield from self.json(request, repeatable=publisher is not None and numbers is not None)
         self.write_tokens[definition.name] = answer["write_token"]
         return Receipt(**{**answer, "rejected": [Refusal(**one) for one in answer["rejected"]]})
@@ -262,7 +270,7 @@ class Calls:
             cursor, token = None, self.write_tokens.get(stream.partition(":")[0])
             while True:
                 params = {**query, "limit": _PAGE_ROWS, "cursor": cursor, "write_token": token}
-                request = Request("GET", f"{stream_path(stream)}/{route}", params, headers={"Accept": ARROW})
+                request = ClientRequest("GET", f"{stream_path(stream)}/{route}", params, headers={"Accept": ARROW})
                 response = yield from self.send(request)
                 if response.headers.get("content-type") != ARROW:
                     raise self._refusal(response)

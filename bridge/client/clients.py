@@ -8,18 +8,24 @@ from typing import Any, Self, Unpack
 
 import httpx2
 
-from bridge.client.calls import Call, Calls, Outcome, Request
-from bridge.client.live.subscription_state import Following, SubscribeOptions
-from bridge.client.live.subscriptions import AsyncSubscription, Subscription
-from bridge.client.live.tables import AsyncLiveTable, LiveTable, Viewing, ViewOptions
+from bridge.client.calls import Call, Calls, ClientRequest, Outcome
+from bridge.client.live import (
+    AsyncLiveTable,
+    AsyncSubscription,
+    Following,
+    LiveTable,
+    SubscribeOptions,
+    Subscription,
+    Viewing,
+    ViewOptions,
+)
 from bridge.client.results import Receipt, Result
-from bridge.streams import Rows, StreamDefinition
-from bridge.streams.keys import Key
+from bridge.streams import Key, Rows, StreamDefinition
 
 _TIMEOUT = httpx2.Timeout(120, connect=10)
 
 
-def _arguments(calls: Calls, request: Request) -> dict[str, Any]:
+def _arguments(calls: Calls, request: ClientRequest) -> dict[str, Any]:
     return {
         "method": request.method,
         "url": calls.url + request.path,
@@ -36,7 +42,7 @@ def run_call(calls: Calls, http: httpx2.Client, call: Call[Outcome]) -> Outcome:
             step = call.send(answer)
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
-        if not isinstance(step, Request):
+        if not isinstance(step, ClientRequest):
             time.sleep(step)
             continue
         try:
@@ -186,7 +192,7 @@ class AsyncClient:
                 step = call.send(answer)
             except StopIteration as end:
                 return end.value  # type: ignore[no-any-return]
-            if not isinstance(step, Request):
+            if not isinstance(step, ClientRequest):
                 await asyncio.sleep(step)
                 continue
             try:

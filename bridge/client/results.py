@@ -7,8 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from bridge.errors import Refusal
-from bridge.streams import StreamDefinition
-from bridge.streams.values.render import python_rows
+from bridge.streams import StreamDefinition, python_rows
 from bridge.wording import counted
 
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, IPvAnyNetwork, Secr
 
 from bridge.config.passwords import is_password_hash
 from bridge.documents import StrictModel
-from bridge.plugin.paths import ConfigPath
+from bridge.plugin import ConfigPath
 
 Right = Literal["read", "publish", "admin"]
 TOKEN_USER = "token"
@@ -138,7 +138,7 @@ class Http(StrictModel):
     """Addresses or networks whose X-Forwarded-For is believed."""
 
 
-class Limits(StrictModel):
+class ServerLimits(StrictModel):
     """What one replica takes on."""
 
     connections: _Count = 10_000
@@ -160,4 +160,4 @@ class AccessSections(StrictModel):
     """Without it, anyone who reaches the bridge may do anything."""
     tls: Tls | None = None
     http: Http = Http()
-    limits: Limits = Limits()
+    limits: ServerLimits = ServerLimits()

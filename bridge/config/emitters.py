@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ByteSize, Field
 
 from bridge.documents import Duration, StrictModel
-from bridge.streams.values.scalars import Refused, instant_nanos, shown
+from bridge.streams import Refused, instant_nanos, shown
 
 Place = Literal["start", "end"] | int
 """In a topic. A number is a time of arrival, in milliseconds since 1970."""

@@ -17,10 +17,8 @@ from bridge.config.replica import ReplicaSettings
 from bridge.config.secrets import note_secrets, note_secrets_for, redact
 from bridge.documents import Duration, StrictModel, explain, load_document, unknown_settings
 from bridge.errors import ConfigError, MalformedDefinition
-from bridge.kafka.cluster import check_settings
-from bridge.kafka.registry.client import OutsideRegistry
-from bridge.plugin.discovery import Kind, Plugins
-from bridge.plugin.roles import Emitter, Plugin, PluginConfig, Publisher
+from bridge.kafka import OutsideRegistry, check_settings
+from bridge.plugin import Emitter, Kind, Plugin, PluginConfig, Plugins, Publisher
 from bridge.streams import StreamDefinition, parse_definition
 
 _Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")]

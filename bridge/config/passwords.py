@@ -16,12 +16,12 @@ def is_password_hash(text: str) -> bool:
     return _FORM.fullmatch(text) is not None
 
 
-def hash_password(password: str, cost: int = _COST) -> str:
+def password_hash(password: str, cost: int = _COST) -> str:
     salt = secrets.token_urlsafe(16)
     return f"scrypt:{cost}:{_BLOCK}:{_LANES}:{salt}:{_key(password, salt, cost, _BLOCK, _LANES)}"
 
 
-def matches(password: str, hashed: str) -> bool:
+def password_matches(password: str, hashed: str) -> bool:
     """Takes about a quarter of a second, without the GIL."""
     _, cost, block, lanes, salt, key = hashed.split(":")
     return hmac.compare_digest(key, _key(password, salt, int(cost), int(block), int(lanes)))

@@ -12,30 +12,31 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from bridge.config.emitters import Batching
-from bridge.plugin.discovery import Found
-from bridge.plugin.roles import Emitter
+from bridge.plugin import Emitter, FoundPlugin
 
-COLUMNS = ["setting", "type", "default", "meaning"]
+SETTING_COLUMNS = ["setting", "type", "default", "meaning"]
 _WORDS = {"string": "text", "integer": "whole number", "boolean": "true or false", "object": "mapping"}
 _FORMATS = {"password": "secret", "path": "path", "uri": "URL"}
 _UNITS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
 
 
-def summary(found: Found) -> str:
-    return about(found).partition("\n")[0]
+def plugin_summary(found: FoundPlugin) -> str:
+    return plugin_description(found).partition("\n")[0]
 
 
-def about(found: Found) -> str:
+def plugin_description(found: FoundPlugin) -> str:
     return inspect.cleandoc(found.plugin.__doc__ or "")
 
 
-def settings(found: Found) -> list[dict[str, str]]:
+def plugin_settings(found: FoundPlugin) -> list[dict[str, str]]:
     """A row for each, with those of nested models under dotted names."""
     rows = list(settings_of(found.plugin.Config))
     if issubclass(found.plugin, Emitter) and found.plugin.default_batch:
         batch = Batching.model_validate(found.plugin.default_batch)
         default = ", ".join(f"{name}: {_spelt(value)}" for name, value in batch)
-        rows.append(dict(zip(COLUMNS, ["batch", "mapping", f"{{{default}}}", "As for any emitter."], strict=True)))
+        rows.append(
+            dict(zip(SETTING_COLUMNS, ["batch", "mapping", f"{{{default}}}", "As for any emitter."], strict=True))
+        )
     return rows
 
 
@@ -52,7 +53,7 @@ def settings_of(model: type[BaseModel], prefix: str = "", within: tuple[type, ..
         section = None if section in within else section
         type_ = "mapping" if section else _type(properties.get(name, {}), named)
         meaning = " ".join((field.description or "").split())
-        yield dict(zip(COLUMNS, [prefix + name, type_, _default(field), meaning], strict=True))
+        yield dict(zip(SETTING_COLUMNS, [prefix + name, type_, _default(field), meaning], strict=True))
         if section:
             yield from settings_of(section, f"{prefix}{name}.", within)
 

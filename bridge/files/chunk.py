@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from bridge.errors import Refusal
-from bridge.streams.events import Events, Int64s
+from bridge.streams import Events, Int64s
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ class Content:
         return (self.read(start, PIECE) for start in range(0, self.size, PIECE))
 
     def open(self) -> io.BufferedReader:
-        return io.BufferedReader(_Cursor(self))
+        return io.BufferedReader(_ContentFile(self))
 
     def rewritten(self, pieces: Iterable[bytes], suffix: str | None = None) -> "Content":
         """Other bytes under the same limit, in a file without a name, so that a crash leaves nothing behind."""
@@ -87,7 +87,7 @@ class Content:
             raise TooLarge(f"the data unpacks to more than {self.limit >> 20:,} MiB; split it")
 
 
-class _Cursor(io.RawIOBase):
+class _ContentFile(io.RawIOBase):
     def __init__(self, content: Content) -> None:
         self._content, self._at = content, 0
 

@@ -15,13 +15,20 @@ from bridge.files.epochs import as_instants, epoch_unit, time_type, with_unit
 from bridge.files.formats import open_reader
 from bridge.files.header import find_name, listed
 from bridge.files.options import FileOptions
-from bridge.files.reader import Block, Reader
+from bridge.files.reader import Block, FileReader
 from bridge.files.refused_rows import row_values, to_json
-from bridge.files.text.csv import CsvReader
-from bridge.streams import StreamDefinition, avro_schema
-from bridge.streams.definition import RESERVED_FIELDS, Contract
-from bridge.streams.types import INTEGERS, TIMESTAMPS, EpochUnit, Type
-from bridge.streams.values.rows import check_rows
+from bridge.files.text import CsvReader
+from bridge.streams import (
+    INTEGERS,
+    RESERVED_FIELDS,
+    TIMESTAMPS,
+    Contract,
+    EpochUnit,
+    StreamDefinition,
+    Type,
+    avro_schema,
+    check_rows,
+)
 
 
 class DataFile:
@@ -37,7 +44,7 @@ class DataFile:
         self._note = partial(_add_once, self.notes)
 
     @cached_property
-    def _reader(self) -> Reader:
+    def _reader(self) -> FileReader:
         return open_reader(self._source, self._options, self._note)
 
     def infer(self, name: str, key: Sequence[str] = (), time: str | None = None) -> StreamDefinition:

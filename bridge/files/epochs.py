@@ -8,11 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from bridge.errors import UnreadableInput
-from bridge.files.inference.tally import DATES, EPOCH_BOUNDS, NUMBERS, Tally
+from bridge.files.inference import DATES, EPOCH_BOUNDS, NUMBERS, Tally
 from bridge.files.reader import Note
-from bridge.streams.types import INTEGERS, TIMESTAMPS, EpochUnit, Field, Type
-from bridge.streams.values.columns import check_column
-from bridge.streams.values.render import json_values
+from bridge.streams import INTEGERS, TIMESTAMPS, EpochUnit, Field, Type, check_column, json_values
 
 _UNITS: dict[EpochUnit, str] = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _LATEST_SECONDS = 1e10

@@ -8,12 +8,17 @@ from pathlib import Path
 from bridge.errors import UnreadableInput
 from bridge.files.content import Content, load
 from bridge.files.options import FileOptions, Format
-from bridge.files.reader import Note, Reader
-from bridge.files.text.csv import CsvReader
-from bridge.files.text.encoding import as_utf8, text_start, told_encoding
-from bridge.files.text.json import JsonReader
-from bridge.files.text.json_values import read_json, read_json_lines
-from bridge.files.text.records import Dialect
+from bridge.files.reader import FileReader, Note
+from bridge.files.text import (
+    CsvReader,
+    Dialect,
+    JsonReader,
+    as_utf8,
+    read_json,
+    read_json_lines,
+    text_start,
+    told_encoding,
+)
 
 _MAGIC: dict[Format, bytes] = {
     "parquet": rb"PAR1[^\n\r -~]",
@@ -25,7 +30,7 @@ _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
 _HEAD = 1 << 16
 
 
-def open_reader(source: Path | bytes | Content, options: FileOptions, note: Note) -> Reader:
+def open_reader(source: Path | bytes | Content, options: FileOptions, note: Note) -> FileReader:
     content = source if isinstance(source, Content) else load(source)
     head = content.read(0, 8)
     if head.startswith(_OLD_WORKBOOK):
@@ -69,19 +74,19 @@ def _text_format(head: bytes, suffix: str, options: FileOptions) -> Format:
     return "json" if is_spread else "jsonl"
 
 
-def _binary_reader(content: Content, format_: str | None, options: FileOptions, note: Note) -> Reader:
+def _binary_reader(content: Content, format_: str | None, options: FileOptions, note: Note) -> FileReader:
     # These bring in libraries that are slow to import.
     if format_ == "xlsx":
-        from bridge.files.typed.xlsx import sheet_as_csv
+        from bridge.files.typed import sheet_as_csv
 
         text, mark = sheet_as_csv(content, options.sheet, options.decimal, note)
         return CsvReader(
             text, Dialect(",", one_line_each=True), options.model_copy(update={"decimal": mark, "quotes": None}), note
         )
     if format_ == "avro":
-        from bridge.files.typed.avro import AvroReader
+        from bridge.files.typed import AvroReader
 
         return AvroReader(content)
-    from bridge.files.typed.arrow import ArrowReader
+    from bridge.files.typed import ArrowReader
 
     return ArrowReader(content, is_parquet=format_ == "parquet")

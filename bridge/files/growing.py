@@ -16,13 +16,8 @@ from bridge.files.content import MAX_ROW, PIECE, Content, is_packed, opened, unp
 from bridge.files.data_file import DataFile
 from bridge.files.formats import line_format
 from bridge.files.options import FileOptions
-from bridge.files.text.encoding import text_start
-from bridge.files.text.layout import find_layout
-from bridge.files.text.lines import read_lines
-from bridge.files.text.records import Dialect, read_records
-from bridge.streams import Events, StreamDefinition
-from bridge.streams.events import Int64s
-from bridge.streams.json_text import parse_json
+from bridge.files.text import Dialect, find_layout, read_lines, read_records, text_start
+from bridge.streams import Events, Int64s, StreamDefinition, parse_json
 
 _HEAD, _TAIL = 256, 4096
 _CONTEXT = 1 << 14

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from bridge.documents import did_you_mean
 from bridge.errors import UnreadableInput
-from bridge.streams import StreamDefinition
-from bridge.streams.definition import RESERVED_FIELDS
+from bridge.streams import RESERVED_FIELDS, StreamDefinition
 
 _MAX_LISTED = 8
 

@@ -10,10 +10,7 @@ from bridge.errors import BadRequest
 from bridge.files.content import Content
 from bridge.files.header import folded
 from bridge.files.options import FileOptions
-from bridge.streams import Events, StreamDefinition
-from bridge.streams.events import REMOVE, Int64s
-from bridge.streams.json_text import dump_json
-from bridge.streams.keys import keys_of
+from bridge.streams import REMOVE, Events, Int64s, StreamDefinition, dump_json, keys_of
 from bridge.wording import counted
 
 _MIX = np.int64(0x5851F42D4C957F2D)

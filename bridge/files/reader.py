@@ -6,10 +6,8 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from bridge.files.inference.tally import Tally
-from bridge.streams import StreamDefinition
-from bridge.streams.events import Int64s
-from bridge.streams.types import Field
+from bridge.files.inference import Tally
+from bridge.streams import Field, Int64s, StreamDefinition
 
 Note = Callable[[str], None]
 """Tells the user something that was worked out."""
@@ -34,7 +32,7 @@ class Block:
     """Whether the rows are cells of a text file."""
 
 
-class Reader(Protocol):
+class FileReader(Protocol):
     """Each call starts from the top of the file."""
 
     def fields(self, time: str | None) -> list[Field]:

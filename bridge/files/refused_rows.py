@@ -10,11 +10,7 @@ import msgspec
 import pyarrow as pa
 
 from bridge.files.reader import Block
-from bridge.streams import StreamDefinition
-from bridge.streams.definition import RESERVED_FIELDS
-from bridge.streams.json_text import parse_json
-from bridge.streams.types import INTEGERS, NESTED, Field, Type
-from bridge.streams.values.scalars import BOOLEAN_WORDS
+from bridge.streams import BOOLEAN_WORDS, INTEGERS, NESTED, RESERVED_FIELDS, Field, StreamDefinition, Type, parse_json
 
 _ENCODER = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
 _DELETE = Field("_delete", Type("boolean", nullable=True))

@@ -8,25 +8,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from bridge.config.loading import Configured, Setup
+from bridge.config import Configured, Setup
 from bridge.errors import BadRequest, BridgeError, ConfigError, DifferentDefinition, Unavailable
-from bridge.host.caching.caches import Caches
-from bridge.host.caching.checkpoints import Checkpoints
-from bridge.host.caching.feed import Cache, Feed, Services
-from bridge.host.caching.stripes import Stripes
-from bridge.host.emitting.emitter import RunningEmitter
-from bridge.host.ingest.ingest import Ingest
-from bridge.host.publishing.demand import Announcer
-from bridge.host.publishing.instance import run_publisher
-from bridge.host.publishing.leader import Seat
+from bridge.host.caching import Cache, Caches, Checkpoints, Feed, Stripes
+from bridge.host.emitting import RunningEmitter
+from bridge.host.ingest import Ingest
+from bridge.host.publishing import DemandAnnouncer, LeaderElection, run_publisher
 from bridge.host.replica_dir import ReplicaDir, claim_replica_dir
+from bridge.host.services import Services
 from bridge.host.worker import Worker
-from bridge.kafka.cluster import Cluster, Offsets
-from bridge.kafka.registry.catalog import Stream
-from bridge.kafka.registry.client import OutsideRegistry
-from bridge.kafka.registry.registry import Registry
-from bridge.kafka.writer import Writer
-from bridge.plugin.inbox import Inbox
+from bridge.kafka import Cluster, Offsets, OutsideRegistry, Registry, StreamVersion, Writer
+from bridge.plugin import Inbox
 from bridge.streams import StreamDefinition
 
 _SYNC_SECONDS = 0.5
@@ -50,7 +42,7 @@ class Bridge:
         self._kafka = kafka
         self._writer = Writer(self.cluster)
         self._services: Services | None = None
-        self._announcer: Announcer | None = None
+        self._announcer: DemandAnnouncer | None = None
         self._directory: ReplicaDir | None = None
         self._caches: Caches | None = None
         self._connected = threading.Event()
@@ -126,7 +118,7 @@ class Bridge:
             settings = self.setup.config.registry
             registry = Registry(self.cluster, self._writer, OutsideRegistry(settings) if settings else None)
             ingest = Ingest(self.cluster, registry, self._writer)
-            self._announcer = Announcer(self.cluster, self._writer, self.timeouts.demand_lease.total_seconds())
+            self._announcer = DemandAnnouncer(self.cluster, self._writer, self.timeouts.demand_lease.total_seconds())
             self._announcer.worker.start()
             self._services = Services(self.cluster, registry, ingest, self.timeouts)
             self._caches = self._new_caches(self._services, self._announcer)
@@ -148,7 +140,7 @@ class Bridge:
                 worker.start()
         self._connected.set()
 
-    def _new_caches(self, services: Services, announcer: Announcer) -> Caches:
+    def _new_caches(self, services: Services, announcer: DemandAnnouncer) -> Caches:
         caches, settings = Caches(self.setup, services, announcer.follow, self.url), self.setup.config.replica
         if self._directory and settings.checkpoints and not self._main.stopping.is_set():
             interval = settings.checkpoint_interval.total_seconds()
@@ -163,11 +155,11 @@ class Bridge:
             return self.emitters[name].worker
         job = partial(run_publisher, services, configured, inbox=self.inboxes[name], kafka=self._kafka)
         # Requests come to whichever replica a load balancer picks, so a publisher that takes them runs on all.
-        return Worker(f"the publisher {name}", job) if configured.paths else Seat(services, name, job)
+        return Worker(f"the publisher {name}", job) if configured.paths else LeaderElection(services, name, job)
 
     # Streams
 
-    def define(self, definition: StreamDefinition) -> tuple[Stream, bool]:
+    def define(self, definition: StreamDefinition) -> tuple[StreamVersion, bool]:
         """The stream, and whether it is new."""
         if definition.name in self.setup.config.collectors:
             raise DifferentDefinition(f"{definition.name!r} is the name of a collector; choose another")
@@ -175,7 +167,7 @@ class Bridge:
         self._held(stream.topic)
         return stream, is_new
 
-    def writable(self, name: str) -> Stream:
+    def writable(self, name: str) -> StreamVersion:
         if entry := self.setup.config.collectors.get(name.partition(":")[0]):
             raise BadRequest(f"{name!r} is worked out from {entry.stream!r} by a collector; publish to that")
         return self.services.registry.find(name)

@@ -7,14 +7,12 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from bridge.config.loading import Configured, Setup
-from bridge.host.emitting.batching import Choice
+from bridge.config import Configured, Setup
+from bridge.host.emitting import EventFilter
 from bridge.host.worker import reason_of
-from bridge.kafka.cluster import Cluster
-from bridge.kafka.registry.client import OutsideRegistry
-from bridge.plugin.calling import calling, open_or_close
-from bridge.plugin.roles import Context, Emitter, Plugin, Publisher, Stop
-from bridge.streams.definition import version_order
+from bridge.kafka import Cluster, OutsideRegistry
+from bridge.plugin import Context, Emitter, Plugin, Publisher, Stop, calling, open_or_close
+from bridge.streams import version_order
 
 IN_PART = "tried only in part, since its stream is not defined in this configuration"
 """No failure."""
@@ -64,7 +62,7 @@ def _try_plugin(
         if isinstance(plugin, role) and getattr(type(plugin), method) is getattr(role, method):
             raise Stop(f"{type(plugin).__name__} must define {method}()")
     if known := [one for one in setup.definitions if configured.stream in (one.name, one.id)]:
-        choice = Choice(max(known, key=version_order), configured.emitting.keys, configured.emitting.columns)
+        choice = EventFilter(max(known, key=version_order), configured.emitting.keys, configured.emitting.columns)
         plugin.stream = choice.stream
     try:
         with calling(plugin) as run:

@@ -4,11 +4,8 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 
-from bridge.host.ingest.ingest import Ingest
-from bridge.kafka.internal.dead_letters import DeadLetter
-from bridge.kafka.reader import Received
-from bridge.kafka.registry.catalog import Stream
-from bridge.kafka.registry.registry import Registry
+from bridge.host.ingest import Ingest
+from bridge.kafka import DeadLetter, Received, Registry, StreamVersion
 from bridge.streams import Events
 from bridge.wording import counted
 
@@ -19,11 +16,11 @@ class Decoder:
     def __init__(
         self,
         registry: Registry,
-        stream: Stream,
+        stream: StreamVersion,
         *,
         with_arrival: bool,
         ingest: Ingest | None = None,
-        newest: Callable[[], Stream] | None = None,
+        newest: Callable[[], StreamVersion] | None = None,
     ) -> None:
         """With `ingest`, a message that cannot be read becomes a dead letter. Without, it is only left out.
 

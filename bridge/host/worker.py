@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable
 from typing import Any, Literal
 
-from bridge.config.secrets import redact
+from bridge.config import redact
 from bridge.errors import BridgeError
-from bridge.plugin.roles import Retry, Stop
+from bridge.plugin import Retry, Stop
 
 State = Literal["starting", "waiting", "running", "retrying", "standby", "paused", "finished", "stopped"]
 _FIRST_DELAY, _LONGEST_DELAY, _LONGEST_ASKED = 0.2, 30.0, 3600.0

@@ -20,7 +20,7 @@ _LEAVING_SECONDS = 1.0
 _log = logging.getLogger("bridge.kafka")
 
 
-class Share:
+class Assignment:
     """The partitions that a member has between two rebalances. It may have none."""
 
     def __init__(self, partitions: frozenset[int]) -> None:
@@ -37,7 +37,7 @@ class Share:
         self.stored = (dict(offsets), note)
 
 
-class Member:
+class GroupMember:
     """In the group until `close`. Where the process has a lasting id, its restart after a crash takes its old place
     at once, and need not wait for its dead self to time out."""
 
@@ -59,15 +59,15 @@ class Member:
         lasting = f"{cluster.instance}-{zlib.crc32(topic.name.encode()):08x}"
         self._join({"group.instance.id": lasting} if cluster.instance else {})
         self._changed = threading.Condition()
-        self._share: Share | None = None
-        self._held: Share | None = None
+        self._share: Assignment | None = None
+        self._held: Assignment | None = None
         self._committed: tuple[Offsets, str] = ({}, "")
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"the group {group}", daemon=True)
         self._thread.start()
 
     @contextmanager
-    def share(self, timeout: float) -> Iterator[Share | None]:
+    def share(self, timeout: float) -> Iterator[Assignment | None]:
         """None if the group gives none in time. A rebalance waits, for a bounded time, until the block has ended."""
         with self._changed:
             self._held = share = self._changed.wait_for(lambda: self._share, timeout)
@@ -134,7 +134,7 @@ class Member:
         if self._share is None or self._share.partitions != self._partitions:
             self._end_share()
             with self._changed:
-                self._share, self._committed = Share(self._partitions), ({}, "")
+                self._share, self._committed = Assignment(self._partitions), ({}, "")
                 self._changed.notify_all()
 
     def _revoked(self, consumer: Consumer, places: list[TopicPartition]) -> None:
@@ -150,14 +150,14 @@ class Member:
         if (share := self._end_share()) is not None:
             share.is_lost = True
 
-    def _end_share(self) -> Share | None:
+    def _end_share(self) -> Assignment | None:
         with self._changed:
             share, self._share = self._share, None
         if share is not None:
             share.ending.set()
         return share
 
-    def _commit(self, share: Share | None) -> None:
+    def _commit(self, share: Assignment | None) -> None:
         if share is None or (stored := share.stored) == self._committed:
             return
         offsets, note = stored

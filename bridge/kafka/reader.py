@@ -10,9 +10,9 @@ import numpy as np
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
 from bridge.errors import Unavailable
-from bridge.formats.avro.codec import Headers, Messages
+from bridge.formats import Headers, Messages
 from bridge.kafka.cluster import Cluster, Offsets, Topic
-from bridge.streams.events import Int64s
+from bridge.streams import Int64s
 
 BATCH_SIZE = 20_000
 _log = logging.getLogger("bridge.kafka")
@@ -161,3 +161,8 @@ class Reader:
 
 def has_reached(positions: Offsets, offsets: Offsets) -> bool:
     return all(positions.get(partition, 0) >= offset for partition, offset in offsets.items())
+
+
+def backlog(positions: Offsets, target: Offsets) -> int:
+    """Counts offsets, so markers and compacted messages too."""
+    return sum(max(0, offset - positions.get(partition, 0)) for partition, offset in target.items())

@@ -10,7 +10,7 @@ from operator import length_hint
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from bridge.errors import BridgeError, TooLarge, Unavailable
-from bridge.formats.avro.codec import Messages
+from bridge.formats import Messages
 from bridge.kafka.cluster import Cluster
 
 Write = Mapping[str, Messages]
@@ -23,7 +23,7 @@ _FEW = 500
 _CONNECT_SECONDS = 0.5
 
 
-class Channel:
+class ExclusiveProducer:
     """A producer with one user at a time, so that each failure it reports belongs to that user's write."""
 
     def __init__(self, cluster: Cluster, settings: Mapping[str, object] | None = None) -> None:
@@ -120,7 +120,7 @@ class Writer:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._turns = threading.BoundedSemaphore(_POOL_SIZE)
-        self._idle: dict[bool, list[Channel]] = {False: [], True: []}
+        self._idle: dict[bool, list[ExclusiveProducer]] = {False: [], True: []}
         """By whether they report successes too."""
 
     def write(self, write: Write) -> None:
@@ -139,14 +139,14 @@ class Writer:
         return None if offset is None or offset < 0 else offset + 1
 
     @contextmanager
-    def _channel(self, reports_all: bool) -> Iterator[Channel]:
+    def _channel(self, reports_all: bool) -> Iterator[ExclusiveProducer]:
         if not self._turns.acquire(timeout=self._cluster.timeout):
             raise self._cluster.unavailable("take the write", f"{_POOL_SIZE} others are waiting for it")
         try:
             try:
                 channel = self._idle[reports_all].pop()
             except IndexError:
-                channel = Channel(self._cluster, {"delivery.report.only.error": not reports_all})
+                channel = ExclusiveProducer(self._cluster, {"delivery.report.only.error": not reports_all})
             try:
                 yield channel
             except BaseException:

@@ -1,11 +1,12 @@
-"""All that a plugin needs. See docs/plugins.md."""
+"""What a plugin author subclasses, raises and calls, and how the host finds and calls plugins. See docs/plugins.md."""
 
 from bridge.documents import Duration
-from bridge.plugin.delivery import Delivery, Held, Reject
-from bridge.plugin.discovery import hookimpl
-from bridge.plugin.inbox import HttpRequest
+from bridge.plugin.delivery import Delivery, Held, Reject, in_seconds, publishable
+from bridge.plugin.discovery import FoundPlugin, Kind, Plugins, hookimpl, in_file
+from bridge.plugin.inbox import HttpAnswer, HttpRequest, Inbox
+from bridge.plugin.invoker import Invoker, calling, open_or_close, opened
 from bridge.plugin.paths import ConfigPath
-from bridge.plugin.roles import Batch, CollectorPlugin, Emitter, PluginConfig, Publisher, Retry, Stop
+from bridge.plugin.roles import Batch, CollectorPlugin, Context, Emitter, Plugin, PluginConfig, Publisher, Retry, Stop
 
 __all__ = [
     "Batch",

@@ -1,6 +1,5 @@
 """What an emitter is given, and what it may answer."""
 
-import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -10,13 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from bridge.kafka.cluster import Topic
-from bridge.streams import Events, StreamDefinition
-from bridge.streams.events import REMOVE, Int64s, flag_names
-from bridge.streams.json_text import dump_json
-from bridge.streams.values.render import json_rows, python_rows
-
-_TOPIC_IN_SOURCE = 100
+from bridge.streams import REMOVE, Events, Int64s, StreamDefinition, dump_json, flag_names, json_rows, python_rows
 
 
 def in_seconds(time: float | timedelta) -> float:
@@ -112,16 +105,3 @@ def publishable(events: Events, rows: list[dict[str, Any]]) -> list[dict[str, An
         if flags & ~REMOVE:
             rows[at]["_flags"] = flag_names(flags & ~REMOVE)
     return rows
-
-
-def delivery_of(stream: StreamDefinition, events: Events, topic: Topic, rewind: int = 0) -> Delivery:
-    """`events` are of one partition, and at least one."""
-    assert events.sequence is not None
-    partition = int(events.sequence[0]) % topic.partitions
-    source = f"{topic.name[:_TOPIC_IN_SOURCE]}-{_digest(f'{topic.id} {rewind}')}-{partition}"
-    id_prefix = f"{topic.name}:{_digest(topic.id)}:{partition}:"
-    return Delivery(stream, events, topic.name, partition, events.sequence // topic.partitions, source, id_prefix)
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:10]

@@ -40,7 +40,7 @@ class Hooks:
         """Emitter classes by the name that a configuration uses."""
 
 
-class Found(NamedTuple):
+class FoundPlugin(NamedTuple):
     kind: Kind
     name: str
     plugin: type[Plugin]
@@ -52,7 +52,7 @@ class Plugins:
 
     def __init__(self, extra: Mapping[str, object] | None = None) -> None:
         """`extra` has more, by name, as an entry point would give them."""
-        self.found: list[Found] = []
+        self.found: list[FoundPlugin] = []
         self.broken: dict[str, str] = {}
         loaders: list[tuple[str, str, Callable[..., object]]] = [
             (point.name, point.value, point.load) for point in entry_points(group="kbridge")
@@ -81,7 +81,7 @@ class Plugins:
         return matches[0].plugin
 
 
-def in_file(path: Path) -> list[Found]:
+def in_file(path: Path) -> list[FoundPlugin]:
     """What a module's hooks register, or else the plugin classes that it defines. Raises ConfigError."""
     try:
         module = _import(path.resolve(), path.stat().st_mtime_ns)
@@ -108,7 +108,7 @@ def _import(path: Path, changed_at: int) -> ModuleType:
     return module
 
 
-def _choose(kind: Kind, found: list[Found], file: str, name: str | None) -> type[Plugin]:
+def _choose(kind: Kind, found: list[FoundPlugin], file: str, name: str | None) -> type[Plugin]:
     of_kind = [one for one in found if one.kind == kind]
     matches = [one.plugin for one in of_kind if name in (None, one.name, one.plugin.__name__)]
     if not of_kind:
@@ -118,11 +118,13 @@ def _choose(kind: Kind, found: list[Found], file: str, name: str | None) -> type
     return matches[0]
 
 
-def _as_plugin(name: str, source: str, class_: type) -> list[Found]:
-    return [_checked(Found(kind, name, class_, source)) for kind, role in ROLES.items() if issubclass(class_, role)]
+def _as_plugin(name: str, source: str, class_: type) -> list[FoundPlugin]:
+    return [
+        _checked(FoundPlugin(kind, name, class_, source)) for kind, role in ROLES.items() if issubclass(class_, role)
+    ]
 
 
-def _checked(one: Found) -> Found:
+def _checked(one: FoundPlugin) -> FoundPlugin:
     if not (isinstance(one.plugin, type) and issubclass(one.plugin, ROLES[one.kind])):
         raise TypeError(f"the {one.kind} {one.name!r} is not a subclass of {ROLES[one.kind].__name__}")
     if not (isinstance(one.plugin.Config, type) and issubclass(one.plugin.Config, BaseModel)):
@@ -130,7 +132,7 @@ def _checked(one: Found) -> Found:
     return one
 
 
-def _register(name: str, source: str, module: object) -> list[Found]:
+def _register(name: str, source: str, module: object) -> list[FoundPlugin]:
     """`module` may also be a plugin class, which then gets `name`, or a class whose methods are hooks."""
     if isinstance(module, type):
         if issubclass(module, Plugin):
@@ -141,7 +143,7 @@ def _register(name: str, source: str, module: object) -> list[Found]:
     manager.register(module, source)
     manager.check_pending()
     found = [
-        Found(kind, name, plugin, source)
+        FoundPlugin(kind, name, plugin, source)
         for kind in ROLES
         for classes in getattr(manager.hook, f"bridge_{kind}s")()
         for name, plugin in classes.items()

@@ -12,7 +12,7 @@ from bridge.errors import Unavailable
 _BYTES_PER_TAKE = 4 << 20
 
 
-class Answer(NamedTuple):
+class HttpAnswer(NamedTuple):
     status: int
     body: bytes
     headers: Mapping[str, str]
@@ -32,11 +32,11 @@ class HttpRequest:
     client: str | None
     """The sender's address."""
     received: datetime = field(default_factory=lambda: datetime.now(UTC))
-    _reply: Future[Answer] = field(default_factory=Future, repr=False)
+    _reply: Future[HttpAnswer] = field(default_factory=Future, repr=False)
 
     def answer(self, status: int = 200, body: bytes = b"", headers: Mapping[str, str] | None = None) -> None:
         """Call it once, after the `yield` of the request's rows, so that success means that Kafka has them."""
-        self._reply.set_result(Answer(status, body, headers or {}))
+        self._reply.set_result(HttpAnswer(status, body, headers or {}))
 
 
 class Inbox:
@@ -47,7 +47,7 @@ class Inbox:
         self._waiting: dict[HttpRequest, None] = {}
         self._taken: list[HttpRequest] = []
 
-    def put(self, request: HttpRequest) -> Future[Answer]:
+    def put(self, request: HttpRequest) -> Future[HttpAnswer]:
         with self._arrived:
             self._waiting[request] = None
             self._arrived.notify()

@@ -1,4 +1,4 @@
-"""What a plugin author subclasses and raises. `bridge.plugin` is the public name of all this."""
+"""What a plugin author subclasses and raises."""
 
 import logging
 import threading
@@ -12,8 +12,7 @@ from bridge.documents import StrictModel
 from bridge.files import BadRow
 from bridge.plugin.delivery import Delivery, Held, in_seconds, publishable
 from bridge.plugin.inbox import HttpRequest
-from bridge.streams import Events, Rows, StreamDefinition
-from bridge.streams.values.render import python_rows
+from bridge.streams import Events, Rows, StreamDefinition, python_rows
 
 _Result = TypeVar("_Result")
 MaybeAsync: TypeAlias = _Result | Awaitable[_Result]

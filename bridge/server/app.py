@@ -11,27 +11,11 @@ from starlette.exceptions import HTTPException
 
 from bridge import __version__
 from bridge.errors import BridgeError, StartError
-from bridge.host.bridge import Bridge
-from bridge.server.access.connections import bounded_protocol
-from bridge.server.access.gate import Gate
-from bridge.server.access.guard import Guard
-from bridge.server.access.tls import server_context
-from bridge.server.console import routes as routes_module
+from bridge.host import Bridge
+from bridge.server.access import Gate, Guard, bounded_protocol, server_context
+from bridge.server.console import router as console_router
 from bridge.server.http import problem_response
-from bridge.server.routes import (
-    dead_letters,
-    emitters,
-    events,
-    health,
-    metrics,
-    plugin_paths,
-    queries,
-    registry,
-    streams,
-    subscribe,
-    uploads,
-    view,
-)
+from bridge.server.routes import ROUTERS, RequestMetrics, WriteQueue, plugin_router
 
 _DRAIN_SECONDS = 5
 UNTAKEN_SECONDS = 120
@@ -46,29 +30,16 @@ def create_app(
 ) -> FastAPI:
     """Without a bridge, the application is good only for its OpenAPI document."""
     app = FastAPI(title="kbridge", version=__version__, docs_url=None, redoc_url=None)
-    app.state.bridge, app.state.is_closing, app.state.writes = bridge, is_closing, events.WriteQueue()
+    app.state.bridge, app.state.is_closing, app.state.writes = bridge, is_closing, WriteQueue()
     app.state.flight_port = None
-    for routes in (
-        streams,
-        events,
-        dead_letters,
-        queries,
-        subscribe,
-        uploads,
-        view,
-        routes_module,
-        emitters,
-        health,
-        metrics,
-        registry,
-    ):
-        app.include_router(routes.router)
+    for router in (*ROUTERS, console_router):
+        app.include_router(router)
     for error in (BridgeError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(error, problem_response)
     if bridge is not None:
-        app.include_router(plugin_paths.router_of(bridge))
+        app.include_router(plugin_router(bridge))
         app.state.guard = guard = guard or Guard(bridge.setup.config)
-        app.state.requests, app.state.connections = metrics.RequestMetrics(bridge), ()
+        app.state.requests, app.state.connections = RequestMetrics(bridge), ()
         app.add_middleware(Gate, app, bridge, guard, on_loopback)
     return app
 

@@ -6,12 +6,10 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 
-from bridge.config.access import Grant, Right
-from bridge.config.secrets import redact
+from bridge.config import Grant, Right, redact
 from bridge.errors import BridgeError, Forbidden
-from bridge.kafka.registry.catalog import Catalog
-from bridge.streams import StreamDefinition
-from bridge.streams.names import to_topic_name
+from bridge.kafka import Catalog
+from bridge.streams import StreamDefinition, to_topic_name
 
 _HINT = re.compile(r" \(did you mean (['\"])(.*)\1\?\)")
 _FROM_OUTSIDE = ("error", "problem", "warnings", "position", "stripes")

@@ -15,9 +15,9 @@ from starlette.requests import ClientDisconnect, HTTPConnection
 
 from bridge.documents import did_you_mean, in_words
 from bridge.errors import BadRequest, BridgeError, RowsRefused, TooLarge, Unavailable, UnreadableInput
-from bridge.host.bridge import Bridge
+from bridge.host import Bridge
 from bridge.server.callers import NOBODY, Caller
-from bridge.streams.json_text import dump_json, parse_json
+from bridge.streams import dump_json, parse_json
 from bridge.wire import ARROW as ARROW
 
 MAX_BODY_BYTES = 64 << 20

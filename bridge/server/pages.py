@@ -11,14 +11,10 @@ from fastapi import Response
 
 from bridge.cache import Page
 from bridge.errors import BadRequest, Unavailable
-from bridge.host.bridge import Bridge
-from bridge.host.caching.feed import Cache
-from bridge.kafka.cluster import Offsets
+from bridge.host import Bridge, Cache
+from bridge.kafka import Offsets
 from bridge.server.http import ARROW, from_token, integers, json_response, not_ours, to_token
-from bridge.streams import StreamDefinition, native_form
-from bridge.streams.json_text import dump_json, parse_json
-from bridge.streams.keys import Key, json_keys, parse_keys
-from bridge.streams.values.render import json_rows
+from bridge.streams import Key, StreamDefinition, dump_json, json_keys, json_rows, native_form, parse_json, parse_keys
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from typing import cast
 
 from fastapi import FastAPI
 
-from bridge.config.access import AccessSections
-from bridge.host.bridge import Bridge
-from bridge.server.access.guard import Guard
+from bridge.config import AccessSections
+from bridge.host import Bridge
+from bridge.server.access import Guard
 from bridge.server.app import http_server, url_of
 
 
@@ -41,7 +41,7 @@ class Servers:
         self._listener = listener
         self._flight: AbstractContextManager[object] = nullcontext()
         if flight_port is not None:
-            from bridge.server.flight.server import FlightServer
+            from bridge.server.flight import FlightServer
 
             host, state = listener.getsockname()[0], cast(FastAPI, self.http.config.app).state
             self._flight = flight = FlightServer(bridge, self.guard, host, flight_port, state.requests.note_call)

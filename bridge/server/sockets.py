@@ -9,7 +9,7 @@ from fastapi import WebSocket, WebSocketDisconnect
 
 from bridge.errors import BridgeError, Unavailable
 from bridge.server.http import problem_of
-from bridge.streams.json_text import dump_json
+from bridge.streams import dump_json
 
 Message = dict[str, Any]
 PATIENCE_SECONDS = 60

@@ -1,14 +1,76 @@
 """Stream definitions, their mapping to Avro and Arrow, and value checks. No I/O."""
 
-from bridge.streams.definition import Contract, StreamDefinition
-from bridge.streams.events import Events, Flag
-from bridge.streams.forms.native import native_form, parse_definition
-from bridge.streams.forms.to_avro import avro_schema
-from bridge.streams.forms.translate import read_definitions
-from bridge.streams.keys import Key
-from bridge.streams.types import Field, Type
-from bridge.streams.values.render import json_values
-from bridge.streams.values.rows import Rows
+from bridge.streams.classes import as_mapping
+from bridge.streams.definition import RESERVED_FIELDS, Contract, StreamDefinition, key_fields, version_order, zone_of
+from bridge.streams.events import BEGIN, END, LISTING, MODE, REMOVE, SNIP, TX, Events, Flag, Int64s, flag_names
+from bridge.streams.evolution import obstacles, resolve
+from bridge.streams.forms import (
+    avro_key_schema,
+    avro_schema,
+    definable,
+    is_definition,
+    load_form,
+    native_form,
+    parse_definition,
+    read_avro,
+    read_definitions,
+    standing_alone,
+    type_of_avro,
+    unwrapped,
+    without_defaults,
+)
+from bridge.streams.json_text import dump_json, parse_json
+from bridge.streams.keys import (
+    MAX_TIME,
+    MIN_TIME,
+    Key,
+    json_keys,
+    keys_of,
+    parse_bound,
+    parse_keys,
+    time_array,
+    time_type,
+)
+from bridge.streams.names import from_avro_name, to_topic_name
+from bridge.streams.types import (
+    BINARY,
+    INTEGERS,
+    MAX_FIELDS,
+    MAX_NESTING,
+    MAX_PRECISION,
+    NESTED,
+    PER_SECOND,
+    TEMPORAL,
+    TEXT,
+    TIMES_OF_DAY,
+    TIMESTAMPS,
+    EpochUnit,
+    Field,
+    Type,
+    as_integers,
+    integer_bounds,
+    walk,
+)
+from bridge.streams.values import (
+    BOOLEAN_WORDS,
+    NON_FINITE,
+    Refused,
+    Rows,
+    as_entry_lists,
+    check_all,
+    check_column,
+    check_rows,
+    checkable_values,
+    instant_nanos,
+    is_valid,
+    json_rows,
+    json_values,
+    python_rows,
+    python_values,
+    refused,
+    shown,
+)
+from bridge.streams.versions import continuation_obstacles, differences, placement_differences, row_type
 
 __all__ = [
     "Contract",

@@ -6,8 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bridge.streams.types import Field, Type
-from bridge.streams.values.columns import as_entry_lists
-from bridge.streams.values.scalars import stored_default
+from bridge.streams.values import as_entry_lists, stored_default
 
 # Writer's kind -> the other kinds that hold each of its values exactly.
 _WIDER = {

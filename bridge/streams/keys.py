@@ -14,8 +14,7 @@ from bridge.errors import BadRequest
 from bridge.streams.definition import StreamDefinition, key_fields, zone_of
 from bridge.streams.json_text import dump_json, parse_json
 from bridge.streams.types import INTEGERS, TEXT, Type, integer_bounds, nanos_per_tick
-from bridge.streams.values.render import json_values, python_values
-from bridge.streams.values.scalars import Refused, checker, instant_nanos, shown
+from bridge.streams.values import Refused, checker, instant_nanos, json_values, python_values, shown
 
 Key = Any
 MIN_TIME, MAX_TIME = -(2**63), 2**63 - 1

@@ -2,7 +2,7 @@
 
 from bridge.streams.definition import StreamDefinition, key_fields
 from bridge.streams.evolution import obstacles
-from bridge.streams.forms.native import field_form, native_form
+from bridge.streams.forms import field_form, native_form
 from bridge.streams.json_text import dump_json
 from bridge.streams.types import Field, Type
 

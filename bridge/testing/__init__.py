@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING, Any
 from bridge.testing.fixtures import bridge, bridge_config, kafka, start_bridge
 
 if TYPE_CHECKING:
-    from bridge.testing.conformance.collectors import CollectorConformance
-    from bridge.testing.conformance.emitters import EmitterConformance
-    from bridge.testing.conformance.publishers import PublisherConformance
+    from bridge.testing.conformance import CollectorConformance, EmitterConformance, PublisherConformance
     from bridge.testing.container import BridgeContainer
     from bridge.testing.local import LocalBridge
 

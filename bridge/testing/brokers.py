@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from bridge.broker.embedded import EmbeddedKafka
-from bridge.kafka.cluster import Cluster
-from bridge.kafka.registry.registry import Registry
-from bridge.kafka.writer import Writer
+from bridge.broker import EmbeddedKafka
+from bridge.kafka import Cluster, Registry, Writer
+from bridge.testing.container import docker_answers, kafka_container, started
 
 
 @contextmanager
@@ -20,22 +19,11 @@ def running_kafka() -> Iterator[str]:
     if given and given != "embedded":
         yield given
     elif not given and docker_answers():
-        from bridge.testing.container import kafka_container, started
-
         with started(kafka_container()) as container:
             yield container.get_bootstrap_server()
     else:
         with tempfile.TemporaryDirectory() as directory, EmbeddedKafka(Path(directory)) as broker:
             yield broker.address
-
-
-def docker_answers() -> bool:
-    try:
-        import docker
-
-        return bool(docker.from_env(timeout=5).ping())
-    except Exception:
-        return False
 
 
 @contextmanager

@@ -12,7 +12,6 @@ import pytest
 from bridge import __version__
 from bridge.client import Client
 from bridge.errors import StartError
-from bridge.testing.brokers import docker_answers
 
 KAFKA_IMAGE = "confluentinc/cp-kafka:7.6.0"
 _ONE_NODE = {
@@ -115,3 +114,12 @@ def started(container: Any) -> Iterator[Any]:
 
 def _logs(container: Any) -> str:
     return b"".join(container.get_logs()).decode(errors="replace")
+
+
+def docker_answers() -> bool:
+    try:
+        import docker
+
+        return bool(docker.from_env(timeout=5).ping())
+    except Exception:
+        return False

@@ -8,13 +8,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from bridge.client import Client
-from bridge.config.loading import load_setup
+from bridge.config import load_setup
 from bridge.errors import StartError
-from bridge.host.bridge import Bridge
-from bridge.plugin.discovery import Plugins
-from bridge.plugin.roles import Plugin
-from bridge.server.app import listen
-from bridge.server.servers import Servers
+from bridge.host import Bridge
+from bridge.plugin import Plugin, Plugins
+from bridge.server import Servers, listen
 
 
 class LocalBridge:

@@ -7,7 +7,7 @@ import flatbuffers
 from bridge.errors import BadRequest
 from bridge.views import row_sets
 from bridge.views.flat_tables import Flat, add_bytes, add_table, finished, reference
-from bridge.views.update import Update
+from bridge.views.update import ViewUpdate
 from bridge.views.viewport import Ranges
 
 _MAGIC = 0x6E687064
@@ -16,7 +16,7 @@ _MAX_REQUEST_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)
-class Options:
+class BarrageOptions:
     """Zero leaves a size to the bridge."""
 
     deephaven_nulls: bool = False
@@ -27,7 +27,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Request:
+class BarrageRequest:
     subscribes: bool
     ticket: bytes
     columns: bytes | None
@@ -35,7 +35,7 @@ class Request:
     viewport: Ranges | None
     reverse: bool
     interval_ms: int
-    options: Options
+    options: BarrageOptions
 
     def chosen(self, columns: tuple[int, ...]) -> tuple[int, ...]:
         if self.columns is None:
@@ -46,7 +46,7 @@ class Request:
         return tuple(column for at, column in enumerate(columns) if bits >> at & 1)
 
 
-def read_request(metadata: bytes) -> Request:
+def read_request(metadata: bytes) -> BarrageRequest:
     try:
         if len(metadata) > _MAX_REQUEST_BYTES:
             raise ValueError(f"it is over {_MAX_REQUEST_BYTES >> 10} KiB")
@@ -60,22 +60,24 @@ def read_request(metadata: bytes) -> Request:
         raise BadRequest(f"DoExchange takes a Barrage subscription or snapshot request, but {cause}") from None
 
 
-def _request(request: Flat, *, subscribes: bool) -> Request:
-    given, options, interval = request.table(3), Options(), 0
+def _request(request: Flat, *, subscribes: bool) -> BarrageRequest:
+    given, options, interval = request.table(3), BarrageOptions(), 0
     if given is not None:
         sizes = 3 if subscribes else 2
         as_list = subscribes and bool(given.number(5, "Bool"))
         interval = given.number(2, "Int32") if subscribes else 0
         batch_size, message_size = given.number(sizes, "Int32"), max(0, given.number(sizes + 1, "Int32"))
-        options = Options(bool(given.number(1, "Bool")), as_list, batch_size, message_size)
+        options = BarrageOptions(bool(given.number(1, "Bool")), as_list, batch_size, message_size)
     viewport = request.vector(2)
     ranges = row_sets.to_ranges(viewport) if viewport else None
     reverse = ranges is not None and bool(request.number(4, "Bool"))
-    return Request(subscribes, request.vector(0) or b"", request.vector(1) or None, ranges, reverse, interval, options)
+    return BarrageRequest(
+        subscribes, request.vector(0) or b"", request.vector(1) or None, ranges, reverse, interval, options
+    )
 
 
 def update_metadata(
-    update: Update, last: int, chosen: tuple[bool, ...], viewport: Ranges | None, *, reverse: bool, is_once: bool
+    update: ViewUpdate, last: int, chosen: tuple[bool, ...], viewport: Ranges | None, *, reverse: bool, is_once: bool
 ) -> bytes:
     """Removes, shifts and a node for each column are always there: Deephaven's Python client crashes without them."""
     builder = flatbuffers.Builder(1024)

@@ -6,9 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bridge.streams.json_text import dump_json
-from bridge.streams.types import NESTED, PER_SECOND, TEXT, TIMES_OF_DAY, TIMESTAMPS, Type
-from bridge.streams.values.render import json_values
+from bridge.streams import NESTED, PER_SECOND, TEXT, TIMES_OF_DAY, TIMESTAMPS, Type, dump_json, json_values
 from bridge.views.update import Convert
 
 _INSTANT = pa.timestamp("ns", "UTC")

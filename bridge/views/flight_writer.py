@@ -9,13 +9,12 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from bridge.errors import BadRequest, TooLarge
-from bridge.streams import StreamDefinition
-from bridge.streams.types import TEXT
-from bridge.views.barrage import Options, update_metadata
+from bridge.streams import TEXT, StreamDefinition
+from bridge.views.barrage import BarrageOptions, update_metadata
 from bridge.views.deephaven import converter, deephaven_type, unchanged
 from bridge.views.dictionaries import Dictionaries, Dictionary
 from bridge.views.ipc import Piece, batch_message, schema_message, serialized
-from bridge.views.update import Convert, Moment, Part, Update
+from bridge.views.update import Convert, Moment, UpdatePart, ViewUpdate
 from bridge.views.viewport import Ranges
 
 _BATCH_ROWS = 65_536
@@ -26,13 +25,13 @@ _BYTES_OF_A_VALUE = 4
 
 
 @dataclass(frozen=True)
-class Form:
+class FlightLayout:
     """Which columns the schema has, and how they travel."""
 
     definition: StreamDefinition
     columns: tuple[int, ...]
     dictionary_columns: tuple[int, ...] = ()
-    barrage: Options | None = None
+    barrage: BarrageOptions | None = None
     """None for a plain Arrow stream, in the columns' own types."""
 
     def __post_init__(self) -> None:
@@ -41,8 +40,8 @@ class Form:
                 raise BadRequest(f"only text can be a dictionary column, and {member.name!r} is a {member.type}")
 
     @cached_property
-    def options(self) -> Options:
-        return self.barrage or Options()
+    def options(self) -> BarrageOptions:
+        return self.barrage or BarrageOptions()
 
     def value_type(self, at: int) -> pa.DataType:
         type_ = self.definition.fields[at].type
@@ -59,14 +58,14 @@ class Form:
         return pa.schema(fields)
 
 
-class _Need(NamedTuple):
+class _Wanted(NamedTuple):
     """The values that a subscriber must have before it can read a message."""
 
     dictionary: Dictionary
     length: int
 
 
-_Messages = list[tuple[bytes, dict[int, _Need]]]
+_Messages = list[tuple[bytes, dict[int, _Wanted]]]
 
 
 def _wrapped(column: pa.Array, as_list: bool) -> pa.Array:
@@ -81,7 +80,7 @@ def _empty(type_: pa.DataType, as_list: bool) -> Piece:
 class FlightWriter:
     """For one subscriber, whose dictionaries it remembers."""
 
-    def __init__(self, form: Form) -> None:
+    def __init__(self, form: FlightLayout) -> None:
         self._form, options = form, form.options
         self._batch_rows = 2**31 if options.batch_size < 0 else options.batch_size or _BATCH_ROWS
         self._message_bytes = options.max_message_size or _MESSAGE_BYTES
@@ -89,7 +88,7 @@ class FlightWriter:
             at: number for number, at in enumerate(at for at in form.columns if at in form.dictionary_columns)
         }
         self._own = Dictionaries()
-        self._sent: dict[int, _Need] = {}
+        self._sent: dict[int, _Wanted] = {}
         self._likeness = (form.columns, tuple(self._dictionary_ids), form.barrage)
 
     def schema(self, metadata: dict[str, bytes] | None = None) -> bytes:
@@ -97,7 +96,7 @@ class FlightWriter:
 
     def messages(
         self,
-        update: Update,
+        update: ViewUpdate,
         moment: Moment,
         columns: tuple[int, ...],
         viewport: Ranges | None = None,
@@ -121,7 +120,9 @@ class FlightWriter:
         if metadata:
             yield from self._of_part(update, moment.no_rows(), columns, metadata)
 
-    def _of_part(self, update: Update, part: Part, columns: tuple[int, ...], metadata: bytes) -> Iterator[bytes]:
+    def _of_part(
+        self, update: ViewUpdate, part: UpdatePart, columns: tuple[int, ...], metadata: bytes
+    ) -> Iterator[bytes]:
         dictionaries = (update.dictionaries or self._own) if self._dictionary_ids else None
         split = partial(self._split, update, part, frozenset(columns), dictionaries, metadata, 0, part.length)
         for message, needs in part.once((self._likeness, columns, dictionaries, metadata), split):
@@ -131,8 +132,8 @@ class FlightWriter:
 
     def _split(
         self,
-        update: Update,
-        part: Part,
+        update: ViewUpdate,
+        part: UpdatePart,
         columns: frozenset[int],
         dictionaries: Dictionaries | None,
         metadata: bytes,
@@ -170,10 +171,10 @@ class FlightWriter:
             )
         return len(message) <= self._message_bytes or values <= 1
 
-    def _level(self, part: Part, at: int, need: _Need | None) -> Iterator[bytes]:
+    def _level(self, part: UpdatePart, at: int, need: _Wanted | None) -> Iterator[bytes]:
         """The first batch of a dictionary replaces what the subscriber has, even if empty. The rest append."""
         sent = self._sent.get(at)
-        need = need or sent or _Need(Dictionary(), 0)
+        need = need or sent or _Wanted(Dictionary(), 0)
         appends = sent is not None and sent.dictionary is need.dictionary
         start = sent.length if sent and appends else 0
         step = min(self._batch_rows, max(1, self._message_bytes // _BYTES_OF_A_VALUE))
@@ -185,7 +186,7 @@ class FlightWriter:
             key = (self._likeness, at, need.dictionary, start, stop, appends)
             yield from part.once(key, make) if is_shared else make()
             start, appends = stop, True
-        self._sent[at] = _Need(need.dictionary, start)
+        self._sent[at] = _Wanted(need.dictionary, start)
 
     def _of_values(self, number: int, dictionary: Dictionary, start: int, stop: int, appends: bool) -> list[bytes]:
         values = serialized(pa.array(dictionary.values[start:stop], pa.string()))
@@ -196,9 +197,9 @@ class FlightWriter:
         return half(start, middle, appends) + half(middle, stop, True)
 
 
-def _encoded(part: Part, at: int, dictionaries: Dictionaries, rows: int) -> tuple[pa.Array, _Need]:
+def _encoded(part: UpdatePart, at: int, dictionaries: Dictionaries, rows: int) -> tuple[pa.Array, _Wanted]:
     dictionary = dictionaries.current(at, rows)
-    return dictionary.indexes(part.column(at, unchanged)), _Need(dictionary, len(dictionary.values))
+    return dictionary.indexes(part.column(at, unchanged)), _Wanted(dictionary, len(dictionary.values))
 
 
 def _piece(column: pa.Array, start: int, stop: int, as_list: bool) -> Piece:

@@ -10,7 +10,7 @@ import flatbuffers
 import numpy as np
 import pyarrow as pa
 
-from bridge.streams.events import Int64s
+from bridge.streams import Int64s
 from bridge.views.flat_tables import Flat, add_pairs, add_table, finished, reference
 from bridge.views.protobuf import field, opening
 

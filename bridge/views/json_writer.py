@@ -6,13 +6,10 @@ import pyarrow as pa
 from msgspec import Raw
 
 from bridge.errors import TooLarge
-from bridge.streams import StreamDefinition
-from bridge.streams.events import Int64s
-from bridge.streams.json_text import dump_json
-from bridge.streams.values.render import json_values
+from bridge.streams import Int64s, StreamDefinition, dump_json, json_values
 from bridge.views.deephaven import unchanged
-from bridge.views.update import Moment, Update
-from bridge.views.view_set import Wish
+from bridge.views.update import Moment, ViewUpdate
+from bridge.views.view_set import ViewRequest
 
 MAX_MESSAGE_BYTES = 64 << 20
 Cells = tuple[Raw, ...]
@@ -26,7 +23,7 @@ class JsonWriter:
         self._held: list[Cells] = []
         self._told: tuple[int, int, bool] | None = None
 
-    def message(self, wish: Wish, update: Update, moment: Moment, *, has_gaps: bool = False) -> str | None:
+    def message(self, wish: ViewRequest, update: ViewUpdate, moment: Moment, *, has_gaps: bool = False) -> str | None:
         """None if only columns that the subscriber does not see have changed. With gaps, Kafka has lost rows."""
         key = (update, wish.columns, self._longs_as_text)
         self._held, has_news, rest = moment.once(key, partial(self._apply, wish.columns, update, moment))
@@ -36,7 +33,7 @@ class JsonWriter:
             return None
         return f'{{"type":"update","request":{wish.tag},"snipped":{dump_json(is_snipped).decode()},{rest}'
 
-    def _apply(self, columns: tuple[int, ...], update: Update, moment: Moment) -> tuple[list[Cells], bool, str]:
+    def _apply(self, columns: tuple[int, ...], update: ViewUpdate, moment: Moment) -> tuple[list[Cells], bool, str]:
         gone = set(update.removed.tolist())
         held = [] if update.resets else [row for at, row in enumerate(self._held) if at not in gone]
         added = list(zip(update.added.tolist(), self._rows(moment, columns, update.added_ids), strict=True))

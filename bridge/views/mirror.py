@@ -6,14 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bridge.cache.selection import Selection
-from bridge.cache.store.heap import Heap
-from bridge.cache.store.journal import NOTHING, Journal, union, without
-from bridge.cache.store.key_table import ABSENT
-from bridge.cache.store.ranks import grown
-from bridge.cache.store.stores import TailStore
-from bridge.cache.table import Table
-from bridge.streams.events import Int64s
+from bridge.cache import ABSENT, NOTHING, Heap, Journal, Selection, Table, TailStore, grown, union, without
+from bridge.streams import Int64s
 from bridge.views.dictionaries import Dictionaries
 
 

@@ -4,7 +4,7 @@ import struct
 
 import numpy as np
 
-from bridge.streams.events import Int64s
+from bridge.streams import Int64s
 from bridge.views.viewport import Ranges
 
 _ONE, _SHORTS, _BYTES, _END = 0x08, 0x10, 0x18, 0x20

@@ -10,9 +10,8 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from bridge.cache.store.heap import Heap
-from bridge.cache.store.journal import NOTHING, union
-from bridge.streams.events import Int64s
+from bridge.cache import NOTHING, Heap, union
+from bridge.streams import Int64s
 from bridge.views.dictionaries import Dictionaries
 
 Made = TypeVar("Made")
@@ -39,7 +38,7 @@ class Shared:
             return made
 
 
-class Part(Shared):
+class UpdatePart(Shared):
     """Some rows, and what has been made of them."""
 
     def __init__(self, lock: threading.RLock, length: int, column: Callable[[int, Convert], pa.Array]) -> None:
@@ -61,13 +60,13 @@ class Moment(Shared):
         self._row_bytes = heap.nbytes // max(1, len(heap)) + 1
         self._room = _SHARED_BYTES
 
-    def show(self, updates: list[Update]) -> None:
+    def show(self, updates: list[ViewUpdate]) -> None:
         self.in_view = union(*(ids for update in updates for ids in (update.added_ids, update.modified_ids)))
 
-    def rows_in_view(self) -> Part:
+    def rows_in_view(self) -> UpdatePart:
         return self.once("in view", partial(self._read, self.in_view))
 
-    def parts(self, ids: Int64s, most_rows: int, message_bytes: int, *, are_in_view: bool) -> Iterator[Part]:
+    def parts(self, ids: Int64s, most_rows: int, message_bytes: int, *, are_in_view: bool) -> Iterator[UpdatePart]:
         """A part is serialized under the lock, so it is kept to what makes a few messages."""
         step = max(1, min(most_rows, min(_PART_BYTES, 4 * message_bytes) // self._row_bytes))
         for start in range(0, len(ids), step):
@@ -79,20 +78,20 @@ class Moment(Shared):
                     self._made[key] = make()
             yield self._made.get(key) or make()
 
-    def no_rows(self) -> Part:
+    def no_rows(self) -> UpdatePart:
         return self.once("no rows", partial(self._read, NOTHING))
 
-    def _read(self, ids: Int64s) -> Part:
+    def _read(self, ids: Int64s) -> UpdatePart:
         rows = self.heap.rows_by_id(ids)
-        return Part(self.lock, len(ids), lambda at, convert: convert(rows.column(at)))
+        return UpdatePart(self.lock, len(ids), lambda at, convert: convert(rows.column(at)))
 
-    def _pick(self, ids: Int64s) -> Part:
+    def _pick(self, ids: Int64s) -> UpdatePart:
         rows, places = self.rows_in_view(), self.in_view.searchsorted(ids)
-        return Part(self.lock, len(ids), lambda at, convert: rows.column(at, convert).take(places))
+        return UpdatePart(self.lock, len(ids), lambda at, convert: rows.column(at, convert).take(places))
 
 
 @dataclass(eq=False)
-class Update:
+class ViewUpdate:
     """What takes a subscriber from the rows that it holds to those of a moment. Subscribers alike get the same one.
 
     `removed`, `added` and `modified` are sorted. For a whole table they are row keys. For a viewport they are indexes

@@ -10,17 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bridge.cache import Collector
-from bridge.cache.selection import Selection
-from bridge.cache.store.journal import NOTHING, union, without
-from bridge.cache.store.points import _ranges
-from bridge.cache.table import Layout, Table
+from bridge.cache import NOTHING, Collector, RowIndex, Selection, Table, expand_runs, union, without
 from bridge.documents import did_you_mean
 from bridge.errors import BadRequest, BridgeError
-from bridge.streams import StreamDefinition
-from bridge.streams.events import Int64s
+from bridge.streams import Int64s, StreamDefinition
 from bridge.views.mirror import Delta, Mirror
-from bridge.views.update import Moment, Update
+from bridge.views.update import Moment, ViewUpdate
 from bridge.views.viewport import NO_WINDOW, Ranges, Viewport, Window, difference, look, positions
 
 
@@ -36,7 +31,7 @@ def column_numbers(definition: StreamDefinition, names: Sequence[str] | None) ->
 
 
 @dataclass(eq=False)
-class Wish:
+class ViewRequest:
     """What a subscriber has asked for."""
 
     rows: Viewport | Selection
@@ -54,9 +49,9 @@ class Wish:
 class View:
     """One subscriber's place. It has viewports or a whole table, and never changes from one to the other."""
 
-    wish: Wish | None = None
+    wish: ViewRequest | None = None
     """May be replaced at any time, from any thread."""
-    answered: Wish | None = None
+    answered: ViewRequest | None = None
     version: int = -1
     since: int = 0
     viewport: Viewport | None = None
@@ -66,15 +61,15 @@ class View:
     """Row keys that it holds from an earlier board."""
 
 
-class Step(NamedTuple):
+class ViewStep(NamedTuple):
     """A wish with its update, or with why it cannot be met. The view then stays as it was."""
 
-    wish: Wish
-    outcome: Update | BridgeError
+    wish: ViewRequest
+    outcome: ViewUpdate | BridgeError
     moment: Moment
 
 
-class Board:
+class ViewSet:
     """Safe to use from any thread. Its methods wait for the collector's lock, apart from `is_behind`."""
 
     def __init__(self, collector: Collector) -> None:
@@ -83,7 +78,7 @@ class Board:
         self._mirrors: dict[Selection, tuple[Mirror, set[View]]] = {}
         self._moments = 0
 
-    def __enter__(self) -> Board:
+    def __enter__(self) -> ViewSet:
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -97,7 +92,7 @@ class Board:
     def is_behind(self, view: View) -> bool:
         return view.wish is not view.answered or (view.wish is not None and view.version != self._table.version)
 
-    def step(self, views: Sequence[View]) -> list[Step | None]:
+    def step(self, views: Sequence[View]) -> list[ViewStep | None]:
         """Bring these views to the present. Each must be sent its update before it is stepped again.
 
         A view that is left out misses nothing: its changes are merged until it is stepped.
@@ -113,7 +108,7 @@ class Board:
                 for view, wish, one in zip(views, wishes, found, strict=True)
             ]
             updates = {step.outcome for step in steps if step}
-            moment.show([update for update in updates if isinstance(update, Update) and update.is_in_view])
+            moment.show([update for update in updates if isinstance(update, ViewUpdate) and update.is_in_view])
             return steps
 
     def leave(self, view: View) -> None:
@@ -134,7 +129,7 @@ class Board:
 
     def snapshot(
         self, selection: Selection, ranges: Ranges | None = None, *, reverse: bool = False
-    ) -> tuple[Update, Moment]:
+    ) -> tuple[ViewUpdate, Moment]:
         """The table, or these positions of it, once. `added` holds the rows' positions."""
         with self._lock, self._table.guard:
             self._table.require_held(selection)
@@ -143,8 +138,8 @@ class Board:
             ids = np.concatenate([NOTHING, *(layout.read(first, stop).ids for first, stop in wanted)])
             is_snipped = self._table.is_snipped(selection)
         firsts, stops = np.array(wanted, np.int64).reshape(-1, 2).T
-        added = _ranges(firsts, stops - firsts)
-        update = Update(NOTHING, added, NOTHING, ids, NOTHING, layout.size, moment.number, True, is_snipped)
+        added = expand_runs(firsts, stops - firsts)
+        update = ViewUpdate(NOTHING, added, NOTHING, ids, NOTHING, layout.size, moment.number, True, is_snipped)
         return update, moment
 
     # Under the collector's lock
@@ -153,7 +148,7 @@ class Board:
         self._moments += 1
         return Moment(self._lock, self._table.store.heap.frozen(), self._moments)
 
-    def _find(self, moment: Moment, view: View, wish: Wish) -> Window | Int64s | BridgeError | None:
+    def _find(self, moment: Moment, view: View, wish: ViewRequest) -> Window | Int64s | BridgeError | None:
         """A viewport's rows, or the row keys of a whole table that is to be sent anew."""
         try:
             if wish is not view.answered:
@@ -175,8 +170,8 @@ class Board:
         self._mirrors[wish.selection][1].add(view)
         return moment.once((mirror, "row keys"), mirror.row_keys)
 
-    def _look(self, moment: Moment, view: View, wish: Wish, wanted: Viewport) -> Window:
-        layout: Layout = moment.once(("layout", wanted.selection), partial(self._table.layout, wanted.selection))
+    def _look(self, moment: Moment, view: View, wish: ViewRequest, wanted: Viewport) -> Window:
+        layout: RowIndex = moment.once(("layout", wanted.selection), partial(self._table.layout, wanted.selection))
         if wish is not view.answered or view.viewport is None:
             view.viewport = wanted.pinned(layout)
         return moment.once(view.viewport, partial(look, self._table, layout, view.viewport))
@@ -207,10 +202,10 @@ class Board:
     # After it
 
     def _answer(
-        self, moment: Moment, view: View, wish: Wish, found: Window | Int64s | BridgeError | None
-    ) -> Step | None:
+        self, moment: Moment, view: View, wish: ViewRequest, found: Window | Int64s | BridgeError | None
+    ) -> ViewStep | None:
         if isinstance(found, BridgeError):
-            return Step(wish, found, moment)
+            return ViewStep(wish, found, moment)
         before, view.answered = view.answered, wish
         if isinstance(found, Window):
             resets = before is None or (before.selection, before.columns) != (wish.selection, wish.columns)
@@ -221,9 +216,9 @@ class Board:
         else:
             update = self._of_whole_table(moment, view, self._mirrors[wish.selection][0], found)
         view.since = moment.number
-        return Step(wish, update, moment) if update else None
+        return ViewStep(wish, update, moment) if update else None
 
-    def _of_whole_table(self, moment: Moment, view: View, mirror: Mirror, row_keys: Int64s | None) -> Update | None:
+    def _of_whole_table(self, moment: Moment, view: View, mirror: Mirror, row_keys: Int64s | None) -> ViewUpdate | None:
         if row_keys is None:
             delta = _merged(moment, view.backlog)
         elif view.outdated is None:
@@ -235,7 +230,7 @@ class Board:
             return None
         return moment.once(
             delta,
-            lambda: Update(
+            lambda: ViewUpdate(
                 delta.removed,
                 delta.added,
                 delta.modified,

@@ -5,13 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bridge.cache.selection import Selection
-from bridge.cache.store.journal import NOTHING
-from bridge.cache.table import Layout, Table
+from bridge.cache import NOTHING, RowIndex, Selection, Table
 from bridge.errors import BadRequest
-from bridge.streams.events import Int64s
-from bridge.streams.keys import Key
-from bridge.views.update import Update
+from bridge.streams import Int64s, Key
+from bridge.views.update import ViewUpdate
 
 MAX_ROWS = 10_000
 MAX_RANGES = 100
@@ -34,7 +31,7 @@ class Viewport:
                 f"a viewport may have {MAX_ROWS:,} rows in {MAX_RANGES} ranges; move it, or follow the whole table"
             )
 
-    def pinned(self, layout: Layout) -> "Viewport":
+    def pinned(self, layout: RowIndex) -> "Viewport":
         if self.seek is None:
             return self
         found = layout.rows_below(self.seek)
@@ -62,7 +59,7 @@ class Window:
 NO_WINDOW = Window((), NOTHING, 0, 0)
 
 
-def look(table: Table, layout: Layout, viewport: Viewport) -> Window:
+def look(table: Table, layout: RowIndex, viewport: Viewport) -> Window:
     """The collector's guard must be held."""
     ranges = positions(viewport.ranges, layout.size, reverse=viewport.reverse)
     found = [layout.read(first, stop) for first, stop in ranges]
@@ -78,7 +75,7 @@ def look(table: Table, layout: Layout, viewport: Viewport) -> Window:
     return Window(names, ids, ranges[0][0] if ranges else 0, layout.size, table.is_snipped(viewport.selection))
 
 
-def difference(before: Window, after: Window, since: int, *, has_moved: bool, resets: bool) -> Update | None:
+def difference(before: Window, after: Window, since: int, *, has_moved: bool, resets: bool) -> ViewUpdate | None:
     """None if the subscriber has nothing to learn."""
     is_same = (before.first, before.size, before.is_snipped) == (after.first, after.size, after.is_snipped)
     if is_same and np.array_equal(before.ids, after.ids) and not has_moved:
@@ -89,7 +86,7 @@ def difference(before: Window, after: Window, since: int, *, has_moved: bool, re
     has_gone = np.ones(len(before.ids), bool)
     has_gone[was_at[stayed]] = False
     modified = stayed[before.ids[was_at[stayed]] != after.ids[stayed]]
-    return Update(
+    return ViewUpdate(
         np.flatnonzero(has_gone),
         added,
         modified,

@@ -7,8 +7,8 @@ from dataclasses import replace
 import duckdb
 import numpy as np
 
+from bridge.host.emitting.batching import delivery_of
 from bridge.kafka.cluster import Topic
-from bridge.plugin.delivery import delivery_of
 from bridge.plugin.roles import Context
 from bridge.streams import parse_definition
 from bridge.streams.names import to_avro_name

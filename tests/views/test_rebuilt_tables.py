@@ -11,10 +11,10 @@ from bridge.cache.selection import lowest_key, select
 from bridge.cache.store import heap, journal, ranks
 from bridge.streams import parse_definition
 from bridge.views import dictionaries
-from bridge.views.barrage import Options
-from bridge.views.flight_writer import FlightWriter, Form
+from bridge.views.barrage import BarrageOptions
+from bridge.views.flight_writer import FlightLayout, FlightWriter
 from bridge.views.json_writer import JsonWriter
-from bridge.views.view_set import Board, View, Wish
+from bridge.views.view_set import View, ViewRequest, ViewSet
 from bridge.views.viewport import Viewport
 from tests.views.barrage import Replica, Wire
 from tests.views.grid import Grid
@@ -57,11 +57,11 @@ class Subscriber:
     def __init__(self, draw, definition):
         self.draw, self.definition, self.view = draw, definition, View()
         self.kind, self.eagerness = draw.choice(["whole", "viewport", "json"]), draw.choice([1, 1, 0.5, 0.1])
-        self.options = Options(False, draw.random() < 0.8, draw.choice([0, 0, -1, 7]), draw.choice([0, 0, 1500]))
+        self.options = BarrageOptions(False, draw.random() < 0.8, draw.choice([0, 0, -1, 7]), draw.choice([0, 0, 1500]))
         if self.kind == "json":
             self.writer, self.grid = JsonWriter(definition, longs_as_text=False), Grid()
         else:
-            self.writer = FlightWriter(Form(definition, (0, 1, 2, 3), draw.choice([(), (0, 3)]), self.options))
+            self.writer = FlightWriter(FlightLayout(definition, (0, 1, 2, 3), draw.choice([(), (0, 3)]), self.options))
             self.wire, self.replica = Wire(self.writer.schema()), Replica(self.options.columns_as_list)
         self.choose_table()
         self.move()
@@ -87,7 +87,7 @@ class Subscriber:
         if self.definition.contract != "stream" and not self.reverse and draw.random() < 0.3:
             self.seek = draw.choice(KEYS)
         viewport = Viewport(selection, self.ranges, self.reverse, self.seek and lowest_key(self.definition, self.seek))
-        self.view.wish = Wish(selection if self.kind == "whole" else viewport, self.columns, 0)
+        self.view.wish = ViewRequest(selection if self.kind == "whole" else viewport, self.columns, 0)
 
     def take(self, step):
         wish, update, moment = step
@@ -152,7 +152,7 @@ def test_each_subscribers_rebuilt_table_equals_the_same_slice_of_the_cache(strea
     draw = random.Random(f"{stream} {seed}")
     definition = parse_definition({"name": "s", "fields": FIELDS, **STREAMS[stream]})
     collector = new_collector(draw, definition)
-    board, subscribers, checks = Board(collector), [Subscriber(draw, definition) for _ in range(8)], 0
+    board, subscribers, checks = ViewSet(collector), [Subscriber(draw, definition) for _ in range(8)], 0
     for turn in range(60):
         for _ in range(draw.choice([0, 1, 1, 3])):
             change(draw, collector)
@@ -171,7 +171,7 @@ def test_each_subscribers_rebuilt_table_equals_the_same_slice_of_the_cache(strea
                 if one.kind != "whole" and one.view.wish.rows.seek:
                     one.move()
             board.close()
-            board = Board(collector := new_collector(draw, definition))
+            board = ViewSet(collector := new_collector(draw, definition))
         due = [one for one in subscribers if draw.random() < one.eagerness]
         behind = [one for one in due if board.is_behind(one.view)]
         for one, step in zip(behind, board.step([one.view for one in behind]), strict=True):

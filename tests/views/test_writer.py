@@ -20,10 +20,10 @@ from bridge.streams.types import NESTED
 from bridge.streams.values.render import json_values
 from bridge.views import flight_writer, row_sets
 from bridge.views import update as update_module
-from bridge.views.barrage import Options
-from bridge.views.flight_writer import FlightWriter, Form
+from bridge.views.barrage import BarrageOptions
+from bridge.views.flight_writer import FlightLayout, FlightWriter
 from bridge.views.ipc import serialized
-from bridge.views.view_set import Board, View, Wish
+from bridge.views.view_set import View, ViewRequest, ViewSet
 from bridge.views.viewport import Viewport
 from tests.strategies import tables
 from tests.views.barrage import Replica, Wire, numbers_of
@@ -45,8 +45,10 @@ def publish(collector, venues, first=0):
 
 class Subscriber:
     def __init__(self, rows=WHOLE, columns=(0, 1), dictionary=(), **options):
-        self.view = View(Wish(rows, columns))
-        self.writer = FlightWriter(Form(TICKER, (0, 1), dictionary, Options(columns_as_list=True, **options)))
+        self.view = View(ViewRequest(rows, columns))
+        self.writer = FlightWriter(
+            FlightLayout(TICKER, (0, 1), dictionary, BarrageOptions(columns_as_list=True, **options))
+        )
         self.wire, self.replica = Wire(self.writer.schema()), Replica()
 
     def take(self, step):
@@ -69,7 +71,7 @@ def test_an_update_is_read_and_serialized_once_for_subscribers_who_differ(monkey
     collector = ticker("abcdef")
     whole = [Subscriber(), Subscriber(), Subscriber(columns=(1,))]
     viewports = [Subscriber(Viewport(WHOLE, ((0, 6),))), Subscriber(Viewport(WHOLE, ((0, 50),), True), (0,))]
-    board = Board(collector)
+    board = ViewSet(collector)
     step(board, *whole, *viewports)
     publish(collector, "uvwxyz")
     columns = []
@@ -82,7 +84,7 @@ def test_an_update_is_read_and_serialized_once_for_subscribers_who_differ(monkey
 
 def test_viewports_read_only_the_rows_that_changed_in_them_and_those_once(monkeypatch):
     collector = ticker("a" * 1000)
-    board, subscribers = Board(collector), [Subscriber(Viewport(WHOLE, ((at, at + 10),))) for at in (0, 5)]
+    board, subscribers = ViewSet(collector), [Subscriber(Viewport(WHOLE, ((at, at + 10),))) for at in (0, 5)]
     step(board, *subscribers)
     publish(collector, "b" * 997, first=3)
     read, rows_by_id = [], Heap.rows_by_id
@@ -94,7 +96,7 @@ def test_viewports_read_only_the_rows_that_changed_in_them_and_those_once(monkey
 def test_a_late_subscriber_is_brought_level_and_then_shares_dictionary_and_bytes():
     collector = ticker("aabbc")
     board, early, late = (
-        Board(collector),
+        ViewSet(collector),
         Subscriber(dictionary=(1,), batch_size=2),
         Subscriber(dictionary=(1,), batch_size=2),
     )
@@ -113,7 +115,7 @@ def test_a_late_subscriber_is_brought_level_and_then_shares_dictionary_and_bytes
 
 def test_a_dictionary_starts_afresh_once_most_of_it_is_out_of_use():
     collector = ticker([])
-    board, subscriber = Board(collector), Subscriber(dictionary=(1,))
+    board, subscriber = ViewSet(collector), Subscriber(dictionary=(1,))
     for turn in range(30):
         publish(collector, [f"{turn} {at}" for at in range(100)])
         step(board, subscriber)
@@ -124,7 +126,7 @@ def test_a_dictionary_starts_afresh_once_most_of_it_is_out_of_use():
 
 def test_q4_a_subscriber_that_takes_nothing_costs_bounded_memory_and_gets_one_update_at_last():
     collector = ticker("a" * 50)
-    board, slow, quick = Board(collector), Subscriber(), Subscriber()
+    board, slow, quick = ViewSet(collector), Subscriber(), Subscriber()
     step(board, slow, quick)
     for turn in range(200):
         publish(collector, [str(turn)] * (1 + turn % 30), first=turn % 40)
@@ -137,8 +139,8 @@ def test_q4_a_subscriber_that_takes_nothing_costs_bounded_memory_and_gets_one_up
 def test_a_store_keeps_nothing_for_viewers_once_they_have_gone():
     collector = Collector(HISTORY, store_everything=True)
     store, points = collector._hub.store, select(HISTORY)
-    with Board(collector) as board:
-        board.step([View(Wish(rows, (0,))) for rows in (points, Viewport(points, ((0, 5),)))])
+    with ViewSet(collector) as board:
+        board.step([View(ViewRequest(rows, (0,))) for rows in (points, Viewport(points, ((0, 5),)))])
         assert store.journals
     assert (store.journals, store.heap.viewers) == ([], 0)
 
@@ -146,11 +148,11 @@ def test_a_store_keeps_nothing_for_viewers_once_they_have_gone():
 def test_a_table_says_when_limits_have_cut_it_and_refuses_a_key_that_is_not_held():
     collector = Collector(HISTORY, store_everything=True, limits=Limits(max_points=2))
     collector.process([{"k": k, "t": t} for k in (2, 3) for t in range(k)])
-    board = Board(collector)
+    board = ViewSet(collector)
     tables = [{}, {"keys": [3]}, {"latest": True}, {"keys": [2]}, {"keys": [3], "start": 1}]
     assert [board.snapshot(select(HISTORY, **one))[0].is_snipped for one in tables] == [True, True, False, False, False]
     with pytest.raises(NotHeld):
-        Board(Collector(HISTORY)).snapshot(select(HISTORY, keys=[1]))
+        ViewSet(Collector(HISTORY)).snapshot(select(HISTORY, keys=[1]))
 
 
 @pytest.mark.parametrize(
@@ -184,11 +186,11 @@ def test_any_type_comes_exactly_as_arrow_and_in_its_mapped_type_over_barrage(tab
     definition, rows = table
     collector = Collector(definition, limits=Limits(tail=100))
     collector.process(rows)
-    update, moment = Board(collector).snapshot(select(definition))
+    update, moment = ViewSet(collector).snapshot(select(definition))
     columns = tuple(range(len(definition.fields)))
 
     def sent(barrage):
-        writer = FlightWriter(Form(definition, columns, (), barrage))
+        writer = FlightWriter(FlightLayout(definition, columns, (), barrage))
         writer._message_bytes = 1  # so that every column is sliced
         wire = Wire(writer.schema())
         return pa.Table.from_batches(
@@ -197,7 +199,7 @@ def test_any_type_comes_exactly_as_arrow_and_in_its_mapped_type_over_barrage(tab
 
     stored = collector.latest().rows
     assert repr(sent(None).to_pylist()) == repr(stored.to_pylist())
-    for member, column in zip(definition.fields, sent(Options()).columns, strict=True):
+    for member, column in zip(definition.fields, sent(BarrageOptions()).columns, strict=True):
         if column.type == pa.string():
             values = column.to_pylist()
             read = [one and json.loads(one) for one in values] if member.type.kind in NESTED else values
@@ -210,14 +212,14 @@ def test_a_prefix_of_a_key_that_is_not_text_is_the_whole_of_its_first_field(key)
     collector = Collector(definition, store_everything=True)
     collector.process([{"k": k, "t": 5} for k in (-1, 0, 1, 10)])
     for k in (0, 1):
-        update, moment = Board(collector).snapshot(select(definition, prefix=str(k)))
+        update, moment = ViewSet(collector).snapshot(select(definition, prefix=str(k)))
         assert moment.heap.rows_by_id(update.added_ids)["k"].to_pylist() == [k]
-    assert Board(collector).snapshot(select(definition, prefix=0, keys=[]))[0].size == 0
+    assert ViewSet(collector).snapshot(select(definition, prefix=0, keys=[]))[0].size == 0
 
 
 def test_a_key_that_takes_a_deleted_keys_place_is_a_remove_and_an_add():
     collector = ticker("a")
-    board, subscriber = Board(collector), Subscriber()
+    board, subscriber = ViewSet(collector), Subscriber()
     step(board, subscriber)
     collector.process([{"k": 0, "_delete": True}])
     publish(collector, "b", first=1)
@@ -233,8 +235,8 @@ def test_a_subscriber_of_tiny_messages_takes_short_turns_and_little_memory(monke
     monkeypatch.setattr(view_scheduler, "time", SimpleNamespace(thread_time=lambda: next(clock)))
     monkeypatch.setattr(flight_writer, "serialized", lambda column: made.append(1) or serialized(column))
     subscriber = Subscriber(**sizes)
-    ((wish, update, moment),) = Board(ticker("a" * 20_000)).step([subscriber.view])
+    ((wish, update, moment),) = ViewSet(ticker("a" * 20_000)).step([subscriber.view])
     messages = subscriber.writer.messages(update, moment, wish.columns)
     assert some_of(messages)[1] and len(made) < 100
     assert len(list(islice(messages, 200))) == 200
-    assert sum(isinstance(one, update_module.Part) for one in moment._made.values()) < 15
+    assert sum(isinstance(one, update_module.UpdatePart) for one in moment._made.values()) < 15

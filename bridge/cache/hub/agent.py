@@ -13,8 +13,7 @@ from bridge.cache.event import ALL, Event, Render, Wildcard
 from bridge.cache.filters import KeyFilter
 from bridge.cache.hub.endpoint import Endpoint
 from bridge.errors import BadRequest
-from bridge.streams.definition import Contract
-from bridge.streams.keys import MAX_TIME, Key, parse_bound, parse_keys
+from bridge.streams import MAX_TIME, Contract, Key, parse_bound, parse_keys
 
 if TYPE_CHECKING:
     from bridge.cache.hub.hub import Hub

@@ -12,8 +12,7 @@ from bridge.cache.filters import KeyFilter
 from bridge.cache.hub.agent import NO_HISTORY
 from bridge.cache.hub.endpoint import Endpoint
 from bridge.errors import BadRequest
-from bridge.streams.keys import Key, keys_of
-from bridge.streams.values.rows import Rows, check_all
+from bridge.streams import Key, Rows, check_all, keys_of
 
 if TYPE_CHECKING:
     from bridge.cache.hub.hub import Hub

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from bridge.cache.filters import KeyFilter, predicate
-from bridge.streams.keys import Key
+from bridge.streams import Key
 
 ErrorHandler = Callable[[Any, Exception], None]
 """Takes the agent, distributor or task at fault, and what it raised."""
@@ -23,7 +23,7 @@ def log_error(source: Any, error: Exception) -> None:
     _log.error("%r failed", source, exc_info=error)
 
 
-class Guard:
+class CollectorLock:
     """A lock that runs the calls put off while it was held, so that users' code never runs under it."""
 
     def __init__(self, on_error: ErrorHandler) -> None:
@@ -55,7 +55,9 @@ class Guard:
 class Endpoint(ABC):
     """What agents and distributors share: a name, a filter, and ways to learn that there is something to pull."""
 
-    def __init__(self, guard: Guard, name: str, labels: Mapping[str, str] | None, keys: KeyFilter | None) -> None:
+    def __init__(
+        self, guard: CollectorLock, name: str, labels: Mapping[str, str] | None, keys: KeyFilter | None
+    ) -> None:
         self.name = name
         self.labels = dict(labels or {})
         self.closed = False

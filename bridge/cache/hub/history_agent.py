@@ -10,12 +10,11 @@ from collections import OrderedDict, deque
 from itertools import count
 from typing import TYPE_CHECKING
 
-from bridge.cache.event import Block, Event, Index, removal
+from bridge.cache.event import Event, EventBlock, Index, removal
 from bridge.cache.hub.agent import Agent, AgentOptions
 from bridge.cache.hub.history_rules import NOWHERE, Change, HistoryRules, KeyState
-from bridge.cache.store.points import NEVER_CUT
-from bridge.streams.events import BEGIN, END, REMOVE, SNIP, TX
-from bridge.streams.keys import Key
+from bridge.cache.store import NEVER_CUT
+from bridge.streams import BEGIN, END, REMOVE, SNIP, TX, Key
 
 if TYPE_CHECKING:
     from bridge.cache.hub.hub import Hub
@@ -168,7 +167,7 @@ class Follower:
         first, last = self._unread(reach)
         begins, exhausted, first = self._read_to is None, last - first <= limit, max(first, last - limit)
         pending = TX if state.busy or self._held else 0
-        block = Block(self._agent._hub.definition, self._store.heap.take(self._store.rows[first:last][::-1]))
+        block = EventBlock(self._agent._hub.definition, self._store.heap.take(self._store.rows[first:last][::-1]))
         events = [block.event(at, key, pending, self._agent._options.render) for at in range(last - first)]
         if events:
             self._read_to = events[-1].position
@@ -214,7 +213,7 @@ class Follower:
         if not self._live or self in self._agent._loading:
             self._refresh()
 
-    def offer_new(self, block: Block, at: int, position: Index) -> None:
+    def offer_new(self, block: EventBlock, at: int, position: Index) -> None:
         """`offer` for a plain new point that displaced nothing."""
         if not self._live or self._held:
             self.offer([], Change(position, 0, block, at, changed=True))

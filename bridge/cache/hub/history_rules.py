@@ -13,11 +13,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bridge.cache.event import Block, Index
-from bridge.cache.store.key_table import ABSENT
-from bridge.cache.store.points import NEVER_CUT, PointStore
-from bridge.streams.events import BEGIN, END, MODE, REMOVE, SNIP, TX
-from bridge.streams.keys import MAX_TIME, MIN_TIME, Key
+from bridge.cache.event import EventBlock, Index
+from bridge.cache.store import ABSENT, NEVER_CUT, PointStore
+from bridge.streams import BEGIN, END, MAX_TIME, MIN_TIME, MODE, REMOVE, SNIP, TX, Key
 
 if TYPE_CHECKING:
     from bridge.cache.hub.history_agent import Follower
@@ -61,7 +59,7 @@ class Change:
 
     position: Index
     flags: int
-    block: Block | None = None
+    block: EventBlock | None = None
     at: int = 0
     changed: bool = False
     snipped: bool = False
@@ -110,7 +108,7 @@ class HistoryRules:
         if slot != ABSENT and (is_blank or not state.stores_all):
             self.store.forget(np.array([slot]))
 
-    def take_in(self, state: KeyState, slot: int, flags: int, row: int, block: Block, at: int) -> None:
+    def take_in(self, state: KeyState, slot: int, flags: int, row: int, block: EventBlock, at: int) -> None:
         """Apply the block's event `at`, whose row is already in the heap."""
         position, arrival = block.positions[at], block.arrivals[at]
         # Judged by arrivals and not by this process's clock, so that every replay of the log sweeps the same.

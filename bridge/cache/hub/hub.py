@@ -12,21 +12,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from bridge.cache.event import ALL, Block, Event, Render, removal
+from bridge.cache.event import ALL, Event, EventBlock, Render, removal
 from bridge.cache.filters import Predicate
 from bridge.cache.hub.agent import Agent
-from bridge.cache.hub.endpoint import Guard
+from bridge.cache.hub.endpoint import CollectorLock
 from bridge.cache.hub.history_rules import HistoryRules
 from bridge.cache.hub.limits import Limits, enforce_limits
 from bridge.cache.hub.stream_agent import StreamAgent
 from bridge.cache.hub.ticker_agent import TickerAgent
-from bridge.cache.store.key_table import ABSENT
-from bridge.cache.store.points import PointStore
-from bridge.cache.store.stores import Store, TailStore, TickerStore
-from bridge.streams.definition import StreamDefinition
-from bridge.streams.events import REMOVE, Events, Int64s
-from bridge.streams.keys import MAX_TIME, Key, keys_of
-from bridge.streams.types import as_integers
+from bridge.cache.store import ABSENT, PointStore, Store, TailStore, TickerStore
+from bridge.streams import MAX_TIME, REMOVE, Events, Int64s, Key, StreamDefinition, as_integers, keys_of
 
 if TYPE_CHECKING:
     from bridge.cache.hub.distributor import Distributor
@@ -46,7 +41,7 @@ class Hub:
     def __init__(
         self,
         definition: StreamDefinition,
-        guard: Guard,
+        guard: CollectorLock,
         *,
         owns: Predicate | None,
         stores: Predicate | bool,
@@ -192,7 +187,7 @@ class Hub:
         if len(watched) == 0:
             return
         events = events if len(watched) == len(keys) else events.take(watched)
-        block = Block(self.definition, events, self._with_arrival)
+        block = EventBlock(self.definition, events, self._with_arrival)
         flags = events.flags_or_zeros().tolist()
         keys, of_all = _pick(keys, watched), self.watchers.get(ALL, {})
         made: dict[Render, list[Event]] = {}
@@ -263,7 +258,7 @@ class Hub:
         for state in states.values():
             state.keeps_latest |= not state.stores_all and state.key not in self.watchers
         rules.store.make_room(*np.unique(slots[chosen], return_counts=True))
-        block = Block(self.definition, events, self._with_arrival)
+        block = EventBlock(self.definition, events, self._with_arrival)
         flags = events.flags_or_zeros().tolist()
         for at, (key, slot, row) in enumerate(zip(keys, slots[chosen].tolist(), rows[chosen].tolist(), strict=True)):
             rules.take_in(states[key], slot, flags[at], row, block, at)
@@ -289,7 +284,7 @@ class Hub:
         rows = self.store.latest(self.store.keys.find(keys))
         # A wildcard's rows are read when they are pulled, unless a tail may have moved on by then.
         named = np.flatnonzero((rows != ABSENT) & (isinstance(self.store, TailStore) | _among(keys, self.watchers)))
-        block = Block(self.definition, self.store.heap.take(rows[named]))
+        block = EventBlock(self.definition, self.store.heap.take(rows[named]))
         named_keys, of_all = _pick(keys, named), self.watchers.get(ALL, {})
         unread: dict[Key, Event | None] = dict.fromkeys(keys)
         unread |= {key: removal(key, None) for key in _pick(keys, np.flatnonzero(rows == ABSENT))}

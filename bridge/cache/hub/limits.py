@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bridge.cache.hub.history_rules import HistoryRules
-from bridge.cache.store.points import PointStore
-from bridge.cache.store.stores import TailStore
-from bridge.streams.events import Int64s
-from bridge.streams.keys import MAX_TIME
+from bridge.cache.store import PointStore, TailStore
+from bridge.streams import MAX_TIME, Int64s
 
 if TYPE_CHECKING:
     from bridge.cache.hub.hub import Hub

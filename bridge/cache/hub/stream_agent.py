@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from bridge.cache.event import Event
 from bridge.cache.hub.agent import Agent, AgentOptions
-from bridge.streams.keys import Key
+from bridge.streams import Key
 
 if TYPE_CHECKING:
     from bridge.cache.hub.hub import Hub

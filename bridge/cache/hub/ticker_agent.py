@@ -6,10 +6,10 @@ from collections import OrderedDict
 from itertools import compress, islice
 from typing import TYPE_CHECKING
 
-from bridge.cache.event import ALL, Block, Event
+from bridge.cache.event import ALL, Event, EventBlock
 from bridge.cache.hub.agent import Agent, AgentOptions
-from bridge.cache.store.key_table import ABSENT
-from bridge.streams.keys import Key
+from bridge.cache.store import ABSENT
+from bridge.streams import Key
 
 if TYPE_CHECKING:
     from bridge.cache.hub.hub import Hub
@@ -49,7 +49,7 @@ class TickerAgent(Agent):
             unread = [key for key, event in taken.items() if event is None]
             store = self._hub.store
             rows = store.latest(store.keys.find(unread))
-            block = Block(self._hub.definition, store.heap.take(rows[rows != ABSENT]))
+            block = EventBlock(self._hub.definition, store.heap.take(rows[rows != ABSENT]))
             held = list(compress(unread, (rows != ABSENT).tolist()))
             taken.update(zip(held, block.events(held, [0] * len(held), self._options.render), strict=True))
         for key in taken:

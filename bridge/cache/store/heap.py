@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from bridge.streams.events import Events, Int64s
+from bridge.streams import Events, Int64s
 
 _CHUNK_BYTES = 32 << 20
 _SLACK_BYTES = 2 << 20

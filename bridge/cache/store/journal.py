@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bridge.streams.events import Int64s
+from bridge.streams import Int64s
 
 NOTHING: Int64s = np.empty(0, np.int64)
 _SLACK = 100_000

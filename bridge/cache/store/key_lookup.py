@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from bridge.streams.events import Int64s
+from bridge.streams import Int64s
 
 Spellings = NDArray[np.uint64]
 """A row of words for each key: its bytes, zeros, and its length plus one in the last byte. So none is all zeros."""
@@ -20,7 +20,7 @@ _MASKS = (np.tri(8 * _MOST_WORDS, k=-1, dtype=np.uint8) * np.uint8(255)).view("<
 """By length, the bytes that belong to a key."""
 
 
-class Shortcut:
+class KeyLookup:
     """A guess for each hash, confirmed by the key's own bytes. It may fail to find a key, but never finds another."""
 
     def __init__(self) -> None:

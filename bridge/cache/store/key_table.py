@@ -9,9 +9,8 @@ import numpy as np
 import pyarrow as pa
 from sortedcontainers import SortedList
 
-from bridge.cache.store.key_lookup import Shortcut
-from bridge.streams.events import Int64s
-from bridge.streams.keys import Key
+from bridge.cache.store.key_lookup import KeyLookup
+from bridge.streams import Int64s, Key
 
 ABSENT = -1
 _FEW_KEYS = 2000
@@ -27,7 +26,7 @@ class KeyTable:
         self._free: list[int] = []
         self._sorted: SortedList[Key] = SortedList()
         self._unsorted: set[Key] = set()
-        self._shortcut = Shortcut()
+        self._shortcut = KeyLookup()
         self._added = 0
         """Since the last batch. New keys cost more by the shortcut than without it."""
 

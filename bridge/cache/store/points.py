@@ -11,8 +11,7 @@ import pyarrow as pa
 
 from bridge.cache.store.key_table import ABSENT
 from bridge.cache.store.stores import Store
-from bridge.streams.events import Int64s
-from bridge.streams.keys import MAX_TIME, MIN_TIME, Key
+from bridge.streams import MAX_TIME, MIN_TIME, Int64s, Key
 
 NEVER_CUT = MIN_TIME
 _INDEX_BYTES = 16
@@ -20,7 +19,7 @@ _REMEMBERED_KEYS = 100_000
 """Past this many evicted keys, any key may be one of the forgotten."""
 
 
-def _ranges(starts: Int64s, lengths: Int64s) -> Int64s:
+def expand_runs(starts: Int64s, lengths: Int64s) -> Int64s:
     """The positions start .. start + length of each pair, end to end."""
     positions: Int64s = np.repeat(starts - (lengths.cumsum() - lengths), lengths)
     return positions + np.arange(len(positions))
@@ -176,7 +175,7 @@ class PointStore(Store):
         touched, counts = slots[firsts], np.diff(firsts, append=len(slots))
         self.make_room(touched, counts)
         starts, lengths = self.by_slot["start"][touched], self.by_slot["length"][touched]
-        places = _ranges(starts + lengths, counts)
+        places = expand_runs(starts + lengths, counts)
         self.times[places], self.rows[places] = times, rows[order]
         self.by_slot["length"][touched] += counts
         self._points += len(places)
@@ -204,7 +203,7 @@ class PointStore(Store):
     def _sort_from(self, slots: Int64s, firsts: Int64s) -> None:
         """Sort each run from a position on, and under `replace` keep the last arrival of each time."""
         counts = self.by_slot["start"][slots] + self.by_slot["length"][slots] - firsts
-        places, owners = _ranges(firsts, counts), np.repeat(np.arange(len(slots)), counts)
+        places, owners = expand_runs(firsts, counts), np.repeat(np.arange(len(slots)), counts)
         places = places[np.lexsort((self.times[places], owners))]
         times, rows = self.times[places], self.rows[places]
         if self.replaces:
@@ -215,7 +214,7 @@ class PointStore(Store):
             times, rows, counts = times[last], rows[last], counts - replaced
             self.by_slot["length"][slots] -= replaced
             self._points -= int(replaced.sum())
-        places = _ranges(firsts, counts)
+        places = expand_runs(firsts, counts)
         self.times[places], self.rows[places] = times, rows
 
     def make_room(self, slots: Int64s, extra: Int64s) -> None:
@@ -240,7 +239,7 @@ class PointStore(Store):
         """Copy these runs from `times` and `rows` to the unused end of the store's arrays."""
         rooms, lengths = self.by_slot["room"][slots], self.by_slot["length"][slots]
         starts = self._used + rooms.cumsum() - rooms
-        source, target = _ranges(self.by_slot["start"][slots], lengths), _ranges(starts, lengths)
+        source, target = expand_runs(self.by_slot["start"][slots], lengths), expand_runs(starts, lengths)
         self.times[target], self.rows[target] = times[source], rows[source]
         self.by_slot["start"][slots] = starts
         self._used += int(rooms.sum())
@@ -251,7 +250,7 @@ class PointStore(Store):
         return counts
 
     def rows_between(self, slots: Int64s, lows: Int64s, highs: Int64s) -> Int64s:
-        return self.rows[_ranges(*self.runs_between(slots, lows, highs))]
+        return self.rows[expand_runs(*self.runs_between(slots, lows, highs))]
 
     def runs_between(self, slots: Int64s, lows: Int64s, highs: Int64s) -> tuple[Int64s, Int64s]:
         """Where each key's points between two inclusive times start, and how many they are."""
@@ -266,7 +265,7 @@ class PointStore(Store):
         self.removals += len(slots)
         self.has_cut |= len(slots) > 0
         if self.journals:
-            self.note(slots, left=self.rows[_ranges(self.by_slot["start"][slots], counts)])
+            self.note(slots, left=self.rows[expand_runs(self.by_slot["start"][slots], counts)])
         starts = self.by_slot["start"][slots] + counts
         self.by_slot["cut"][slots] = self.times[starts - 1]
         self.by_slot["start"][slots] = starts
@@ -275,17 +274,17 @@ class PointStore(Store):
         self._points -= int(counts.sum())
 
     def all_times(self) -> Int64s:
-        return self.times[_ranges(self.by_slot["start"], self.by_slot["length"])]
+        return self.times[expand_runs(self.by_slot["start"], self.by_slot["length"])]
 
     def forget(self, slots: Int64s) -> None:
         if self.journals:
-            self.note(slots, left=self.rows[_ranges(self.by_slot["start"][slots], self.by_slot["length"][slots])])
+            self.note(slots, left=self.rows[expand_runs(self.by_slot["start"][slots], self.by_slot["length"][slots])])
         self._points -= int(self.by_slot["length"][slots].sum())
         super().forget(slots)
 
     def tidy(self) -> None:
         if self.heap.is_wasteful(len(self)):
-            places = _ranges(self.by_slot["start"], self.by_slot["length"])
+            places = expand_runs(self.by_slot["start"], self.by_slot["length"])
             self.rows[places] = self.heap.keep_only(self.rows[places])
             self.by_slot["room"] = np.minimum(self.by_slot["room"], 2 * self.by_slot["length"])
             self._repack()

@@ -9,8 +9,7 @@ import numpy as np
 from bridge.cache.store.journal import Journal, union
 from bridge.cache.store.key_table import ABSENT
 from bridge.cache.store.points import PointStore
-from bridge.streams.events import Int64s
-from bridge.streams.keys import Key
+from bridge.streams import Int64s, Key
 
 BUCKET_KEYS = 256
 

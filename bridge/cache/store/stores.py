@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike
 from bridge.cache.store.heap import Heap
 from bridge.cache.store.journal import Journal
 from bridge.cache.store.key_table import ABSENT, KeyTable
-from bridge.streams.events import Int64s
-from bridge.streams.keys import Key
+from bridge.streams import Int64s, Key
 
 
 class Store(ABC):

@@ -9,16 +9,22 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from bridge.cache.event import Event, events_from
+from bridge.cache import Event, events_from
 from bridge.client.results import Result
-from bridge.streams import Flag, StreamDefinition
-from bridge.streams.definition import key_fields
-from bridge.streams.json_text import parse_json
-from bridge.streams.keys import parse_keys
-from bridge.streams.types import INTEGERS, TEXT, TIMESTAMPS, Type
-from bridge.streams.values.columns import check_column
-from bridge.streams.values.render import python_values
-from bridge.streams.values.rows import check_all
+from bridge.streams import (
+    INTEGERS,
+    TEXT,
+    TIMESTAMPS,
+    Flag,
+    StreamDefinition,
+    Type,
+    check_all,
+    check_column,
+    key_fields,
+    parse_json,
+    parse_keys,
+    python_values,
+)
 from bridge.wire import ListedEvent
 
 _SAME_IN_JSON = TEXT | INTEGERS | {"boolean", "null"}

@@ -17,8 +17,7 @@ from websockets.sync import client as blocking
 
 from bridge.client.calls import Calls, error_of, stream_path
 from bridge.errors import BridgeError, Unavailable
-from bridge.streams import StreamDefinition
-from bridge.streams.json_text import parse_json
+from bridge.streams import StreamDefinition, parse_json
 
 Item = TypeVar("Item")
 _LOST = (OSError, WebSocketException)

@@ -6,16 +6,13 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, Literal, TypedDict
 
-from bridge.cache.event import Event, removal
+from bridge.cache import Event, removal
 from bridge.client.calls import Calls, as_json, as_text, error_of, key_list
 from bridge.client.live.json_events import events_of, rows_of
 from bridge.client.live.sockets import Conversation
 from bridge.client.results import Result
 from bridge.errors import BridgeError, Unavailable
-from bridge.streams import parse_definition
-from bridge.streams.definition import Contract
-from bridge.streams.json_text import dump_json, parse_json
-from bridge.streams.keys import Key, parse_keys
+from bridge.streams import Contract, Key, dump_json, parse_definition, parse_json, parse_keys
 from bridge.wording import counted
 
 _Wanted = dict[str | None, tuple[Any, str | None]]

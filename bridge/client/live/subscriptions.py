@@ -9,7 +9,7 @@ from typing import Any
 
 from bridge.client.live.sockets import AsyncSocket, Socket
 from bridge.client.live.subscription_state import Following, Update
-from bridge.streams.keys import Key
+from bridge.streams import Key
 
 
 class Subscription(Socket[Update]):

@@ -14,10 +14,7 @@ from bridge.client.calls import Calls, as_json, as_text, error_of, key_list
 from bridge.client.live.sockets import AsyncSocket, Conversation, Socket
 from bridge.client.results import Result
 from bridge.errors import BadRequest, Unavailable
-from bridge.streams import StreamDefinition, parse_definition
-from bridge.streams.json_text import dump_json, parse_json
-from bridge.streams.keys import Key
-from bridge.streams.values.rows import check_all
+from bridge.streams import Key, StreamDefinition, check_all, dump_json, parse_definition, parse_json
 
 
 class ViewOptions(TypedDict, total=False):

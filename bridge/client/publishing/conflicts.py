@@ -2,7 +2,7 @@
 
 from bridge.client.calls import Call, Calls, definition_of
 from bridge.errors import DifferentDefinition
-from bridge.kafka.registry.catalog import Catalog, Stream
+from bridge.kafka import Catalog, StreamVersion
 from bridge.streams import StreamDefinition
 
 
@@ -11,7 +11,7 @@ def check_conflicts(calls: Calls, definition: StreamDefinition) -> Call[None]:
     catalog = Catalog()
     for described in (yield from calls.get("/v1/streams")):
         if "source" not in described:
-            stream = Stream(definition_of(described), 0, None)
+            stream = StreamVersion(definition_of(described), 0, None)
             catalog.streams[stream.definition.id] = stream
             catalog.by_name[stream.definition.name] = catalog.by_topic[stream.topic] = stream
         elif described["name"] == definition.name:

@@ -9,13 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from bridge.client.calls import Call, Calls
-from bridge.client.publishing.failover import Link
+from bridge.client.publishing.failover import Failover
 from bridge.client.publishing.failures import Failure, left_out
 from bridge.client.publishing.runs import Run
 from bridge.client.results import Receipt
 from bridge.errors import BridgeError, Refusal, RowsRefused, TooLarge
-from bridge.streams import Events, StreamDefinition
-from bridge.streams.values.rows import check_rows
+from bridge.streams import Events, StreamDefinition, check_rows
 
 _MAX_REQUEST_BYTES = 16 << 20
 _MAX_ROW_BYTES = 60 << 20
@@ -24,21 +23,21 @@ _MAX_REMEMBERED = 10_000
 
 
 @dataclass
-class _Position:
+class _KnownSequence:
     stored: int | None
     """The publisher's last sequence, as a bridge last gave it."""
     handled: int | None = None
     """The highest number that this process has dealt with."""
 
 
-class Delivery:
+class RunWriter:
     """For one thread. Each call lasts until the bridge answers, or raises Stopped."""
 
-    def __init__(self, link: Link, report: Callable[[Failure], None], stamp: bool) -> None:
+    def __init__(self, link: Failover, report: Callable[[Failure], None], stamp: bool) -> None:
         self._link, self._report = link, report
         self._parameters: dict[str, Any] = {"stamp": "true"} if stamp else {}
         self._answers: dict[tuple[str, bytes | None], tuple[StreamDefinition | BridgeError, float]] = {}
-        self._positions: dict[tuple[str | None, str], _Position] = {}
+        self._positions: dict[tuple[str | None, str], _KnownSequence] = {}
 
     def forget_answers(self) -> None:
         """May be called from any thread."""
@@ -101,15 +100,15 @@ class Delivery:
         last = int(run.numbers[-1])
         position.handled = last if position.handled is None else max(last, position.handled)
 
-    def _position(self, definition: StreamDefinition, publisher: str) -> _Position:
+    def _position(self, definition: StreamDefinition, publisher: str) -> _KnownSequence:
         """Asked before the first write, since after a lost reply its duplicates could not be told from ours."""
         key = (definition.topic, publisher)
         if key not in self._positions:
             stored = self._link.insist(lambda calls: calls.last_sequence(definition.id, publisher))
-            self._positions[key] = _Position(stored)
+            self._positions[key] = _KnownSequence(stored)
         return self._positions[key]
 
-    def _post(self, definition: StreamDefinition, run: Run, events: Events, position: _Position) -> None:
+    def _post(self, definition: StreamDefinition, run: Run, events: Events, position: _KnownSequence) -> None:
         if not len(run):
             return
         attempts, everything = 0, np.arange(len(run))

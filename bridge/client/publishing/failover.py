@@ -23,7 +23,7 @@ class Stopped(Exception):
     """The publisher was closed while a call was still being repeated."""
 
 
-class Link:
+class Failover:
     """Stays with a bridge until it fails, since each move between replicas fences a producer. Making one does no I/O.
 
     Every call must be safe to repeat.

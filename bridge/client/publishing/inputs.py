@@ -13,8 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from bridge.errors import BadRequest
-from bridge.streams.classes import as_mapping
-from bridge.streams.values.scalars import shown
+from bridge.streams import as_mapping, shown
 
 _IMMUTABLE = frozenset({str, int, float, bool, bytes, NoneType, datetime, date, time, Decimal, UUID})
 _MAX_PIECE_BYTES = 4 << 20

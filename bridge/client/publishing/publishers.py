@@ -9,15 +9,13 @@ from typing import Any, Self, TypedDict, Unpack, cast
 import pyarrow as pa
 
 from bridge.client.publishing.conflicts import check_conflicts
-from bridge.client.publishing.failover import Link
+from bridge.client.publishing.failover import Failover
 from bridge.client.publishing.failures import Failure, Failures, Undelivered
 from bridge.client.publishing.inputs import as_sequence, as_table, copy_of, pieces_of
 from bridge.client.publishing.sender import MAX_BATCH_ROWS, Sender
 from bridge.client.publishing.store import Event, EventStore, MemoryStore
 from bridge.errors import BadRequest, BridgeError, UnknownStream
-from bridge.streams import Rows, StreamDefinition, avro_schema, native_form, parse_definition
-from bridge.streams.classes import as_mapping
-from bridge.streams.json_text import dump_json
+from bridge.streams import Rows, StreamDefinition, as_mapping, avro_schema, dump_json, native_form, parse_definition
 from bridge.wire import PUBLISHER_NAME, PUBLISHER_NAME_RULE
 
 Definition = StreamDefinition | Mapping[str, Any] | str
@@ -36,7 +34,7 @@ class PublisherOptions(TypedDict, total=False):
     stamp: bool
 
 
-class _Publisher:
+class _BufferedPublisher:
     def __init__(
         self,
         url: str | Sequence[str] | None = None,
@@ -68,7 +66,7 @@ class _Publisher:
             raise BadRequest("give either a token, or a user (without `:`) and a password")
         if batch_rows < 1 or not 0 <= linger <= 86_400:
             raise BadRequest("batch_rows must be at least 1, and linger from 0 to 86,400 seconds")
-        self._link = Link(url, token, None if user is None else (user, password or ""), ca)
+        self._link = Failover(url, token, None if user is None else (user, password or ""), ca)
         self._failures = Failures(on_error)
         store = MemoryStore() if store is None else store
         self._sender = Sender(store, self._link, self._failures, batch_rows=batch_rows, linger=linger, stamp=stamp)
@@ -164,7 +162,7 @@ def _checked_name(stream: str) -> str:
     return stream
 
 
-class TablePublisher(_Publisher):
+class TablePublisher(_BufferedPublisher):
     """Upserts and deletes the rows of one stream, in order. May be shared between threads."""
 
     def __init__(
@@ -210,7 +208,7 @@ class TablePublisher(_Publisher):
         self._hand_over(self.stream, rows, timeout, delete, self.name, sequence)
 
 
-class DataPublisher(_Publisher):
+class DataPublisher(_BufferedPublisher):
     """Defines streams and publishes to any of them, in order within each. May be shared between threads."""
 
     @cached_property

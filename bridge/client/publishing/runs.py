@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from bridge.client.publishing.store import Batch, Event
-from bridge.streams.events import Int64s
-from bridge.streams.values.columns import _python_values
+from bridge.streams import Int64s, checkable_values
 
 _MAX_JOINED_BYTES = 100_000
 
@@ -41,7 +40,7 @@ class Run:
         try:
             return list(self.rows.to_pylist())
         except (ValueError, OverflowError):
-            columns = zip(*map(_python_values, self.rows.columns), strict=True)
+            columns = zip(*map(checkable_values, self.rows.columns), strict=True)
             return [dict(zip(self.rows.schema.names, values, strict=True)) for values in columns]
 
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from functools import partial
 
 from bridge.client.calls import Outcome
-from bridge.client.publishing.delivery import Delivery
-from bridge.client.publishing.failover import Link, Stopped
+from bridge.client.publishing.delivery import RunWriter
+from bridge.client.publishing.failover import Failover, Stopped
 from bridge.client.publishing.failures import Failures, Undelivered
 from bridge.client.publishing.runs import runs_of
 from bridge.client.publishing.store import Batch, Event, EventStore
@@ -25,12 +25,12 @@ class Sender:
     """Rows in flight count against the store's capacity here, so a batch can always go back and evict nothing."""
 
     def __init__(
-        self, store: EventStore, link: Link, failures: Failures, *, batch_rows: int, linger: float, stamp: bool
+        self, store: EventStore, link: Failover, failures: Failures, *, batch_rows: int, linger: float, stamp: bool
     ) -> None:
         if id(store) in _stores_in_use:
             raise BadRequest("another publisher is using this store; give each its own")
         _stores_in_use.add(id(store))
-        self.store, self.delivery = store, Delivery(link, failures.report, stamp)
+        self.store, self.delivery = store, RunWriter(link, failures.report, stamp)
         self._link = link
         self._batch_rows, self._linger = min(batch_rows, store.capacity), linger
         self._lock = threading.RLock()

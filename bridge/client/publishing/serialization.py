@@ -14,8 +14,7 @@ from msgspec import msgpack
 
 from bridge.client.publishing.store import Event
 from bridge.errors import Refusal
-from bridge.streams.values.rows import refused
-from bridge.streams.values.scalars import shown
+from bridge.streams import refused, shown
 
 _NATIVE = {str, float, bool, bytes, NoneType}
 # The position of each is its code in stored files.

@@ -1,6 +1,6 @@
 """The words that mean "no value"."""
 
-from bridge.streams.types import BINARY, Type
+from bridge.streams import BINARY, Type
 
 NULL_WORDS = frozenset(
     {"", "NA", "N/A", "n/a", "na", "N/a", "n.a.", "N.A.", "#N/A", "#NA", "<NA>", "NaT", "\\N", "-", "--", "\u2014"}

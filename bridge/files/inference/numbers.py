@@ -6,7 +6,7 @@ from decimal import Context, Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bridge.streams.types import INTEGERS, MAX_PRECISION, Type
+from bridge.streams import INTEGERS, MAX_PRECISION, Type
 
 NUMERIC = INTEGERS | {"float", "double", "decimal"}
 OTHER_MARK = {".": ",", ",": "."}

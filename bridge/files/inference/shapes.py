@@ -12,10 +12,8 @@ from typing import Any
 import pyarrow as pa
 
 from bridge.errors import TooLarge
-from bridge.files.inference.tally import Tally
-from bridge.files.text.records import matches
-from bridge.streams.types import MAX_FIELDS, MAX_NESTING, Field, Type
-from bridge.streams.values.scalars import NON_FINITE
+from bridge.files.inference.tally import Tally, matches
+from bridge.streams import MAX_FIELDS, MAX_NESTING, NON_FINITE, Field, Type
 
 Place = tuple[str | None, ...]
 """The names that lead from a row to a value. None stands for any item of a list or map."""
@@ -36,7 +34,7 @@ def as_text(values: list[Any]) -> pa.Array:
         return pa.array([str(value).encode(errors="replace") for value in values], pa.string())
 
 
-class Shape:
+class JsonShape:
     def __init__(self, maps: set[Place], place: Place = ()) -> None:
         if len(place) > MAX_NESTING:
             raise TooLarge(f"field {place[0]!r} is nested more than {MAX_NESTING} levels deep; flatten it")
@@ -45,8 +43,8 @@ class Shape:
         self._classes: set[type] = set()
         self._strings, self._numbers = Tally(), Tally()
         self._has_non_finite = self._has_other_text = False
-        self._members: dict[str, Shape] = {}
-        self._inner: dict[type, Shape] = {}
+        self._members: dict[str, JsonShape] = {}
+        self._inner: dict[type, JsonShape] = {}
 
     def add(self, values: list[Any]) -> None:
         """Raises FoundMap, having added the place to `maps`."""
@@ -72,9 +70,9 @@ class Shape:
         if self._strings.values <= _ISO | {"infinite"}:
             self._strings.add(as_text(list(strings)))
 
-    def _inside(self, class_: type) -> "Shape":
+    def _inside(self, class_: type) -> "JsonShape":
         if class_ not in self._inner:
-            self._inner[class_] = Shape(self._maps, (*self._place, None))
+            self._inner[class_] = JsonShape(self._maps, (*self._place, None))
         return self._inner[class_]
 
     def _add_objects(self, objects: list[dict[str, Any]]) -> None:
@@ -91,7 +89,7 @@ class Shape:
             raise TooLarge(f"the rows have more than {MAX_FIELDS:,} different fields, the limit for a stream")
         for name, column in columns.items():
             if name not in self._members:
-                self._members[name] = Shape(self._maps, (*self._place, name))
+                self._members[name] = JsonShape(self._maps, (*self._place, name))
             self._members[name].add(column)
 
     def fields(self) -> list[Field]:

@@ -5,13 +5,12 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from bridge.files.inference.dates import ANY_DATE, ISO_DATE, ISO_INSTANT, read_date
 from bridge.files.inference.nulls import NAN_WORDS, NULL_WORDS
 from bridge.files.inference.numbers import OTHER_MARK, SIGN, Digits, number_pattern, respell_numbers
-from bridge.files.text.records import matches
-from bridge.streams.events import Int64s
-from bridge.streams.types import Type
+from bridge.streams import Int64s, Type
 
 EPOCH_BOUNDS = (1e8, 1e11, 1e14, 1e17)
 
@@ -189,3 +188,8 @@ class Tally:
             return None
         type_ = self.digits[mark].type()
         return Type("double") if type_ and "infinite" in self.kinds else type_
+
+
+def matches(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    found: NDArray[np.bool_] = pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
+    return found

@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from bridge.files.content import Content
+from bridge.files.inference import matches
 from bridge.files.reader import Block
-from bridge.files.text.layout import Layout
-from bridge.files.text.records import Dialect, matches, read_records
+from bridge.files.text.layout import CsvLayout
+from bridge.files.text.records import Dialect, read_records
 from bridge.wording import counted
 
 _MISQUOTED = 'a quote is left open, or text follows it; write a quote inside quotes as "", or give --quotes text'
@@ -22,7 +23,7 @@ _REPEATED = "it repeats the header, as where files were joined; it holds no data
 _NOT_UTF8 = "it is not UTF-8 text like the rest of the file; mend it, or give --encoding"
 
 
-def read_cells(content: Content, layout: Layout, keep_bare: bool = False) -> Iterator[Block]:
+def read_cells(content: Content, layout: CsvLayout, keep_bare: bool = False) -> Iterator[Block]:
     """Rows of text in which null is an unquoted empty cell. Blank lines are not records.
 
     A row of bare separators is a record, and gives a row of nulls only with `keep_bare`.

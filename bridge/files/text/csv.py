@@ -11,20 +11,26 @@ import pyarrow.compute as pc
 from bridge.errors import UnreadableInput
 from bridge.files.content import Content
 from bridge.files.header import check_distinct, find_name, folded, match_columns
-from bridge.files.inference.conventions import date_order, decimal_mark, shown_in
-from bridge.files.inference.dates import respell_compact_dates, respell_dates
-from bridge.files.inference.nulls import null_words
-from bridge.files.inference.numbers import NUMERIC, respell_numbers
-from bridge.files.inference.tally import DATES, NUMBERS, Tally
+from bridge.files.inference import (
+    DATES,
+    NUMBERS,
+    NUMERIC,
+    Tally,
+    date_order,
+    decimal_mark,
+    null_words,
+    respell_compact_dates,
+    respell_dates,
+    respell_numbers,
+    shown_in,
+)
 from bridge.files.options import FileOptions
 from bridge.files.reader import Block, Note
 from bridge.files.text.cells import read_cells
-from bridge.files.text.layout import Layout, find_layout
+from bridge.files.text.layout import CsvLayout, find_layout
 from bridge.files.text.plain_csv import is_plain
 from bridge.files.text.records import Dialect
-from bridge.streams import StreamDefinition
-from bridge.streams.definition import RESERVED_FIELDS
-from bridge.streams.types import TIMESTAMPS, Field, Type
+from bridge.streams import RESERVED_FIELDS, TIMESTAMPS, Field, StreamDefinition, Type
 
 _Step = Callable[[pa.Array], pa.Array]
 _DELIMITERS = {";": "semicolons", "\t": "tabs", "|": "bars"}
@@ -36,7 +42,7 @@ _TOTAL = re.compile(rb'\W*(grand )?(totals?|sum):?"?[,;\t|]', re.IGNORECASE)
 class CsvReader:
     def __init__(self, content: Content, dialect: Dialect | None, options: FileOptions, note: Note) -> None:
         self._content, self._dialect, self._options, self._note = content, dialect, options, note
-        self._tallies: dict[tuple[Layout, int], Tally] = {}
+        self._tallies: dict[tuple[CsvLayout, int], Tally] = {}
         self._is_plain = cache(partial(is_plain, content))
         self._first_fault: str | None = None
 
@@ -72,7 +78,7 @@ class CsvReader:
                 cells[name] = step(cells[name])
             yield replace(block, rows=pa.record_batch(cells))
 
-    def _layout(self, definition: StreamDefinition | None) -> Layout:
+    def _layout(self, definition: StreamDefinition | None) -> CsvLayout:
         layout = find_layout(
             self._content, self._dialect, self._options.header_line, definition, self._options.quotes != "text"
         )
@@ -82,13 +88,13 @@ class CsvReader:
             self._note(f"the header is on line {layout.header_line}; what is above is left out (--header-line)")
         return layout
 
-    def _columns(self, layout: Layout) -> dict[int, str]:
+    def _columns(self, layout: CsvLayout) -> dict[int, str]:
         """Names by position. A column without a name is left out if it is empty."""
         self._survey(layout, [at for at, name in enumerate(layout.names) if not name])
         used = [at for at, name in enumerate(layout.names) if name or self._tallies[layout, at].values]
         return {at: layout.names[at] or f"column{at + 1}" for at in used}
 
-    def _matched(self, definition: StreamDefinition) -> tuple[Layout, dict[int, str], dict[str, Tally]]:
+    def _matched(self, definition: StreamDefinition) -> tuple[CsvLayout, dict[int, str], dict[str, Tally]]:
         """The fields by position, and the tallies of those whose spelling may need work."""
         layout = self._layout(definition)
         columns = self._columns(layout)
@@ -101,7 +107,7 @@ class CsvReader:
             self._survey(layout, typed)
         return layout, columns, {columns[at]: self._tallies[layout, at] for at in typed}
 
-    def _survey(self, layout: Layout, positions: Iterable[int]) -> None:
+    def _survey(self, layout: CsvLayout, positions: Iterable[int]) -> None:
         fresh = {at: Tally() for at in positions if (layout, at) not in self._tallies}
         if not fresh:
             return
@@ -118,7 +124,7 @@ class CsvReader:
             self._note(f"line {block.lines[-1]} looks like a row of totals, and is read like any other")
         self._tallies |= {(layout, at): tally for at, tally in fresh.items()}
 
-    def _marks(self, layout: Layout, numeric: Mapping[str, Tally]) -> dict[str, str]:
+    def _marks(self, layout: CsvLayout, numeric: Mapping[str, Tally]) -> dict[str, str]:
         in_file, delimiter = shown_in(numeric.values(), ".", ","), layout.dialect.delimiter
         given = self._options.decimal
         return {name: given or decimal_mark(name, tally, in_file, delimiter) for name, tally in numeric.items()}
@@ -145,7 +151,7 @@ class CsvReader:
         return replace(type_, nullable=tally.has_empty or has_gaps)
 
     def _steps(
-        self, layout: Layout, tallies: Mapping[str, Tally], types: Mapping[str, Type]
+        self, layout: CsvLayout, tallies: Mapping[str, Tally], types: Mapping[str, Type]
     ) -> list[tuple[str, _Step]]:
         """What brings each column to the spelling that the value check takes. A plain column needs nothing."""
         numeric = {name: tally for name, tally in tallies.items() if types[name].kind in NUMERIC}

@@ -6,10 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from bridge.files.inference.numbers import NUMERIC
-from bridge.streams import StreamDefinition
-from bridge.streams.json_text import dump_json
-from bridge.streams.values.render import json_values
+from bridge.files.inference import NUMERIC
+from bridge.streams import StreamDefinition, dump_json, json_values
 
 # Spreadsheets in East Asian locales also take the full-width signs.
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")

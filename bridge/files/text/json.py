@@ -8,13 +8,10 @@ from typing import Any
 import pyarrow as pa
 
 from bridge.errors import UnreadableInput
-from bridge.files.inference.nulls import null_words
-from bridge.files.inference.shapes import FoundMap, Place, Shape, as_text
-from bridge.files.inference.tally import NUMBERS, Tally
+from bridge.files.inference import NUMBERS, FoundMap, JsonShape, Place, Tally, as_text, null_words
 from bridge.files.reader import Block, Note
 from bridge.files.text.json_columns import JsonColumns
-from bridge.streams import StreamDefinition
-from bridge.streams.types import Field
+from bridge.streams import Field, StreamDefinition
 
 
 def _objects(block: Block) -> list[dict[str, Any]]:
@@ -45,9 +42,9 @@ class JsonReader:
         maps: set[Place] = set()
         while True:
             with suppress(FoundMap):
-                return self._fields(Shape(maps))
+                return self._fields(JsonShape(maps))
 
-    def _fields(self, shape: Shape) -> list[Field]:
+    def _fields(self, shape: JsonShape) -> list[Field]:
         fault, count = None, 0
         for block in self._read():
             shape.add(_objects(block))

@@ -12,10 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bridge.files.inference.nulls import null_words
-from bridge.streams import StreamDefinition
-from bridge.streams.json_text import parse_json
-from bridge.streams.types import INTEGERS, NESTED, Type
+from bridge.files.inference import null_words
+from bridge.streams import INTEGERS, NESTED, StreamDefinition, Type, parse_json
 
 _ARROW = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 _EXACT_BELOW = 1e15

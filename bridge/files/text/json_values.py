@@ -16,7 +16,7 @@ from bridge.files.content import MAX_ROW, PIECE, Content
 from bridge.files.reader import Block
 from bridge.files.text.encoding import text_start
 from bridge.files.text.lines import read_lines
-from bridge.streams.json_text import parse_json
+from bridge.streams import parse_json
 
 Shortcut = Callable[[list[bytes]], pa.RecordBatch | None]
 """Gives records as columns, or None where they must be parsed one by one."""

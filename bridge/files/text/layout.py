@@ -8,13 +8,11 @@ from itertools import pairwise
 from bridge.errors import TooLarge, UnreadableInput
 from bridge.files.content import Content
 from bridge.files.header import folded, tidy
-from bridge.files.inference.nulls import NAN_WORDS, NULL_WORDS
+from bridge.files.inference import NAN_WORDS, NULL_WORDS
 from bridge.files.text.encoding import text_start
 from bridge.files.text.lines import read_lines
 from bridge.files.text.records import Dialect, read_records
-from bridge.streams import StreamDefinition
-from bridge.streams.definition import RESERVED_FIELDS
-from bridge.streams.types import MAX_FIELDS
+from bridge.streams import MAX_FIELDS, RESERVED_FIELDS, StreamDefinition
 
 _SAMPLE_BYTES = 1 << 16
 _SAMPLE_ROWS = 200
@@ -23,7 +21,7 @@ _NUMBER_OR_DATE = re.compile(r"[-+]?\d[-\d.,/:TZ ]*")
 
 
 @dataclass(frozen=True)
-class Layout:
+class CsvLayout:
     dialect: Dialect
     names: tuple[str, ...]
     """Empty for a column without a name."""
@@ -52,7 +50,7 @@ def find_layout(
     header_line: int | None,
     definition: StreamDefinition | None,
     quoted: bool = True,
-) -> Layout:
+) -> CsvLayout:
     """The definition only settles that the first row which names its fields is the header."""
     start, line = text_start(content), 1
     if dialect is None and (told := re.match(rb'"?sep=([,;\t|])"?(\r\n?|\n)', content.read(start, 9))):
@@ -80,7 +78,7 @@ def find_layout(
         names.append("")  # every row but the header ends in a delimiter
     gaps = header.text.strip().split(dialect.delimiter)[1:]
     padded = len(header.cells) > 1 and all(gap.startswith(" ") for gap in gaps)
-    return Layout(replace(dialect, padded=padded), tuple(names), header.line, header.start, at > 0)
+    return CsvLayout(replace(dialect, padded=padded), tuple(names), header.line, header.start, at > 0)
 
 
 def _line_start(content: Content, wanted: int) -> int:

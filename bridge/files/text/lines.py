@@ -4,7 +4,7 @@ import numpy as np
 
 from bridge.errors import TooLarge
 from bridge.files.content import MAX_ROW, PIECE, Content
-from bridge.streams.events import Int64s
+from bridge.streams import Int64s
 
 
 def read_lines(content: Content, start: int, line: int, size: int = PIECE) -> tuple[bytes, Int64s]:

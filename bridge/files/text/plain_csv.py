@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 
 from bridge.files.content import Content
-from bridge.files.inference.dates import ISO_DATE
-from bridge.files.inference.nulls import null_words
-from bridge.files.inference.numbers import NUMERIC
-from bridge.files.text.layout import Layout
-from bridge.files.text.records import matches, read_records
-from bridge.streams.types import TIMESTAMPS, Type
+from bridge.files.inference import ISO_DATE, NUMERIC, matches, null_words
+from bridge.files.text.layout import CsvLayout
+from bridge.files.text.records import read_records
+from bridge.streams import TIMESTAMPS, Type
 
 _MAX_COLUMNS = 100  # past this, one pattern for the row is no longer quick
 _CELLS = {
@@ -19,7 +17,7 @@ _CELLS = {
 _TEXT = r'"([^"]|"")*"|[^,"]*'
 
 
-def is_plain(content: Content, layout: Layout, types: Sequence[Type]) -> bool:
+def is_plain(content: Content, layout: CsvLayout, types: Sequence[Type]) -> bool:
     cells = [_CELLS.get(type_.kind, "") if null_words(type_) else _TEXT for type_ in types]
     if (
         layout.dialect.delimiter != ","

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from bridge.files.content import MAX_ROW, PIECE, Content
+from bridge.files.inference import matches
 from bridge.files.text.lines import read_lines
-from bridge.streams.events import Int64s
+from bridge.streams import Int64s
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,6 @@ class Records:
     misquoted: NDArray[np.bool_]
     end: int
     """The offset in the file that follows them."""
-
-
-def matches(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
-    found: NDArray[np.bool_] = pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
-    return found
 
 
 def read_records(

@@ -11,10 +11,9 @@ import pyarrow.parquet
 from bridge.errors import UnreadableInput
 from bridge.files.content import PIECE, Content
 from bridge.files.header import check_distinct, match_columns
-from bridge.files.inference.tally import NUMBERS, Tally
+from bridge.files.inference import NUMBERS, Tally
 from bridge.files.reader import Block
-from bridge.streams import StreamDefinition
-from bridge.streams.types import Field, Type
+from bridge.streams import Field, StreamDefinition, Type
 
 _ROWS = 50_000
 _KINDS = {

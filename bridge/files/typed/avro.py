@@ -11,13 +11,10 @@ import numpy as np
 from bridge.errors import UnreadableInput
 from bridge.files.content import PIECE, Content
 from bridge.files.header import match_columns
-from bridge.files.inference.tally import Tally
+from bridge.files.inference import Tally
 from bridge.files.reader import Block
-from bridge.files.text.json import tally_of_rows
-from bridge.streams import StreamDefinition
-from bridge.streams.forms.from_avro import definable, type_of_avro
-from bridge.streams.names import from_avro_name
-from bridge.streams.types import Field, Type
+from bridge.files.text import tally_of_rows
+from bridge.streams import Field, StreamDefinition, Type, definable, from_avro_name, type_of_avro
 
 _ROWS = 20_000
 _Convert = Callable[[Any], Any]

@@ -7,15 +7,13 @@ from collections.abc import Iterator
 from datetime import date, datetime, time
 from typing import Any
 
-import openpyxl
-
 from bridge.documents import did_you_mean
 from bridge.errors import BridgeError, TooLarge, UnreadableInput
 from bridge.files.content import Content
 from bridge.files.header import find_name, listed
-from bridge.files.inference.numbers import number_pattern
+from bridge.files.inference import number_pattern
 from bridge.files.reader import Note
-from bridge.streams.types import MAX_FIELDS
+from bridge.streams import MAX_FIELDS
 
 _NUMBERS = {mark: re.compile(number_pattern(mark), re.ASCII) for mark in ".,"}
 
@@ -56,6 +54,8 @@ def sheet_as_csv(content: Content, name: str | None, mark: str | None, note: Not
 
 
 def _rows(content: Content, name: str | None, note: Note) -> Iterator[list[str | float]]:
+    import openpyxl  # slow, and Parquet comes through the same door
+
     try:
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which hold no data
             book = openpyxl.load_workbook(content.open(), read_only=True, data_only=True)

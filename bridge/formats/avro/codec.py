@@ -10,14 +10,24 @@ import pyarrow as pa
 from bridge.formats.avro.buffers import offsets_of, windows_over
 from bridge.formats.avro.decoding import decode
 from bridge.formats.avro.encoding import encode
-from bridge.streams.definition import StreamDefinition, key_fields, zone_of
-from bridge.streams.events import LISTING, REMOVE, Events, Flag, Int64s, flag_names
-from bridge.streams.evolution import obstacles, resolve
-from bridge.streams.keys import time_type
-from bridge.streams.types import Type
-from bridge.streams.values.columns import check_column
-from bridge.streams.values.render import json_values
-from bridge.streams.versions import row_type
+from bridge.streams import (
+    LISTING,
+    REMOVE,
+    Events,
+    Flag,
+    Int64s,
+    StreamDefinition,
+    Type,
+    check_column,
+    flag_names,
+    json_values,
+    key_fields,
+    obstacles,
+    resolve,
+    row_type,
+    time_type,
+    zone_of,
+)
 
 Headers = list[tuple[str, bytes | None]]
 FLAGS_HEADER, TIME_HEADER = "kbridge.flags", "kbridge.time"

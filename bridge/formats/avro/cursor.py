@@ -9,8 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from bridge.formats.avro.buffers import SEVEN_BIT_GROUPS, alternate, binary_array, offsets_of, windows_over
-from bridge.streams.events import Int64s
-from bridge.streams.types import Type
+from bridge.streams import Int64s, Type
 
 TRUNCATED = "the message ends too early"
 _WINDOW = 32

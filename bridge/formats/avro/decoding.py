@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from bridge.formats.avro.buffers import from_values, offsets_from, with_nulls
 from bridge.formats.avro.cursor import Cursor, Source
 from bridge.formats.avro.scan import find_items
-from bridge.streams.types import INTEGERS, TEMPORAL, Type, integer_bounds
-from bridge.streams.values.columns import is_valid
+from bridge.streams import INTEGERS, TEMPORAL, Type, integer_bounds, is_valid
 
 _STRING = Type("string")
 _MAX_DECIMAL_BYTES = 64

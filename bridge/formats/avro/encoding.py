@@ -19,9 +19,8 @@ from bridge.formats.avro.buffers import (
     presence_of,
     values_of,
 )
-from bridge.formats.avro.runs import Run, merged, packed, short_text, varints
-from bridge.streams.types import INTEGERS, TEMPORAL, Field, Type
-from bridge.streams.values.columns import as_entry_lists
+from bridge.formats.avro.runs import ByteRun, merged, packed, short_text, varints
+from bridge.streams import INTEGERS, TEMPORAL, Field, Type, as_entry_lists
 
 _Parts: TypeAlias = list[Any]
 """Runs and binary arrays."""
@@ -35,12 +34,12 @@ def encode(fields: Sequence[Field], columns: Sequence[pa.Array], prefix: bytes =
     parts = [part for member, column in zip(fields, columns, strict=True) for part in _parts(column, member.type)]
     if not parts:
         return pa.repeat(pa.scalar(prefix), len(columns[0]))
-    return _join([Run.of(np.frombuffer(prefix.ljust(8), "<u8"), len(prefix)), *parts], len(columns[0]))
+    return _join([ByteRun.of(np.frombuffer(prefix.ljust(8), "<u8"), len(prefix)), *parts], len(columns[0]))
 
 
 def _join(parts: _Parts, count: int) -> pa.Array:
     arrays: list[pa.Array] = []
-    for are_runs, group in groupby(parts, lambda part: isinstance(part, Run)):
+    for are_runs, group in groupby(parts, lambda part: isinstance(part, ByteRun)):
         some = list(group)
         arrays += [packed(merged(some), count)] if are_runs else some
     if not arrays:
@@ -65,7 +64,7 @@ def _parts(array: pa.Array, type_: Type) -> _Parts:
             present = presence_of(values)
             index = index + present * past_null
             parts += _present_parts(values, branch, present)
-    return [*([Run.of(index + index, 1)] if len(type_.children) < 63 else varints(index)), *parts]
+    return [*([ByteRun.of(index + index, 1)] if len(type_.children) < 63 else varints(index)), *parts]
 
 
 def _present_parts(array: pa.Array, type_: Type, present: NDArray[np.bool_]) -> _Parts:
@@ -93,11 +92,11 @@ def _value_parts(array: pa.Array, type_: Type) -> _Parts:
             text = short_text(array)
             return [text] if text else [*varints(np.diff(offsets_of(array))), array.view(pa.binary())]
         case "float" | "double":
-            return [Run.of(values_of(array, "u"))]
+            return [ByteRun.of(values_of(array, "u"))]
         case "fixed" | "duration":
             return [_rows_of(byte_matrix(array))]
         case "boolean":
-            return [Run.of(array.cast(pa.uint8()).to_numpy())]
+            return [ByteRun.of(array.cast(pa.uint8()).to_numpy())]
         case "enum":
             return varints(pc.index_in(array, pa.array(type_.symbols)).to_numpy())
         case "decimal":
@@ -120,7 +119,7 @@ def _block_parts(lists: pa.Array, item_parts: _Parts, items: int) -> _Parts:
     counts = lists.value_lengths().to_numpy()
     if items == 0:
         return varints(counts)
-    closing = Run.of(np.zeros(1, np.uint8), np.minimum(counts, 1))
+    closing = ByteRun.of(np.zeros(1, np.uint8), np.minimum(counts, 1))
     return [*varints(counts), _regroup(_join(item_parts, items), offsets_from(counts)), closing]
 
 

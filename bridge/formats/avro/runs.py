@@ -21,7 +21,7 @@ _LONGEST_TEXT = 63
 _MORE_FOLLOWS = np.array([int.from_bytes(b"\x80" * max(0, length - 1), "little") for length in range(10)], np.uint64)
 
 
-class Run(NamedTuple):
+class ByteRun(NamedTuple):
     """For each row, the first `lengths` bytes of some cells. Each cell is laid over the spare bytes of the last."""
 
     cells: list[tuple[int, NDArray[Any]]]
@@ -29,11 +29,11 @@ class Run(NamedTuple):
     lengths: NDArray[np.integer] | int
 
     @classmethod
-    def of(cls, values: NDArray[Any], lengths: NDArray[np.integer] | int | None = None) -> "Run":
+    def of(cls, values: NDArray[Any], lengths: NDArray[np.integer] | int | None = None) -> "ByteRun":
         return cls([(0, values)], values.itemsize if lengths is None else lengths)
 
-    def only(self, present: NDArray[np.bool_]) -> "Run":
-        return Run(self.cells, present * self.lengths)
+    def only(self, present: NDArray[np.bool_]) -> "ByteRun":
+        return ByteRun(self.cells, present * self.lengths)
 
     def as_one_cell(self, count: int) -> NDArray[Any]:
         if len(self.cells) == 1:
@@ -45,20 +45,20 @@ class Run(NamedTuple):
         return whole
 
 
-def merged(runs: Iterable[Run]) -> list[Run]:
+def merged(runs: Iterable[ByteRun]) -> list[ByteRun]:
     """The same bytes in the fewest runs: one that is equally long in every row takes in the next."""
-    fewest: list[Run] = []
+    fewest: list[ByteRun] = []
     for run in runs:
         if fewest and isinstance(length := fewest[-1].lengths, int):
             cells = fewest.pop().cells
             cells += [(length + offset, values) for offset, values in run.cells]
-            fewest.append(Run(cells, length + run.lengths))
+            fewest.append(ByteRun(cells, length + run.lengths))
         else:
-            fewest.append(Run(list(run.cells), run.lengths))
+            fewest.append(ByteRun(list(run.cells), run.lengths))
     return fewest
 
 
-def varints(values: NDArray[np.integer]) -> list[Run]:
+def varints(values: NDArray[np.integer]) -> list[ByteRun]:
     """Zig-zag, then seven bits a byte, lowest first, with the top bit set on all but the last."""
     wide = values.astype(np.int64, copy=False)
     zigzag = (wide + wide).view(np.uint64)
@@ -67,7 +67,7 @@ def varints(values: NDArray[np.integer]) -> list[Run]:
         least = 0
     shortest, longest = (max(1, -(-bound.bit_length() // 7)) for bound in (least, int(zigzag.max())))
     if longest == 1:
-        return [Run.of(zigzag, 1)]
+        return [ByteRun.of(zigzag, 1)]
     lengths: Any = shortest
     for length in range(shortest, longest):
         lengths = lengths + (zigzag >= 1 << 7 * length).view(np.uint8)
@@ -77,12 +77,12 @@ def varints(values: NDArray[np.integer]) -> list[Run]:
     lengths = lengths if shortest == longest else lengths.astype(np.int64)
     words |= _MORE_FOLLOWS.take(lengths, mode="clip")
     if longest <= _WORD:
-        return [Run.of(words, lengths)]
+        return [ByteRun.of(words, lengths)]
     # The highest eight bits: the ninth byte's top bit says that a tenth follows, which is then 1.
-    return [Run([(0, words), (_WORD, (zigzag >> np.uint64(56)) | np.uint64(0x100))], lengths)]
+    return [ByteRun([(0, words), (_WORD, (zigzag >> np.uint64(56)) | np.uint64(0x100))], lengths)]
 
 
-def short_text(binaries: pa.Array) -> Run | None:
+def short_text(binaries: pa.Array) -> ByteRun | None:
     """Each value behind its length, if all are so short that the length is one byte."""
     offsets = offsets_of(binaries)
     lengths = offsets[1:] - offsets[:-1]
@@ -90,17 +90,17 @@ def short_text(binaries: pa.Array) -> Run | None:
     if longest > _LONGEST_TEXT:
         return None
     if longest == 0:
-        return Run.of(np.zeros(1, np.uint8))
+        return ByteRun.of(np.zeros(1, np.uint8))
     if last - first == longest * len(lengths):
         texts = np.frombuffer(binaries.buffers()[2], f"V{longest}", len(lengths), first)
-        return Run([(0, np.array([2 * longest], np.uint8)), (1, texts)], 1 + longest)
+        return ByteRun([(0, np.array([2 * longest], np.uint8)), (1, texts)], 1 + longest)
     width = 1 << (longest - 1).bit_length()  # NumPy has faster loops for these
     padded = b"".join([binaries.buffers()[2][first:last], bytes(width)])
     texts = windows_over(padded, width)[np.subtract(offsets[:-1], first, dtype=np.int64)]
-    return Run([(0, lengths + lengths), (1, texts)], lengths + 1)
+    return ByteRun([(0, lengths + lengths), (1, texts)], lengths + 1)
 
 
-def packed(runs: Sequence[Run], count: int) -> pa.Array:
+def packed(runs: Sequence[ByteRun], count: int) -> pa.Array:
     """A binary array of each row's runs, end to end."""
     cells = [run.as_one_cell(count) for run in runs]
     shortest = [run.lengths if isinstance(run.lengths, int) else int(run.lengths.min()) for run in runs]

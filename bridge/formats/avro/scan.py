@@ -10,8 +10,7 @@ import numpy as np
 
 from bridge.formats.avro.buffers import offsets_from
 from bridge.formats.avro.cursor import TRUNCATED, Cursor
-from bridge.streams.events import Int64s
-from bridge.streams.types import Type
+from bridge.streams import Int64s, Type
 
 # Takes the bytes, a position and the end of the message. Returns the position after one value.
 _Skip = Callable[[bytes, int, int], int]

@@ -6,16 +6,14 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
-from bridge.config.loading import Configured, Setup
+from bridge.config import Configured, Setup
 from bridge.errors import Unavailable
 from bridge.host.caching.checkpoints import Checkpoints
-from bridge.host.caching.feed import Cache, Feed, Services
+from bridge.host.caching.feed import Cache, Feed
 from bridge.host.caching.stripes import Stripes
-from bridge.host.publishing.instance import stream_to_read
+from bridge.host.services import Services
 from bridge.host.worker import Worker
-from bridge.kafka.cluster import Offsets
-from bridge.kafka.reader import has_reached
-from bridge.kafka.registry.catalog import Stream
+from bridge.kafka import Offsets, StreamVersion, has_reached
 
 _BRIEF_WAIT = 0.2
 _MOST_LONG_WAITS = 20
@@ -42,7 +40,7 @@ class Caches:
                 held.worker.start()
             return self.by_topic[topic]
 
-    def _holder_of(self, source: Callable[[], Stream]) -> Feed | Stripes:
+    def _holder_of(self, source: Callable[[], StreamVersion]) -> Feed | Stripes:
         definition = source().definition
         plugin = self._setup.plugins.get("collector", definition.contract)
         configured = Configured(
@@ -70,7 +68,7 @@ class Caches:
     def start_derived(self, configured: Configured) -> None:
         """It gets no checkpoint, since the plugin's own state is unknown."""
         settings = self._setup.config.cache_of(configured.name)
-        source = partial(stream_to_read, self._services, configured.stream)
+        source = partial(self._services.stream_to_read, configured.stream)
         with self._lock:
             self._require_open()
             feed = Feed(self._services, configured, settings, source, self._on_cache, is_derived=True)

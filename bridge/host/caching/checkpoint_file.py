@@ -14,11 +14,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bridge.cache.image import Image
-from bridge.streams import StreamDefinition
-from bridge.streams.events import Int64s
-from bridge.streams.json_text import dump_json, parse_json
-from bridge.streams.keys import Key, json_keys, parse_keys
+from bridge.cache import Image
+from bridge.streams import Int64s, Key, StreamDefinition, dump_json, json_keys, parse_json, parse_keys
 
 FORMAT = 1
 _KEYS_PER_MEMBER = 50_000

@@ -12,13 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bridge.cache.image import freeze, restore
+from bridge.cache import freeze, restore
 from bridge.errors import Unavailable
 from bridge.host.caching.checkpoint_file import Unusable, read_about, read_image, write_checkpoint
 from bridge.host.worker import Worker
-from bridge.kafka.cluster import Cluster, Offsets, Topic
-from bridge.streams import native_form
-from bridge.streams.json_text import dump_json
+from bridge.kafka import Cluster, Offsets, Topic
+from bridge.streams import dump_json, native_form
 
 if TYPE_CHECKING:
     from bridge.host.caching.feed import Cache, Feed

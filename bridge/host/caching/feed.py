@@ -7,22 +7,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from bridge.cache import Collector, Limits
-from bridge.cache.collector import is_watched
-from bridge.config.loading import CacheSettings, Configured, Timeouts
+from bridge.cache import Collector, Limits, is_watched
+from bridge.config import CacheSettings, Configured
 from bridge.errors import Unavailable
 from bridge.host.caching.checkpoint_file import Unusable
 from bridge.host.caching.checkpoints import Checkpoints, Saved, may_lack_deletes
-from bridge.host.caching.progress import Progress, backlog
+from bridge.host.caching.progress import Progress
 from bridge.host.decoder import Decoder
-from bridge.host.ingest.ingest import Ingest
+from bridge.host.services import Services
 from bridge.host.worker import Worker
-from bridge.kafka.cluster import Cluster, Offsets, Topic
-from bridge.kafka.reader import Gap, Reader, TopicReplaced, has_reached
-from bridge.kafka.registry.catalog import Stream
-from bridge.kafka.registry.registry import Registry
-from bridge.plugin.calling import opened
-from bridge.plugin.roles import CollectorPlugin, Context
+from bridge.kafka import Gap, Offsets, Reader, StreamVersion, Topic, TopicReplaced, backlog, has_reached
+from bridge.plugin import CollectorPlugin, Context, opened
 from bridge.streams import Events, StreamDefinition
 
 _CHECK_SECONDS = 1.0
@@ -30,20 +25,12 @@ _GATHER_SECONDS, _WORTH_A_TURN = 0.1, 10_000
 _log = logging.getLogger("bridge")
 
 
-@dataclass(frozen=True)
-class Services:
-    cluster: Cluster
-    registry: Registry
-    ingest: Ingest
-    timeouts: Timeouts
-
-
 @dataclass
 class Cache:
     """A collector, and how much of which topic it holds. A rebuild makes a new one."""
 
     collector: Collector
-    source: Stream
+    source: StreamVersion
     topic: Topic
     positions: Offsets
     target: Offsets
@@ -60,7 +47,7 @@ class Cache:
     saved: Saved | None = None
 
 
-class _Mark(NamedTuple):
+class _TopicEnd(NamedTuple):
     """Where the topic ended at some moment."""
 
     offsets: Offsets
@@ -77,7 +64,7 @@ class Feed:
         services: Services,
         configured: Configured,
         settings: CacheSettings,
-        source: Callable[[], Stream],
+        source: Callable[[], StreamVersion],
         on_cache: Callable[[Cache], None],
         *,
         is_derived: bool,
@@ -194,7 +181,7 @@ class Feed:
             self._on_cache(cache)
             self._follow(worker, cache, lambda events: run(plugin.collect(events, cache.collector)), reader, decoder)
 
-    def _starting_cache(self, source: Stream, held: StreamDefinition) -> Cache:
+    def _starting_cache(self, source: StreamVersion, held: StreamDefinition) -> Cache:
         cluster, topic = self._services.cluster, self._services.registry.topic_of(source)
         # The end counts open transactions too: acknowledged rows may lie behind one.
         start, target = (self.own(cluster.offsets(topic.name, topic.partitions, at)) for at in ("start", "end"))
@@ -228,7 +215,7 @@ class Feed:
         self, worker: Worker, cache: Cache, collect: Callable[[Events], None], reader: Reader, decoder: Decoder
     ) -> None:
         """Returns when the cache must be built anew."""
-        mark: _Mark | None = _Mark(cache.target, time.monotonic(), time.time())
+        mark: _TopicEnd | None = _TopicEnd(cache.target, time.monotonic(), time.time())
         next_check = next_release = time.monotonic() + _CHECK_SECONDS
         received, heard_at = None, 0.0
         while not worker.stopping.is_set():
@@ -264,7 +251,7 @@ class Feed:
                         next_release = now + self.listing_timeout
                         cache.collector.release_stalled()
                     wall, self._end = time.time(), self._stable_end(cache)
-                    mark = mark or _Mark(self._end, now, wall)
+                    mark = mark or _TopicEnd(self._end, now, wall)
             except Unavailable as error:
                 self._trouble = str(error)
                 worker.stopping.wait(0.2)
@@ -279,11 +266,11 @@ class Feed:
         was_away = time.time() - cache.whole_at > self._services.timeouts.stale.total_seconds()
         return was_away and not is_replay and may_lack_deletes(self._services.cluster, cache.topic, cache.whole_at)
 
-    def _now_level(self, worker: Worker, cache: Cache, mark: _Mark) -> None:
+    def _now_level(self, worker: Worker, cache: Cache, mark: _TopicEnd) -> None:
         if self._level_at is None:
             self._evict_by_age(cache.collector)
             self._progress.finish()
-            mark = _Mark(mark.offsets, time.monotonic(), time.time())
+            mark = _TopicEnd(mark.offsets, time.monotonic(), time.time())
         self.has_been_level = True
         self._level_at, cache.whole_at, self._trouble = mark.monotonic, mark.wall, None
         worker.made_progress()

@@ -4,15 +4,8 @@ import logging
 import time
 from typing import Any
 
-from bridge.kafka.cluster import Offsets
-
 _LOG_SECONDS = 5.0
 _log = logging.getLogger("bridge")
-
-
-def backlog(positions: Offsets, target: Offsets) -> int:
-    """Counts offsets, so markers and compacted messages too."""
-    return sum(max(0, offset - positions.get(partition, 0)) for partition, offset in target.items())
 
 
 class Progress:

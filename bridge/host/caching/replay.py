@@ -7,16 +7,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bridge.errors import Unavailable
-from bridge.host.caching.feed import Cache, Services
+from bridge.host.caching.feed import Cache
 from bridge.host.decoder import Decoder
-from bridge.kafka.cluster import Offsets
-from bridge.kafka.reader import Gap, Reader, TopicReplaced
-from bridge.streams import Events
-from bridge.streams.keys import Key, keys_of
-from bridge.streams.values.rows import check_rows
+from bridge.host.services import Services
+from bridge.kafka import Gap, Offsets, Reader, TopicReplaced
+from bridge.streams import Events, Key, check_rows, keys_of
 
 
-class Step(NamedTuple):
+class ReplayedBatch(NamedTuple):
     events: Events
     offsets: Offsets
     """Past these events."""
@@ -45,7 +43,7 @@ class Replay:
         with self._lock:
             self._reader.close()
 
-    def step(self, limit: int) -> Step | None:
+    def step(self, limit: int) -> ReplayedBatch | None:
         """Waits a moment at most, and may give no events. None once all have been given."""
         reader = self._reader
         with self._lock:
@@ -58,11 +56,11 @@ class Replay:
         gaps, reader.gaps = reader.gaps, []
         offsets = {one: min(reader.positions[one], stop) for one, stop in self._stop.items()}
         if received is None:
-            return Step(check_rows(self._definition, []).events, offsets, gaps)
+            return ReplayedBatch(check_rows(self._definition, []).events, offsets, gaps)
         events = self._decoder.events(received)
         assert events.sequence is not None
         offset, partition = np.divmod(events.sequence, reader.topic.partitions)
         wanted = offset < np.array([self._stop[one] for one in sorted(self._stop)])[partition]
         if self._keys is not None:
             wanted &= np.array([key in self._keys for key in keys_of(self._definition, events.rows)], bool)
-        return Step(events.take(np.flatnonzero(wanted)), offsets, gaps)
+        return ReplayedBatch(events.take(np.flatnonzero(wanted)), offsets, gaps)

@@ -12,14 +12,11 @@ from contextlib import closing, suppress
 from typing import Any
 
 from bridge.errors import Unavailable
-from bridge.host.caching.feed import Feed, Services
+from bridge.host.caching.feed import Feed
+from bridge.host.services import Services
 from bridge.host.worker import Worker
-from bridge.kafka.cluster import Topic
-from bridge.kafka.group import Member, Share
-from bridge.kafka.partitioner import partition_of
-from bridge.kafka.registry.catalog import Stream
-from bridge.streams.keys import Key, json_keys, keys_of
-from bridge.streams.values.rows import check_rows
+from bridge.kafka import Assignment, GroupMember, StreamVersion, Topic, partition_of
+from bridge.streams import Key, check_rows, json_keys, keys_of
 
 HERE = "here"
 """The owner of the partitions that this replica holds."""
@@ -36,7 +33,7 @@ _log = logging.getLogger("bridge")
 
 class Stripes:
     def __init__(
-        self, services: Services, source: Callable[[], Stream], url: str | None, feed_of: Callable[[int], Feed]
+        self, services: Services, source: Callable[[], StreamVersion], url: str | None, feed_of: Callable[[int], Feed]
     ) -> None:
         self.source, self.name = source, source().definition.name
         self.worker = Worker(f"the stripes of {self.name}", self._run, at_end=self._stop_feeds)
@@ -122,7 +119,7 @@ class Stripes:
     def _run(self, worker: Worker) -> None:
         self.topic = topic = self._services.registry.topic_of(self.source())
         group, next_ask = f"stripes.{topic.name}", 0.0
-        with closing(Member(self._services.cluster, group, topic, sticky=True)) as member:
+        with closing(GroupMember(self._services.cluster, group, topic, sticky=True)) as member:
             while not worker.stopping.wait(_LOOK_SECONDS):
                 # Without a share, as during an outage, the feeds stay: they are as good as before.
                 with member.share(0) as share:
@@ -138,7 +135,7 @@ class Stripes:
                 self._has_been_ready = self._has_been_ready or self.problem() is None
                 self._sample()
 
-    def _announce(self, share: Share, topic: Topic) -> None:
+    def _announce(self, share: Assignment, topic: Topic) -> None:
         """Nothing resumes from the offsets. They keep the group's lag true for those who watch it."""
         # Kafka forgets the notes of a deleted topic, and the id makes them new again.
         note = f"{_NOTE_FORMAT} {topic.id} {self._url or ''}"

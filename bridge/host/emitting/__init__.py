@@ -1,1 +1,5 @@
 """Running emitter plugins: batches out of Kafka, and offsets committed only past what was delivered."""
+
+from bridge.host.emitting.acknowledgements import AckTracker
+from bridge.host.emitting.batching import EventFilter, delivery_of
+from bridge.host.emitting.emitter import RunningEmitter

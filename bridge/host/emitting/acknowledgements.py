@@ -5,19 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from bridge.kafka.cluster import Offsets
-from bridge.plugin.calling import Run
-from bridge.plugin.delivery import Delivery, Held, Reject, in_seconds
-from bridge.plugin.roles import Emitter, Stop
+from bridge.kafka import Offsets
+from bridge.plugin import Delivery, Emitter, Held, Invoker, Reject, Stop, in_seconds
 
 
-class Courier:
+class AckTracker:
     """`safe` moves only past events that the emitter has acknowledged, or that `set_aside` has kept."""
 
     def __init__(
         self,
         emitter: Emitter,
-        run: Run,
+        run: Invoker,
         start: Offsets,
         set_aside: Callable[[Delivery, str], None],
         clock: Callable[[], float],

@@ -1,21 +1,24 @@
 """Events that were read for an emitter: choosing among them, and gathering them into batches. No I/O."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
-from bridge.cache.filters import predicate
-from bridge.config.emitters import Batching
+from bridge.cache import predicate
+from bridge.config import Batching
 from bridge.documents import did_you_mean
 from bridge.errors import ConfigError
-from bridge.streams import Events, StreamDefinition
-from bridge.streams.events import Int64s
-from bridge.streams.keys import keys_of
+from bridge.kafka import Topic
+from bridge.plugin import Delivery
+from bridge.streams import Events, Int64s, StreamDefinition, keys_of
+
+_TOPIC_IN_SOURCE = 100
 
 
-class Choice:
+class EventFilter:
     """The keys and columns that an emitter gets. Key and time always stay, since deletes name them."""
 
     def __init__(self, source: StreamDefinition, keys: Sequence[str] | None, columns: Sequence[str] | None) -> None:
@@ -41,17 +44,17 @@ class Choice:
 
 
 @dataclass
-class _Waiting:
+class _PartitionQueue:
     events: list[Events] = field(default_factory=list)
     sizes: list[Int64s] = field(default_factory=list)
 
 
-class Backlog:
+class BatchAccumulator:
     """Due as a whole once it has the rows or bytes of one batch, or its oldest event has waited long enough."""
 
     def __init__(self, limits: Batching, partitions: int) -> None:
         self._limits, self._partitions = limits, partitions
-        self._waiting: dict[int, _Waiting] = {}
+        self._waiting: dict[int, _PartitionQueue] = {}
         self._rows = self._bytes = 0
         self._due_at = 0.0
 
@@ -70,7 +73,7 @@ class Backlog:
         partitions = events.sequence % self._partitions
         for partition in np.flatnonzero(np.bincount(partitions)).tolist():
             positions = np.flatnonzero(partitions == partition)
-            waiting = self._waiting.setdefault(partition, _Waiting())
+            waiting = self._waiting.setdefault(partition, _PartitionQueue())
             waiting.events.append(events if len(positions) == len(events) else events.take(positions))
             waiting.sizes.append(sizes[positions])
 
@@ -98,3 +101,16 @@ def _joined(parts: list[Events]) -> Events:
     flags = np.concatenate([part.flags_or_zeros() for part in parts])
     sequence = np.concatenate([part.sequence for part in parts if part.sequence is not None])
     return Events(pa.concat_batches([part.rows for part in parts]), flags if flags.any() else None, sequence)
+
+
+def delivery_of(stream: StreamDefinition, events: Events, topic: Topic, rewind: int = 0) -> Delivery:
+    """`events` are of one partition, and at least one."""
+    assert events.sequence is not None
+    partition = int(events.sequence[0]) % topic.partitions
+    source = f"{topic.name[:_TOPIC_IN_SOURCE]}-{_digest(f'{topic.id} {rewind}')}-{partition}"
+    id_prefix = f"{topic.name}:{_digest(topic.id)}:{partition}:"
+    return Delivery(stream, events, topic.name, partition, events.sequence // topic.partitions, source, id_prefix)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:10]

@@ -6,16 +6,14 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from bridge.config.emitters import Place
-from bridge.config.loading import Configured
+from bridge.config import Configured, Place
 from bridge.errors import ConfigError, Unavailable
-from bridge.host.caching.feed import Services
-from bridge.host.emitting.instance import EmitterRun
+from bridge.host.emitting.instance import EmitterInstance
 from bridge.host.emitting.plan import Plan, lag_of, may_miss_deletes, offsets_at, plan_of
+from bridge.host.services import Services
 from bridge.host.worker import NotYet, Worker
-from bridge.kafka.group import Member, Share
-from bridge.kafka.internal.controls import Controls
-from bridge.plugin.roles import Stop
+from bridge.kafka import Assignment, Controls, GroupMember
+from bridge.plugin import Stop
 
 _LOOK_SECONDS = 1.0
 _IDLE_SECONDS = 0.05
@@ -34,7 +32,7 @@ class RunningEmitter:
         self._watcher = Worker(f"the watch over the emitter {configured.name}", self._watch)
         self._looking = threading.Lock()
         self._controls: Controls | None = None
-        self._member: Member | None = None
+        self._member: GroupMember | None = None
         self._plan: Plan | None = None
 
     # For other threads. Each raises Unavailable.
@@ -123,12 +121,12 @@ class RunningEmitter:
                 worker.has_stopped(str(stop))
                 self._idle(plan)
 
-    def _work_on(self, plan: Plan, member: Member, share: Share) -> None:
+    def _work_on(self, plan: Plan, member: GroupMember, share: Assignment) -> None:
         def goes_on() -> bool:
             return self._plan == plan and not share.ending.is_set() and not self.worker.stopping.is_set()
 
         if share.partitions:
-            run = EmitterRun(self._services, self.configured, self.worker, plan, self._warn)
+            run = EmitterInstance(self._services, self.configured, self.worker, plan, self._warn)
             run.deliver(member, share, self._kafka, goes_on)
         else:
             self.worker.state, self.worker.error = "standby", None
@@ -139,10 +137,10 @@ class RunningEmitter:
         while self._plan == plan and not self.worker.stopping.wait(_IDLE_SECONDS):
             pass
 
-    def _member_for(self, plan: Plan) -> Member:
+    def _member_for(self, plan: Plan) -> GroupMember:
         if self._member is not None and self._member.topic != plan.topic:
             self._leave()
-        self._member = self._member or Member(self._services.cluster, self._group, plan.topic)
+        self._member = self._member or GroupMember(self._services.cluster, self._group, plan.topic)
         return self._member
 
     def _leave(self) -> None:

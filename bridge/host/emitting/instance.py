@@ -6,46 +6,50 @@ from typing import Any
 
 import numpy as np
 
-from bridge.config.loading import Configured
-from bridge.config.secrets import redact
-from bridge.host.caching.feed import Services
+from bridge.config import Configured, redact
 from bridge.host.decoder import Decoder
-from bridge.host.emitting.acknowledgements import Courier
-from bridge.host.emitting.batching import Backlog, Choice
+from bridge.host.emitting.acknowledgements import AckTracker
+from bridge.host.emitting.batching import BatchAccumulator, EventFilter, delivery_of
 from bridge.host.emitting.plan import Plan, offsets_at
-from bridge.host.publishing.instance import stream_to_read
+from bridge.host.services import Services
 from bridge.host.worker import Worker
-from bridge.kafka.cluster import Offsets
-from bridge.kafka.group import Member, Share
-from bridge.kafka.internal.dead_letters import DeadLetter
-from bridge.kafka.reader import BATCH_SIZE, Reader, Received, TopicReplaced, has_reached
-from bridge.plugin.calling import opened
-from bridge.plugin.delivery import Delivery, delivery_of
-from bridge.plugin.roles import Context, Emitter, Stop
-from bridge.streams.events import Int64s
-from bridge.streams.json_text import dump_json
+from bridge.kafka import (
+    BATCH_SIZE,
+    Assignment,
+    DeadLetter,
+    GroupMember,
+    Offsets,
+    Reader,
+    Received,
+    TopicReplaced,
+    has_reached,
+)
+from bridge.plugin import Context, Delivery, Emitter, Stop, opened
+from bridge.streams import Int64s, dump_json
 
 _READ_SECONDS = 0.05
 
 
-class EmitterRun:
+class EmitterInstance:
     def __init__(
         self, services: Services, configured: Configured, worker: Worker, plan: Plan, warn: Callable[[str], None]
     ) -> None:
         self._services, self._configured = services, configured
         self._worker, self._plan, self._warn = worker, plan, warn
         self._settings = settings = configured.emitting
-        self._choice = Choice(plan.stream.definition, settings.keys, settings.columns)
+        self._choice = EventFilter(plan.stream.definition, settings.keys, settings.columns)
         self._decoder = Decoder(
             services.registry,
             plan.stream,
             with_arrival=False,
             ingest=services.ingest,
-            newest=lambda: stream_to_read(services, plan.stream.definition.id),
+            newest=lambda: services.stream_to_read(plan.stream.definition.id),
         )
-        self._backlog = Backlog(settings.batch, plan.topic.partitions)
+        self._backlog = BatchAccumulator(settings.batch, plan.topic.partitions)
 
-    def deliver(self, member: Member, share: Share, kafka: Mapping[str, Any], goes_on: Callable[[], bool]) -> None:
+    def deliver(
+        self, member: GroupMember, share: Assignment, kafka: Mapping[str, Any], goes_on: Callable[[], bool]
+    ) -> None:
         """What the emitter holds is flushed when `goes_on` turns false. After a failure it is delivered again."""
         configured, worker, plan = self._configured, self._worker, self._plan
         # Stored at once, so that a crash cannot move a start at `latest`, and a later gap is noticed.
@@ -54,7 +58,7 @@ class EmitterRun:
         assert isinstance(plugin, Emitter)
         plugin.stream = self._choice.stream
         with opened(plugin) as run, Reader(self._services.cluster, plan.topic, start) as reader:
-            courier = Courier(plugin, run, start, self._set_aside, time.monotonic)
+            courier = AckTracker(plugin, run, start, self._set_aside, time.monotonic)
             worker.has_started()
             if worker.state == "retrying" and has_reached(start, self._ends(share)):
                 worker.made_progress()  # no row is left by which it could show that it is well
@@ -97,11 +101,11 @@ class EmitterRun:
             if stop is not None:
                 raise stop
 
-    def _ends(self, share: Share) -> Offsets:
+    def _ends(self, share: Assignment) -> Offsets:
         ends = offsets_at(self._services.cluster, self._plan.topic, "end")
         return {partition: ends[partition] for partition in share.partitions}
 
-    def _start(self, share: Share) -> Offsets:
+    def _start(self, share: Assignment) -> Offsets:
         stored, note = share.stored
         if stored and self._plan.is_own(note):
             return stored

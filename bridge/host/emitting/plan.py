@@ -3,14 +3,10 @@
 import time
 from dataclasses import dataclass, field
 
-from bridge.config.emitters import Place
-from bridge.host.caching.feed import Services
-from bridge.host.caching.progress import backlog
-from bridge.host.publishing.instance import stream_to_read
-from bridge.kafka.cluster import Cluster, Offsets, Topic
-from bridge.kafka.internal.controls import Orders
-from bridge.kafka.registry.catalog import Stream
-from bridge.streams.definition import version_order
+from bridge.config import Place
+from bridge.host.services import Services
+from bridge.kafka import Cluster, ControlState, Offsets, StreamVersion, Topic, backlog
+from bridge.streams import version_order
 
 _NOTE_FORMAT = "k1"
 
@@ -19,9 +15,9 @@ _NOTE_FORMAT = "k1"
 class Plan:
     """An emitter's instance lasts for as long as its plan stays the same."""
 
-    stream: Stream
+    stream: StreamVersion
     topic: Topic
-    orders: Orders
+    orders: ControlState
     committed: Offsets = field(compare=False)
     """Where the group goes on, for each partition that has such a place."""
     began: float = field(compare=False)
@@ -58,9 +54,9 @@ def _is_of_other(topic: Topic, note: str) -> bool:
     return _is_ours(note) and note.split()[3:4] not in ([], [topic.id])
 
 
-def plan_of(services: Services, stream: str, group: str, orders: Orders, last: Plan | None) -> Plan:
+def plan_of(services: Services, stream: str, group: str, orders: ControlState, last: Plan | None) -> Plan:
     """A bare name is followed to a new major version's topic only once all of the earlier topic is delivered."""
-    newest, catalog = stream_to_read(services, stream), services.registry.catalog
+    newest, catalog = services.stream_to_read(stream), services.registry.catalog
     earlier = {one.topic for one in catalog.streams.values() if one.definition.name == stream} - {newest.topic}
     has_begun = False
     for one in sorted(map(catalog.by_topic.__getitem__, earlier), key=lambda one: version_order(one.definition)):
@@ -72,7 +68,12 @@ def plan_of(services: Services, stream: str, group: str, orders: Orders, last: P
 
 
 def _plan_on(
-    services: Services, stream: Stream, group: str, orders: Orders, is_continuation: bool, last: Plan | None
+    services: Services,
+    stream: StreamVersion,
+    group: str,
+    orders: ControlState,
+    is_continuation: bool,
+    last: Plan | None,
 ) -> Plan:
     topic = services.registry.topic_of(stream)
     committed = services.cluster.committed(group, topic)

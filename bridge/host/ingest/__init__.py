@@ -1,1 +1,4 @@
 """The way into Kafka: checked rows are encoded, written and acknowledged."""
+
+from bridge.host.ingest.dead_letters import discard_letters, replay_letters
+from bridge.host.ingest.ingest import CheckedBatch, Ingest, dead_letter_of

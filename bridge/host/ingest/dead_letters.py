@@ -5,10 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from bridge.host.ingest.ingest import Ingest, Load
-from bridge.kafka.internal.dead_letters import DeadLetter
-from bridge.kafka.registry.catalog import Stream
-from bridge.streams.json_text import parse_json
+from bridge.host.ingest.ingest import CheckedBatch, Ingest
+from bridge.kafka import DeadLetter, StreamVersion
+from bridge.streams import parse_json
 
 
 @dataclass(frozen=True)
@@ -21,7 +20,7 @@ class ReplayedPage:
     """The offset of the next page."""
 
 
-def replay_letters(ingest: Ingest, stream: Stream, start: int, stop: int, limit: int) -> ReplayedPage:
+def replay_letters(ingest: Ingest, stream: StreamVersion, start: int, stop: int, limit: int) -> ReplayedPage:
     """Replays one page. Its rows are stored and their letters removed in one transaction.
 
     The page is read inside the session, so a replay on another bridge has either ended by then or fences this one.
@@ -30,7 +29,7 @@ def replay_letters(ingest: Ingest, stream: Stream, start: int, stop: int, limit:
     with ingest.named.session(store.topic, name) as session:
         page, following = store.page(name, start, limit, stop)
         tried = [letter for letter in page if letter.as_json is not None and letter.emitter is None]
-        load, messages = ingest.encode(stream, Load.of(stream.definition, [_row(one.as_json) for one in tried]))
+        load, messages = ingest.encode(stream, CheckedBatch.of(stream.definition, [_row(one.as_json) for one in tried]))
         stored = [tried[at] for at in load.rows.tolist()]
         causes = [(tried[bad.refusal.row], bad.refusal.cause) for bad in load.bad]
         changed = [replace(letter, reason=cause) for letter, cause in causes if cause != letter.reason]
@@ -44,7 +43,7 @@ def replay_letters(ingest: Ingest, stream: Stream, start: int, stop: int, limit:
 
 
 def discard_letters(
-    ingest: Ingest, stream: Stream, start: int, stop: int, limit: int, only: Callable[[DeadLetter], bool]
+    ingest: Ingest, stream: StreamVersion, start: int, stop: int, limit: int, only: Callable[[DeadLetter], bool]
 ) -> tuple[int, int | None]:
     """Removes one page, and gives its length and the offset of the next. It takes turns with replays."""
     store, name = ingest.dead_letters, stream.definition.name

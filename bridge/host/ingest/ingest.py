@@ -11,20 +11,20 @@ import numpy as np
 import pyarrow as pa
 
 from bridge.errors import BadRequest, Refusal, Unavailable
-from bridge.files import BadRow, Chunk
-from bridge.files.refused_rows import row_as_json
-from bridge.formats.avro.codec import Messages
-from bridge.kafka.cluster import Cluster, Offsets
-from bridge.kafka.internal.dead_letters import DeadLetter, DeadLetters
-from bridge.kafka.internal.positions import NamedWriters, Position
-from bridge.kafka.registry.catalog import Stream
-from bridge.kafka.registry.registry import Registry
-from bridge.kafka.writer import Writer
-from bridge.streams import Events, Rows, StreamDefinition
-from bridge.streams.events import Int64s
-from bridge.streams.json_text import dump_json, parse_json
-from bridge.streams.values.render import json_rows
-from bridge.streams.values.rows import check_rows, refused
+from bridge.files import BadRow, Chunk, row_as_json
+from bridge.formats import Messages
+from bridge.kafka import (
+    Cluster,
+    DeadLetter,
+    DeadLetters,
+    NamedWriters,
+    Offsets,
+    Position,
+    Registry,
+    StreamVersion,
+    Writer,
+)
+from bridge.streams import Events, Int64s, Rows, StreamDefinition, check_rows, dump_json, json_rows, parse_json, refused
 
 _MESSAGE_OVERHEAD = 300
 _STAMP_BYTES = 270
@@ -32,7 +32,7 @@ _log = logging.getLogger("bridge")
 
 
 @dataclass(frozen=True)
-class Load:
+class CheckedBatch:
     """What a publisher gave, checked."""
 
     events: Events
@@ -42,7 +42,7 @@ class Load:
     bad: Sequence[BadRow] = ()
 
     @classmethod
-    def of(cls, definition: StreamDefinition, given: Rows | Events) -> "Load":
+    def of(cls, definition: StreamDefinition, given: Rows | Events) -> "CheckedBatch":
         if isinstance(given, Events):
             if not given.rows.schema.equals(definition.arrow_schema):
                 raise BadRequest(f"the events were not checked against {definition.id}")
@@ -53,7 +53,7 @@ class Load:
         return cls(checked.events, checked.positions, checked.numbers, bad)
 
     @classmethod
-    def of_chunks(cls, definition: StreamDefinition, chunks: Sequence[Chunk]) -> "Load":
+    def of_chunks(cls, definition: StreamDefinition, chunks: Sequence[Chunk]) -> "CheckedBatch":
         if not chunks:
             return cls.of(definition, [])
         flags = [one.events.flags_or_zeros() for one in chunks]
@@ -65,9 +65,9 @@ class Load:
             [bad for one in chunks for bad in one.bad],
         )
 
-    def take(self, positions: Int64s) -> "Load":
+    def take(self, positions: Int64s) -> "CheckedBatch":
         numbers = None if self.numbers is None else self.numbers.take(positions)
-        return Load(self.events.take(positions), self.rows[positions], numbers, self.bad)
+        return CheckedBatch(self.events.take(positions), self.rows[positions], numbers, self.bad)
 
 
 def _bad_row(rows: list[Any] | pa.Table, refusal: Refusal) -> BadRow:
@@ -84,7 +84,7 @@ def _spelt(row: Any) -> bytes:
 
 
 @dataclass(frozen=True)
-class Receipt:
+class WriteResult:
     accepted: int
     duplicates: int = 0
     rejected: list[Refusal] = field(default_factory=list)
@@ -106,8 +106,8 @@ class Ingest:
 
     def publish(
         self,
-        stream: Stream,
-        load: Load,
+        stream: StreamVersion,
+        load: CheckedBatch,
         *,
         origin: str,
         keep_bad: bool = False,
@@ -115,7 +115,7 @@ class Ingest:
         resume: tuple[str | None, str] | None = None,
         stamp: bool = False,
         refused_rows: Sequence[tuple[int, DeadLetter]] = (),
-    ) -> Receipt:
+    ) -> WriteResult:
         """Returns once Kafka has the rows. With a `publisher`, they are there all or none, and never twice.
 
         A bad row refuses them all, unless `keep_bad` makes it a dead letter. `resume` is a plugin's position before
@@ -135,7 +135,7 @@ class Ingest:
         is_numbered = publisher is not None and resume is None
         numbers = _sequence_numbers(load, publisher)
         kept = [
-            (_number_of(bad, load, numbers) if is_numbered else None, _dead_letter(stream, origin, bad))
+            (_number_of(bad, load, numbers) if is_numbered else None, dead_letter_of(stream, origin, bad))
             for bad in load.bad
         ]
         kept += refused_rows
@@ -147,7 +147,7 @@ class Ingest:
                 self._writer.write({stream.topic: messages, **self.dead_letters.as_write([one for _, one in kept])})
             self.count(stream.definition.name, accepted=len(messages), dead_letters=len(kept))
             offsets = self.locate(stream) if end is None else self._note(stream, {0: end})
-            return Receipt(len(messages), 0, rejected, None, offsets)
+            return WriteResult(len(messages), 0, rejected, None, offsets)
         if stamp:
             messages = _stamped(messages, publisher, numbers)
         with self.named.session(stream.topic, publisher) as session:
@@ -168,7 +168,7 @@ class Ingest:
                 position = self.named.position(stream.topic, publisher)
         accepted = len(messages) - duplicates
         self.count(stream.definition.name, accepted=accepted, duplicates=duplicates, dead_letters=len(kept))
-        return Receipt(accepted, duplicates, rejected, position.sequence, self.locate(stream))
+        return WriteResult(accepted, duplicates, rejected, position.sequence, self.locate(stream))
 
     def set_aside(self, letters: Sequence[DeadLetter]) -> None:
         self._writer.write(self.dead_letters.as_write(letters))
@@ -182,7 +182,9 @@ class Ingest:
             totals.update(amounts)
             self.counts = self.counts | {name: totals}
 
-    def encode(self, stream: Stream, load: Load, overhead: int = _MESSAGE_OVERHEAD) -> tuple[Load, Messages]:
+    def encode(
+        self, stream: StreamVersion, load: CheckedBatch, overhead: int = _MESSAGE_OVERHEAD
+    ) -> tuple[CheckedBatch, Messages]:
         """Rows that Kafka would refuse for their size join the bad ones before anything is written."""
         codec, limit = self._registry.codec(stream), self._cluster.max_message_bytes
         messages = codec.encode(load.events)
@@ -198,7 +200,7 @@ class Ingest:
         load = load.take(np.delete(np.arange(len(messages)), oversized))
         return replace(load, bad=sorted([*load.bad, *bad], key=lambda one: one.refusal.row)), codec.encode(load.events)
 
-    def locate(self, stream: Stream) -> Offsets | None:
+    def locate(self, stream: StreamVersion) -> Offsets | None:
         """Called after a write, so that later queries wait for it."""
         try:
             return self._note_end(stream)
@@ -207,16 +209,16 @@ class Ingest:
             self._unlocated.add(stream.topic)
             return None
 
-    def _note_end(self, stream: Stream) -> Offsets:
+    def _note_end(self, stream: StreamVersion) -> Offsets:
         return self._note(stream, self._cluster.offsets(stream.topic, stream.partitions, "end"))
 
-    def _note(self, stream: Stream, end: Offsets) -> Offsets:
+    def _note(self, stream: StreamVersion, end: Offsets) -> Offsets:
         with self._lock:
             known = self._written.get(stream.topic, {})
             self._written[stream.topic] = known = {one: max(offset, known.get(one, 0)) for one, offset in end.items()}
         return known
 
-    def written(self, stream: Stream, *, by_anyone: bool = False) -> Offsets:
+    def written(self, stream: StreamVersion, *, by_anyone: bool = False) -> Offsets:
         """Offsets past all that this process has acknowledged, or past all that is in Kafka now."""
         if by_anyone or stream.topic in self._unlocated:
             self._note_end(stream)
@@ -228,12 +230,12 @@ class Ingest:
         self._written.pop(topic, None)
 
 
-def _dead_letter(stream: Stream, origin: str, bad: BadRow) -> DeadLetter:
+def dead_letter_of(stream: StreamVersion, origin: str, bad: BadRow) -> DeadLetter:
     origin = bad.origin or f"{origin}, {bad.refusal.place}"
     return DeadLetter(stream.definition.name, origin, bad.refusal.cause, bad.original, bad.as_json)
 
 
-def _number_of(bad: BadRow, load: Load, numbers: Int64s) -> int | None:
+def _number_of(bad: BadRow, load: CheckedBatch, numbers: Int64s) -> int | None:
     """Its `_sequence`, if that lies between those of the good rows around it. In a row of a text file it is text."""
     try:
         number = parse_json(bad.as_json or b"{}").get("_sequence")
@@ -255,7 +257,7 @@ def _stamped(messages: Messages, publisher: str, numbers: Int64s) -> Messages:
     return replace(messages, headers=headers)
 
 
-def _sequence_numbers(load: Load, publisher: str | None) -> Int64s:
+def _sequence_numbers(load: CheckedBatch, publisher: str | None) -> Int64s:
     if load.numbers is None or load.numbers.null_count == len(load.numbers):
         return load.rows[:0]
     if publisher is None:

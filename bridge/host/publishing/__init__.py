@@ -1,1 +1,5 @@
 """Running publisher plugins, each on one replica, and telling them subscribers' demand."""
+
+from bridge.host.publishing.demand import MAX_KEY_LENGTH, DemandAnnouncer
+from bridge.host.publishing.instance import run_publisher
+from bridge.host.publishing.leader import LeaderElection

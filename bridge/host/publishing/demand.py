@@ -12,17 +12,11 @@ from typing import Any
 
 from bridge.cache import ALL, Demand, Distributor
 from bridge.errors import BadRequest
-from bridge.formats.avro.codec import Messages
-from bridge.host.caching.feed import Cache
+from bridge.formats import Messages
+from bridge.host.caching import Cache
 from bridge.host.worker import Worker
-from bridge.kafka.cluster import Cluster, Topic
-from bridge.kafka.internal.records import DEMAND
-from bridge.kafka.reader import Reader
-from bridge.kafka.registry.catalog import Stream
-from bridge.kafka.writer import Writer
-from bridge.streams import StreamDefinition
-from bridge.streams.json_text import dump_json, parse_json
-from bridge.streams.keys import Key, json_keys, parse_keys
+from bridge.kafka import DEMAND, Cluster, Reader, StreamVersion, Topic, Writer
+from bridge.streams import Key, StreamDefinition, dump_json, json_keys, parse_json, parse_keys
 
 MAX_KEY_LENGTH = 10_000
 """Characters. With this, a record of demand always fits in a message."""
@@ -36,7 +30,7 @@ def demand_topic(cluster: Cluster) -> Topic:
     return cluster.ensure_topic(cluster.own_topic("demand"), 1, _TOPIC_SETTINGS)
 
 
-class Announcer:
+class DemandAnnouncer:
     """Says what this process's subscribers want."""
 
     def __init__(self, cluster: Cluster, writer: Writer, lease: float) -> None:
@@ -156,7 +150,7 @@ class DemandListener:
     """Demand as one publisher sees it. Reads Kafka only when asked, on the publisher's own thread."""
 
     def __init__(self, cluster: Cluster, lease: float, stopping: threading.Event) -> None:
-        self.stream: Stream | None = None
+        self.stream: StreamVersion | None = None
         self._cluster, self._lease, self._stopping = cluster, lease, stopping
         self._table = DemandTable()
         self._reader: Reader | None = None

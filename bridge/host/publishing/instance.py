@@ -5,18 +5,15 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from bridge.config.loading import Configured
+from bridge.config import Configured
 from bridge.errors import UnknownStream
-from bridge.host.caching.feed import Services
-from bridge.host.ingest.ingest import Load
+from bridge.host.ingest import CheckedBatch
 from bridge.host.publishing.demand import DemandListener
+from bridge.host.services import Services
 from bridge.host.worker import NotYet, Worker
-from bridge.kafka.registry.catalog import Stream
-from bridge.plugin.calling import opened
-from bridge.plugin.inbox import Inbox
-from bridge.plugin.roles import Batch, Context, Publisher, Stop
-from bridge.streams import Events
-from bridge.streams.json_text import dump_json, parse_json
+from bridge.kafka import StreamVersion
+from bridge.plugin import Batch, Context, Inbox, Publisher, Stop, opened
+from bridge.streams import Events, dump_json, parse_json
 
 
 def run_publisher(
@@ -36,7 +33,7 @@ def run_publisher(
                 inbox.refuse_taken()
 
 
-def _pull(services: Services, configured: Configured, worker: Worker, plugin: Publisher, stream: Stream) -> bool:
+def _pull(services: Services, configured: Configured, worker: Worker, plugin: Publisher, stream: StreamVersion) -> bool:
     """Stores the plugin's batches. Returns whether it left off because the stream has a new version."""
     name, ingest = f"plugin:{configured.name}", services.ingest
     plugin.stream = stream.definition
@@ -81,8 +78,8 @@ def _pull(services: Services, configured: Configured, worker: Worker, plugin: Pu
     return False
 
 
-def _load_of(batch: Batch, stream: Stream) -> Load:
-    load = Load.of(stream.definition, batch.rows)
+def _load_of(batch: Batch, stream: StreamVersion) -> CheckedBatch:
+    load = CheckedBatch.of(stream.definition, batch.rows)
     bad = list(load.bad)
     for at, one in enumerate(bad if batch.sources else ()):
         origin, original = batch.sources[one.refusal.row]
@@ -90,7 +87,7 @@ def _load_of(batch: Batch, stream: Stream) -> Load:
     return replace(load, bad=[*bad, *batch.bad_rows])
 
 
-def _stream_to_write(services: Services, name: str, plugin: Publisher) -> Stream:
+def _stream_to_write(services: Services, name: str, plugin: Publisher) -> StreamVersion:
     try:
         return services.registry.find(name)
     except UnknownStream as unknown:
@@ -98,12 +95,3 @@ def _stream_to_write(services: Services, name: str, plugin: Publisher) -> Stream
         if definition is None:
             raise NotYet(str(unknown)) from None
     return services.registry.define(definition)[0]
-
-
-def stream_to_read(services: Services, name: str) -> Stream:
-    """The highest version on the named stream's topic, which reads all that is there."""
-    try:
-        topic = services.registry.find(name).topic
-    except UnknownStream as unknown:
-        raise NotYet(str(unknown)) from None
-    return services.registry.catalog.by_topic[topic]

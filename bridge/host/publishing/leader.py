@@ -11,15 +11,15 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
-from bridge.host.caching.feed import Services
+from bridge.host.services import Services
 from bridge.host.worker import Worker
-from bridge.kafka.group import Member, Share
+from bridge.kafka import Assignment, GroupMember
 
 _LOOK_SECONDS = 0.05
 _log = logging.getLogger("bridge")
 
 
-class Seat(Worker):
+class LeaderElection(Worker):
     """Runs `job` on a worker of its own whenever the group gives this replica the turn."""
 
     def __init__(self, services: Services, name: str, job: Callable[[Worker], None]) -> None:
@@ -38,7 +38,7 @@ class Seat(Worker):
         cluster = self._services.cluster
         topic = cluster.ensure_topic(cluster.own_topic("seats"), 1, {"cleanup.policy": "delete"})
         heard_at, patience = time.monotonic(), 2 * cluster.timeout
-        with closing(Member(cluster, self._group, topic, sticky=True)) as member:
+        with closing(GroupMember(cluster, self._group, topic, sticky=True)) as member:
             while not self.stopping.is_set():
                 with member.share(_LOOK_SECONDS) as share:
                     if share is None and (member.trouble or time.monotonic() - heard_at > patience):
@@ -55,7 +55,7 @@ class Seat(Worker):
                 if share is not None:
                     heard_at, patience = time.monotonic(), 0 if share.is_lost else cluster.timeout
 
-    def _take_turn(self, share: Share) -> bool:
+    def _take_turn(self, share: Assignment) -> bool:
         """False if the publisher has stopped itself. The seat is then given up, since the cause may be local.
 
         One that has finished keeps it, or each replica in turn would publish the same again.
@@ -75,6 +75,6 @@ class Seat(Worker):
         self._turn, self.rows, self._restarts = None, ended["rows"], ended["restarts"]
         return True
 
-    def _hold(self, share: Share, goes_on: Callable[[], bool]) -> None:
+    def _hold(self, share: Assignment, goes_on: Callable[[], bool]) -> None:
         while goes_on() and not share.ending.is_set() and not self.stopping.wait(_LOOK_SECONDS):
             pass

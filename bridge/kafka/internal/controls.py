@@ -4,9 +4,9 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from bridge.formats.avro.codec import Messages
+from bridge.formats import Messages
 from bridge.kafka.cluster import Cluster, Offsets, Topic
-from bridge.kafka.internal.log import COMPACTED, Log
+from bridge.kafka.internal.log import COMPACTED, InternalLog
 from bridge.kafka.internal.records import PAUSE, REWIND
 from bridge.kafka.writer import Writer
 
@@ -18,7 +18,7 @@ class Rewind:
 
 
 @dataclass(frozen=True)
-class Orders:
+class ControlState:
     is_paused: bool = False
     rewinds: Mapping[str, Rewind] = field(default_factory=dict)
     """The last of each topic, by its id. Offsets that were committed there before it are void."""
@@ -30,12 +30,12 @@ class Controls:
     """Those of one emitter. The pause and each topic's rewind have a record each, so that none can undo another."""
 
     def __init__(self, cluster: Cluster, emitter: str) -> None:
-        self._orders = Orders()
+        self._orders = ControlState()
         self._prefix = f"{emitter}/".encode()
-        self._log = Log(cluster, "controls", COMPACTED, self._apply)
+        self._log = InternalLog(cluster, "controls", COMPACTED, self._apply)
         self._writer = Writer(cluster)
 
-    def orders(self) -> Orders:
+    def orders(self) -> ControlState:
         self._log.catch_up()
         return self._orders
 

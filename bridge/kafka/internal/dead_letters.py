@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 
-from bridge.formats.avro.codec import Messages
+from bridge.formats import Messages
 from bridge.kafka.cluster import Cluster
 from bridge.kafka.internal.log import COMPACTED
 from bridge.kafka.internal.records import DEAD_LETTER

@@ -13,7 +13,7 @@ COMPACTED = {"cleanup.policy": "compact", "segment.bytes": 64 << 20}
 _PATIENCE = 20
 
 
-class Log:
+class InternalLog:
     """A topic of one partition whose messages go to `apply`, each once and in order, whenever someone asks."""
 
     def __init__(

@@ -10,11 +10,11 @@ from weakref import WeakValueDictionary
 from confluent_kafka import KafkaError, KafkaException
 
 from bridge.errors import BridgeError, Unavailable
-from bridge.formats.avro.codec import Messages
+from bridge.formats import Messages
 from bridge.kafka.cluster import Cluster
-from bridge.kafka.internal.log import COMPACTED, Log
+from bridge.kafka.internal.log import COMPACTED, InternalLog
 from bridge.kafka.internal.records import POSITION
-from bridge.kafka.writer import FENCED, Channel, Write
+from bridge.kafka.writer import FENCED, ExclusiveProducer, Write
 
 _MAX_IDLE = 32
 _MAX_ACTIVE = 32
@@ -27,15 +27,15 @@ class Position:
     resume: str | None = None
 
 
-class Session:
+class PublisherSession:
     """The sole right to write under a name. Opening it fences every earlier holder, on any replica."""
 
-    def __init__(self, cluster: Cluster, log: Log, name: str) -> None:
+    def __init__(self, cluster: Cluster, log: InternalLog, name: str) -> None:
         self.position = Position()
         self._cluster, self._log, self._name = cluster, log, name
         timeout = cluster.setting("transaction.timeout.ms", 10_000)
         timeouts = {"transaction.timeout.ms": timeout, "message.timeout.ms": timeout}
-        self._channel = Channel(cluster, {"transactional.id": f"{cluster.namespace}/{name}", **timeouts})
+        self._channel = ExclusiveProducer(cluster, {"transactional.id": f"{cluster.namespace}/{name}", **timeouts})
 
     def open(self) -> None:
         self._channel.connect(self._log.name)
@@ -82,11 +82,11 @@ class NamedWriters:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._positions: dict[bytes, Position] = {}
-        self._log = Log(cluster, "positions", COMPACTED, self._apply)
+        self._log = InternalLog(cluster, "positions", COMPACTED, self._apply)
         self._lock = threading.Lock()
         self._active = threading.BoundedSemaphore(_MAX_ACTIVE)
         self._turns: WeakValueDictionary[str, _Turn] = WeakValueDictionary()
-        self._idle: OrderedDict[str, Session] = OrderedDict()
+        self._idle: OrderedDict[str, PublisherSession] = OrderedDict()
 
     def _apply(self, key: bytes | None, value: bytes | None) -> None:
         if key is not None and value is None:
@@ -100,7 +100,7 @@ class NamedWriters:
         return self._positions.get(f"{topic}/{publisher}".encode(), Position())
 
     @contextmanager
-    def session(self, topic: str, publisher: str, *, fresh: bool = False) -> Iterator[Session]:
+    def session(self, topic: str, publisher: str, *, fresh: bool = False) -> Iterator[PublisherSession]:
         """With `fresh`, it fences other holders and reads the position anew, even if this bridge had the name last."""
         name = f"{topic}/{publisher}"
         with self._lock:
@@ -111,7 +111,7 @@ class NamedWriters:
             if fresh and session is not None:
                 session.close()
                 session = None
-            is_new, session = session is None, session or Session(self._cluster, self._log, name)
+            is_new, session = session is None, session or PublisherSession(self._cluster, self._log, name)
             try:
                 if is_new:
                     session.open()

@@ -14,22 +14,31 @@ from uuid import UUID
 
 from bridge.documents import did_you_mean
 from bridge.errors import BadRequest, DifferentDefinition, MalformedDefinition, UnknownStream
-from bridge.kafka.registry.schema import Identity, Schema
-from bridge.streams.definition import StreamDefinition, key_fields, version_order
-from bridge.streams.evolution import obstacles
-from bridge.streams.forms.native import native_form, parse_definition
-from bridge.streams.forms.to_avro import avro_key_schema, avro_schema
-from bridge.streams.json_text import dump_json
-from bridge.streams.names import to_topic_name
-from bridge.streams.types import Type
-from bridge.streams.versions import continuation_obstacles, differences, placement_differences, row_type
+from bridge.kafka.registry.schema import Schema, SchemaIdentity
+from bridge.streams import (
+    StreamDefinition,
+    Type,
+    avro_key_schema,
+    avro_schema,
+    continuation_obstacles,
+    differences,
+    dump_json,
+    key_fields,
+    native_form,
+    obstacles,
+    parse_definition,
+    placement_differences,
+    row_type,
+    to_topic_name,
+    version_order,
+)
 
 LEVELS = ("NONE", *(f"{way}{reach}" for way in ("BACKWARD", "FORWARD", "FULL") for reach in ("", "_TRANSITIVE")))
 Change = dict[str, list[dict[str, Any]]]
 
 
 @dataclass(frozen=True)
-class Stream:
+class StreamVersion:
     """One version of a stream, in its place."""
 
     definition: StreamDefinition
@@ -63,13 +72,13 @@ class Catalog:
     """Never changed once others can see it: `after` makes the next one."""
 
     changes: int = 0
-    streams: dict[str, Stream] = field(default_factory=dict)
+    streams: dict[str, StreamVersion] = field(default_factory=dict)
     schemas: dict[int, Schema] = field(default_factory=dict)
-    ids: dict[Identity, int] = field(default_factory=dict)
+    ids: dict[SchemaIdentity, int] = field(default_factory=dict)
     subjects: dict[str, tuple[int, ...]] = field(default_factory=dict)
     levels: dict[str | None, str] = field(default_factory=lambda: {None: "BACKWARD"})
-    by_name: dict[str, Stream] = field(default_factory=dict)
-    by_topic: dict[str, Stream] = field(default_factory=dict)
+    by_name: dict[str, StreamVersion] = field(default_factory=dict)
+    by_topic: dict[str, StreamVersion] = field(default_factory=dict)
     """The highest version on each topic, as `by_name` has the highest of each name."""
 
     def after(self, change: Change) -> "Catalog":
@@ -81,7 +90,9 @@ class Catalog:
                 new.ids.setdefault(schema.identity, entry["id"])
             new.subjects[entry["subject"]] = (*new.subjects.get(entry["subject"], ()), entry["id"])
         for entry in change["streams"]:
-            stream = Stream(parse_definition(json.loads(entry["definition"])), entry["value_id"], entry["key_id"])
+            stream = StreamVersion(
+                parse_definition(json.loads(entry["definition"])), entry["value_id"], entry["key_id"]
+            )
             new.streams[stream.definition.id] = stream
             for highest, name in ((new.by_name, stream.definition.name), (new.by_topic, stream.topic)):
                 highest[name] = max(stream, highest.get(name, stream), key=_version)
@@ -98,7 +109,7 @@ class Catalog:
         ids = self.subjects.get(subject, ())
         return next((one for one in ids if self.schemas[one].identity == schema.identity), None)
 
-    def find(self, name_or_id: str) -> Stream:
+    def find(self, name_or_id: str) -> StreamVersion:
         if stream := self.streams.get(name_or_id) or self.by_name.get(name_or_id):
             return stream
         hint = did_you_mean(name_or_id, self.streams if ":" in name_or_id else self.by_name)
@@ -115,7 +126,7 @@ class Catalog:
             )
         return existing is not None
 
-    def continued(self, definition: StreamDefinition) -> Stream | None:
+    def continued(self, definition: StreamDefinition) -> StreamVersion | None:
         """The version whose topic a new one carries on. None if it needs a topic of its own."""
         siblings = sorted(
             (one for one in self.streams.values() if one.definition.name == definition.name), key=_version
@@ -149,7 +160,7 @@ class Catalog:
                 )
         return topic
 
-    def defining(self, definition: StreamDefinition, earlier: Stream | None, outside: IdSource | None) -> Change:
+    def defining(self, definition: StreamDefinition, earlier: StreamVersion | None, outside: IdSource | None) -> Change:
         """`definition` names its topic and partitions. With `outside`, its schemas are registered there."""
         schemas = {f"{definition.topic}-value": Schema.parse(json.dumps(avro_schema(definition)))}
         if earlier is None and (key_schema := self._key_schema(definition, outside or self)):
@@ -220,7 +231,7 @@ class Catalog:
         return {"schemas": self._entries({subject: schema}), "streams": [], "levels": []}
 
 
-def _version(stream: Stream) -> tuple[int, ...]:
+def _version(stream: StreamVersion) -> tuple[int, ...]:
     return version_order(stream.definition)
 
 

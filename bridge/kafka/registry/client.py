@@ -6,7 +6,7 @@ from uuid import UUID
 
 from bridge.errors import BridgeError, ConfigError, DifferentDefinition, MalformedDefinition, Unavailable
 from bridge.kafka.registry.schema import MAX_REFERENCES, Schema
-from bridge.streams.types import Type
+from bridge.streams import Type
 
 _NO_SUBJECT, _NO_VERSION, _NO_SCHEMA = 40401, 40402, 40403
 

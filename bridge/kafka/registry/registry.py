@@ -8,17 +8,13 @@ from datetime import timedelta
 from uuid import UUID
 
 from bridge.errors import DifferentDefinition, StartError, TooLarge, Unavailable, UnknownStream
-from bridge.formats.avro.codec import Messages, StreamCodec
+from bridge.formats import Messages, StreamCodec
 from bridge.kafka.cluster import Cluster, Topic
-from bridge.kafka.internal.log import COMPACTED, FOR_EVER, Log
-from bridge.kafka.internal.records import REGISTRY
-from bridge.kafka.registry.catalog import Catalog, Change, IdSource, Stream
+from bridge.kafka.internal import COMPACTED, FOR_EVER, REGISTRY, InternalLog
+from bridge.kafka.registry.catalog import Catalog, Change, IdSource, StreamVersion
 from bridge.kafka.registry.schema import Schema
 from bridge.kafka.writer import Writer
-from bridge.streams.definition import StreamDefinition
-from bridge.streams.forms.from_avro import type_of_avro
-from bridge.streams.forms.to_avro import avro_schema
-from bridge.streams.types import Type
+from bridge.streams import StreamDefinition, Type, avro_schema, type_of_avro
 
 _MAX_ATTEMPTS = 100
 _log = logging.getLogger("bridge.registry")
@@ -31,7 +27,7 @@ class Registry:
         """As last read. `sync` brings it up to date."""
         self._cluster, self._writer = cluster, writer
         self._changing = threading.Lock()
-        self._log = Log(cluster, "registry", FOR_EVER, self._apply)
+        self._log = InternalLog(cluster, "registry", FOR_EVER, self._apply)
         self._require_whole_log()
         self._require_same_ids(self.sync())
 
@@ -67,14 +63,14 @@ class Registry:
     def close(self) -> None:
         self._log.close()
 
-    def find(self, name_or_id: str) -> Stream:
+    def find(self, name_or_id: str) -> StreamVersion:
         """Says that a stream is unknown only after reading the registry to its end."""
         try:
             return self.catalog.find(name_or_id)
         except UnknownStream:
             return self.sync().find(name_or_id)
 
-    def codec(self, stream: Stream) -> StreamCodec:
+    def codec(self, stream: StreamVersion) -> StreamCodec:
         def type_of(reference: int | UUID) -> Type | str | None:
             schema = self.schema(reference)
             return None if schema is None else schema.fault or schema.type
@@ -86,14 +82,14 @@ class Registry:
             return self.outside.schema(reference)
         return self.catalog.schema(reference) or self.sync().schema(reference)
 
-    def define(self, definition: StreamDefinition) -> tuple[Stream, bool]:
+    def define(self, definition: StreamDefinition) -> tuple[StreamVersion, bool]:
         """The stream, and whether it is new. Its topic exists on return."""
         is_new = self._change(lambda catalog: self._defining(catalog, definition))
         stream = self.catalog.streams[definition.id]
         self.topic_of(stream)
         return stream, is_new
 
-    def topic_of(self, stream: Stream) -> Topic:
+    def topic_of(self, stream: StreamVersion) -> Topic:
         """The topic is made only after its definition has won, so a loser's settings never reach it."""
         return self._cluster.ensure_topic(stream.topic, stream.partitions, _topic_settings(stream.definition))
 

@@ -11,15 +11,13 @@ from uuid import UUID
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from bridge.errors import MalformedDefinition
-from bridge.streams.forms.avro_names import standing_alone
-from bridge.streams.forms.from_avro import read_avro, without_defaults
-from bridge.streams.types import Type
+from bridge.streams import Type, read_avro, standing_alone, without_defaults
 
 MAX_REFERENCES = 100
 _CANONICAL_KEYS = {"type", "name", "namespace", "fields", "symbols", "items", "values", "size"}
 
 
-class Identity(NamedTuple):
+class SchemaIdentity(NamedTuple):
     """Equal for schemas that are only spelt differently."""
 
     fingerprint: int
@@ -57,11 +55,11 @@ class Schema:
         return UUID(bytes=hashlib.md5(spelt.encode(), usedforsecurity=False).digest())
 
     @cached_property
-    def identity(self) -> Identity:
+    def identity(self) -> SchemaIdentity:
         document = json.loads(self.text)
         canonical = to_parsing_canonical_form(without_defaults(document)).encode(errors="backslashreplace").decode()
         number = int.from_bytes(bytes.fromhex(fingerprint(canonical, "CRC-64-AVRO")), "little", signed=True)
-        return Identity(number, canonical, json.dumps(list(_attributes(document)), sort_keys=True))
+        return SchemaIdentity(number, canonical, json.dumps(list(_attributes(document)), sort_keys=True))
 
 
 def _attributes(schema: Any) -> Iterator[dict[str, Any]]:

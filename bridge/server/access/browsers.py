@@ -7,7 +7,7 @@ from ipaddress import ip_address
 from starlette.datastructures import Headers
 from starlette.types import Message, Scope, Send
 
-from bridge.config.access import Http
+from bridge.config import Http
 from bridge.errors import Forbidden
 
 _PROTOCOL, _CARRIER = "kbridge", "kbridge.authorization."

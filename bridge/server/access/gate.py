@@ -14,8 +14,8 @@ from starlette.routing import Match, WebSocketRoute
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from bridge.errors import BridgeError, Unauthenticated, Unavailable
-from bridge.host.bridge import Bridge
-from bridge.plugin.roles import Publisher
+from bridge.host import Bridge
+from bridge.plugin import Publisher
 from bridge.server.access.browsers import agreeing_on_protocol, authorization_of, check_host, check_origin
 from bridge.server.access.connections import SURPLUS
 from bridge.server.access.guard import Guard

@@ -12,8 +12,7 @@ from dataclasses import replace
 
 from anyio import CapacityLimiter, to_thread
 
-from bridge.config.access import TOKEN_USER, AccessSections, Grant
-from bridge.config.passwords import matches
+from bridge.config import TOKEN_USER, AccessSections, Grant, password_matches
 from bridge.errors import TooManyRequests, Unauthenticated
 from bridge.server.callers import EVERYTHING, Caller
 
@@ -152,7 +151,7 @@ class Guard:
                     raise TooManyRequests(_GUESSING)
                 # An unknown name costs as much time as a known one.
                 hashed = self._hashes.get(user) or next(iter(self._hashes.values()), None)
-                if not (hashed and matches(password, hashed) and user in self._users):
+                if not (hashed and password_matches(password, hashed) and user in self._users):
                     raise Unauthenticated(_WRONG)
                 self._wrong_passwords.take(address, -1)
                 self._proven[user] = self._digest(password)

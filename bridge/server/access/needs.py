@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 from uuid import UUID
 
-from bridge.config.access import Right
-from bridge.host.bridge import Bridge
+from bridge.config import Right
+from bridge.host import Bridge
 from bridge.server.callers import Caller, stream_of_subject
 
 Parameters = Mapping[str, str]

@@ -4,7 +4,7 @@ import logging
 import ssl
 from pathlib import Path
 
-from bridge.config.access import Tls
+from bridge.config import Tls
 from bridge.errors import ConfigError
 
 _log = logging.getLogger("bridge")

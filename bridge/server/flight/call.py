@@ -9,9 +9,8 @@ from typing import Any, TypeVar
 import grpc
 
 from bridge.errors import BadRequest, Unavailable, UnknownStream
-from bridge.host.bridge import Bridge
-from bridge.host.caching.feed import Cache
-from bridge.server.access.guard import Guard
+from bridge.host import Bridge, Cache
+from bridge.server.access import Guard
 from bridge.server.callers import Caller
 from bridge.server.flight.sessions import Session, Sessions
 from bridge.server.flight.tickets import Reading, Ticket

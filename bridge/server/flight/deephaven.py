@@ -7,8 +7,7 @@ from bridge.server.flight.call import Call
 from bridge.server.flight.reads import readable, size_of
 from bridge.server.flight.sessions import Session
 from bridge.server.flight.tickets import Ticket
-from bridge.views.barrage import Options
-from bridge.views.protobuf import Fields, field, integer
+from bridge.views import BarrageOptions, Fields, field, integer
 
 _FETCH_TABLE = 28
 _MAX_OPERATIONS = 100
@@ -27,7 +26,7 @@ async def _fetch(call: Call, session: Session, request: Fields) -> bytes:
     except UnknownStream as error:
         # The status for which the Python client says that there is no such table.
         raise BadRequest(call.caller.told(error)) from None
-    schema = replace(reading.form(cache.collector.definition, Options()), dictionary_columns=()).schema
+    schema = replace(reading.form(cache.collector.definition, BarrageOptions()), dictionary_columns=()).schema
     size = await size_of(call, cache, reading)
     call.service.sessions.export(session, name, ticket)
     result = field(1, field(1, field(1, name)))

@@ -8,37 +8,42 @@ from bridge.errors import BadRequest, BridgeError, DifferentDefinition, Unavaila
 from bridge.server.flight.call import Call
 from bridge.server.flight.reads import send_all, snapshot
 from bridge.server.flight.tickets import Reading
-from bridge.server.live.viewer import DEFAULT_INTERVAL_MS, MAX_INTERVAL_MS, MIN_INTERVAL_MS, Viewer
+from bridge.server.live import DEFAULT_INTERVAL_MS, MAX_INTERVAL_MS, MIN_INTERVAL_MS, Viewer
 from bridge.server.sockets import PATIENCE_SECONDS, until_one_ends
 from bridge.streams import StreamDefinition
-from bridge.views.barrage import Request, read_request
-from bridge.views.flight_writer import FlightWriter, Form
-from bridge.views.ipc import APP_METADATA
-from bridge.views.protobuf import Fields
-from bridge.views.update import Update
-from bridge.views.view_set import Step, Wish
-from bridge.views.viewport import Viewport
+from bridge.views import (
+    APP_METADATA,
+    BarrageRequest,
+    Fields,
+    FlightLayout,
+    FlightWriter,
+    Viewport,
+    ViewRequest,
+    ViewStep,
+    ViewUpdate,
+    read_request,
+)
 
 _shape = attrgetter("fields", "key", "time", "contract")
 
 
-class _Subscriber(Viewer):
+class _BarrageViewer(Viewer):
     """The first request fixes the table and how it travels. Later ones change viewport, columns and interval."""
 
-    def __init__(self, call: Call, stream: str, reading: Reading, form: Form, first: Request) -> None:
+    def __init__(self, call: Call, stream: str, reading: Reading, form: FlightLayout, first: BarrageRequest) -> None:
         super().__init__(call.service.bridge, stream, call.service.closing.is_set)
         self._call, self._form, self._selection = call, form, reading.selection(form.definition)
         self._has_viewport = first.viewport is not None
         self.writer = FlightWriter(form)
         self._take_up(first)
 
-    def _take_up(self, request: Request) -> None:
+    def _take_up(self, request: BarrageRequest) -> None:
         if not request.subscribes or (request.viewport is not None) != self._has_viewport:
             raise BadRequest("a subscription stays one to a viewport, or one to the whole table; start another call")
         ranges, selection = request.viewport, self._selection
         rows = selection if ranges is None else Viewport(selection, ranges, request.reverse)
         interval = min(max(request.interval_ms or DEFAULT_INTERVAL_MS, MIN_INTERVAL_MS), MAX_INTERVAL_MS)
-        self.ask(Wish(rows, request.chosen(self._form.columns), request), interval)
+        self.ask(ViewRequest(rows, request.chosen(self._form.columns), request), interval)
 
     async def listen(self) -> None:
         async for data in self._call.requests():
@@ -49,15 +54,15 @@ class _Subscriber(Viewer):
         if _shape(definition) != _shape(self._form.definition):
             raise DifferentDefinition(f"the table is now {definition.id}, with other columns; open it again")
 
-    def encode(self, step: Step) -> Iterator[bytes]:
+    def encode(self, step: ViewStep) -> Iterator[bytes]:
         wish, update, moment = step
-        assert isinstance(update, Update)
+        assert isinstance(update, ViewUpdate)
         return self.writer.messages(update, moment, wish.columns, wish.tag.viewport, reverse=wish.tag.reverse)
 
     async def send(self, message: bytes) -> None:
         await self._call.send(message)
 
-    async def refused(self, wish: Wish, error: BridgeError) -> None:
+    async def refused(self, wish: ViewRequest, error: BridgeError) -> None:
         raise error
 
     async def checked(self, problem: str | None) -> None:
@@ -82,7 +87,7 @@ async def do_exchange(call: Call) -> None:
                 call, writer.messages(update, moment, columns, ranges, reverse=request.reverse, is_once=True)
             )
             return
-        subscriber = _Subscriber(call, ticket.stream, reading, form, request)
+        subscriber = _BarrageViewer(call, ticket.stream, reading, form, request)
         await call.send(subscriber.writer.schema())
         following = subscriber.follow(cache)
         del cache  # or it would outlive its rebuild

@@ -3,28 +3,21 @@
 import asyncio
 from collections.abc import Iterator
 
-from bridge.cache.selection import Selection
-from bridge.host.bridge import Bridge
-from bridge.host.caching.feed import Cache
+from bridge.cache import Selection
+from bridge.host import Bridge, Cache
 from bridge.server.flight.call import Call
 from bridge.server.flight.tickets import Reading, Ticket
-from bridge.server.live.view_scheduler import some_of
-from bridge.streams import StreamDefinition, native_form
-from bridge.streams.definition import version_order
-from bridge.streams.json_text import dump_json
-from bridge.views.flight_writer import FlightWriter, Form
-from bridge.views.protobuf import Fields, field, integer
-from bridge.views.update import Moment, Update
-from bridge.views.view_set import Board
-from bridge.views.viewport import Ranges
+from bridge.server.live import some_of
+from bridge.streams import StreamDefinition, dump_json, native_form, version_order
+from bridge.views import Fields, FlightLayout, FlightWriter, Moment, Ranges, ViewSet, ViewUpdate, field, integer
 
 _UNKNOWN = -1
 
 
 def snapshot(
     cache: Cache, selection: Selection, ranges: Ranges | None = None, reverse: bool = False
-) -> tuple[Update, Moment]:
-    with Board(cache.collector) as board:
+) -> tuple[ViewUpdate, Moment]:
+    with ViewSet(cache.collector) as board:
         return board.snapshot(selection, ranges, reverse=reverse)
 
 
@@ -52,7 +45,7 @@ async def readable(call: Call) -> list[StreamDefinition]:
     return [by_name[name] for name in sorted(by_name) if bridge.stripes(name) is None]
 
 
-def _info(form: Form, descriptor: bytes, ticket: Ticket, rows: int) -> bytes:
+def _info(form: FlightLayout, descriptor: bytes, ticket: Ticket, rows: int) -> bytes:
     endpoint = field(3, field(1, field(1, bytes(ticket))))
     schema = field(1, form.schema.serialize().to_pybytes())
     return schema + field(2, descriptor) + endpoint + integer(4, rows) + integer(5, _UNKNOWN)

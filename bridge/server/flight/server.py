@@ -14,10 +14,10 @@ from urllib.parse import unquote
 import grpc
 import uvloop
 
-from bridge.config.access import Tls
+from bridge.config import Tls
 from bridge.errors import BridgeError, StartError
-from bridge.host.bridge import Bridge
-from bridge.server.access.guard import Guard
+from bridge.host import Bridge
+from bridge.server.access import Guard
 from bridge.server.callers import NOBODY
 from bridge.server.flight import deephaven, exchange, reads, writes
 from bridge.server.flight.call import Call, Service

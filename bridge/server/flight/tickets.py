@@ -5,14 +5,11 @@ from urllib.parse import parse_qs, quote, unquote
 
 from pydantic import Field, ValidationError
 
-from bridge.cache.selection import Selection, select
+from bridge.cache import Selection, select
 from bridge.documents import StrictModel, explain
 from bridge.errors import BadRequest
 from bridge.streams import StreamDefinition
-from bridge.views.barrage import Options
-from bridge.views.flight_writer import Form
-from bridge.views.protobuf import Fields
-from bridge.views.view_set import column_numbers
+from bridge.views import BarrageOptions, Fields, FlightLayout, column_numbers
 from bridge.wire import PUBLISHER_NAME
 
 Model = TypeVar("Model", bound=StrictModel)
@@ -35,9 +32,9 @@ class Reading(StrictModel):
         start, end = self.start or None, self.end or None
         return select(definition, latest=self.latest, keys=self.key, prefix=self.prefix, start=start, end=end)
 
-    def form(self, definition: StreamDefinition, barrage: Options | None = None) -> Form:
+    def form(self, definition: StreamDefinition, barrage: BarrageOptions | None = None) -> FlightLayout:
         columns = column_numbers(definition, self.column)
-        return Form(definition, columns, column_numbers(definition, self.dictionary), barrage)
+        return FlightLayout(definition, columns, column_numbers(definition, self.dictionary), barrage)
 
 
 class Writing(StrictModel):

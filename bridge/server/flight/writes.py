@@ -10,12 +10,10 @@ from bridge.errors import BridgeError, TooLarge, UnreadableInput
 from bridge.server.flight.call import Call
 from bridge.server.flight.tickets import Ticket, Writing
 from bridge.server.http import MAX_BODY_BYTES
-from bridge.server.routes.events import publish_body
+from bridge.server.routes import publish_body
 from bridge.server.sockets import PATIENCE_SECONDS
-from bridge.streams.json_text import dump_json
-from bridge.views.flat_tables import Flat
-from bridge.views.ipc import BODY, DICTIONARY_BATCH, HEADER, RECORD_BATCH, SCHEMA, in_stream_form
-from bridge.views.protobuf import Fields, field
+from bridge.streams import dump_json
+from bridge.views import BODY, DICTIONARY_BATCH, HEADER, RECORD_BATCH, SCHEMA, Fields, Flat, field, in_stream_form
 from bridge.wire import ARROW
 
 _UNREAD_RECEIPTS = 1000
@@ -23,7 +21,7 @@ _LISTED_REFUSALS = 100
 _log = logging.getLogger("bridge")
 
 
-class _Upload:
+class _PutStream:
     """Keeps the schema and the dictionaries in force, so that each batch can be read as a stream of its own."""
 
     def __init__(self) -> None:
@@ -103,7 +101,7 @@ async def do_put(call: Call) -> None:
     call.caller.require("publish", ticket.stream)
     publish = partial(publish_body, **ticket.options(Writing).model_dump(), via="Flight")
     await service.reads.run(service.bridge.writable, ticket.stream)
-    upload, receipts, batches = _Upload(), _Receipts(call), 0
+    upload, receipts, batches = _PutStream(), _Receipts(call), 0
 
     async def take(data: Fields) -> None:
         nonlocal batches

@@ -12,25 +12,27 @@ import pyarrow as pa
 from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
-from bridge.cache import ALL, Agent, Event
-from bridge.cache.event import Render, as_events
+from bridge.cache import ALL, Agent, Event, Render, as_events
 from bridge.documents import StrictModel
 from bridge.errors import BadRequest, BridgeError, Unavailable
-from bridge.host.bridge import Bridge
-from bridge.host.caching.feed import Cache
-from bridge.host.caching.replay import Replay
-from bridge.host.publishing.demand import MAX_KEY_LENGTH
-from bridge.kafka.cluster import Offsets
+from bridge.host import MAX_KEY_LENGTH, Bridge, Cache, Replay
+from bridge.kafka import Offsets
 from bridge.server.http import from_token, integers, to_token
 from bridge.server.pages import cache_after
 from bridge.server.sockets import Message, error_message
-from bridge.streams import Events, StreamDefinition, native_form
-from bridge.streams.definition import Contract
-from bridge.streams.events import flag_names
-from bridge.streams.json_text import dump_json
-from bridge.streams.keys import Key, json_keys, parse_keys
-from bridge.streams.types import Field as StreamField
-from bridge.streams.values.render import json_rows
+from bridge.streams import (
+    Contract,
+    Events,
+    Key,
+    StreamDefinition,
+    dump_json,
+    flag_names,
+    json_keys,
+    json_rows,
+    native_form,
+    parse_keys,
+)
+from bridge.streams import Field as StreamField
 from bridge.wire import ListedEvent
 
 _EVENTS_PER_MESSAGE = 1000
@@ -39,7 +41,7 @@ _TICK_SECONDS = 0.25
 _HEARTBEAT_SECONDS = 10
 
 
-class Options(StrictModel):
+class SubscriptionQuery(StrictModel):
     key: list[str] = []
     """May be repeated. Without any, all keys; a history needs keys."""
     from_time: str | None = Field(None, alias="from")
@@ -102,14 +104,14 @@ def _renderer(fields: tuple[StreamField, ...], longs_as_text: bool) -> Render:
     return render
 
 
-class Subscription:
+class Subscriber:
     """Outlives any one cache: after a rebuild it attaches to the new one, and the subscriber starts afresh."""
 
     def __init__(
         self,
         bridge: Bridge,
         stream: str,
-        options: Options,
+        options: SubscriptionQuery,
         peer: str,
         is_closing: Callable[[], bool],
         partition: int | None = None,

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from bridge.cache import Collector
 from bridge.errors import BridgeError
-from bridge.views.view_set import Board, Step, View
+from bridge.views import View, ViewSet, ViewStep
 
-Encode = Callable[[Step], Iterator[Any]]
+Encode = Callable[[ViewStep], Iterator[Any]]
 """An update as messages, of text or bytes. It runs on worker threads."""
 _BEAT_SECONDS = 0.25
 _BYTES_AT_ONCE, _SECONDS_AT_ONCE = 2 << 20, 0.02
@@ -32,14 +32,14 @@ def some_of(messages: Iterator[Any]) -> tuple[list[Any], bool]:
 
 
 class Outgoing(NamedTuple):
-    step: Step
+    step: ViewStep
     rest: Iterator[Any]
     ready: list[Any]
     has_more: bool
 
 
 @dataclass
-class _Waiting:
+class _WaitingViewer:
     encode: Encode
     interval: float
     due: float
@@ -51,26 +51,26 @@ def _next_multiple(now: float, interval: float) -> float:
     return (math.floor(now / interval + 1e-6) + 1) * interval
 
 
-class Stage:
+class ViewScheduler:
     """Belongs to one event loop. Ingest never wakes it: it looks at the collector when a viewer is due."""
 
-    _open: dict[tuple[asyncio.AbstractEventLoop, Collector], Stage] = {}
+    _open: dict[tuple[asyncio.AbstractEventLoop, Collector], ViewScheduler] = {}
 
     def __init__(self, collector: Collector) -> None:
         self._loop = asyncio.get_running_loop()
         self._views = 0
-        self._waiting: dict[View, _Waiting] = {}
+        self._waiting: dict[View, _WaitingViewer] = {}
         self._due: dict[View, float] = {}
         self._leaving: list[View] = []
         self._woken, self._wakes_at = asyncio.Event(), 0.0
-        self._board = self._loop.run_in_executor(None, Board, collector)
+        self._board = self._loop.run_in_executor(None, ViewSet, collector)
         self._task = asyncio.create_task(self._run())
 
     @classmethod
     @asynccontextmanager
-    async def of(cls, collector: Collector, view: View) -> AsyncIterator[Stage]:
+    async def of(cls, collector: Collector, view: View) -> AsyncIterator[ViewScheduler]:
         key = (asyncio.get_running_loop(), collector)
-        stage = cls._open.get(key) or cls._open.setdefault(key, Stage(collector))
+        stage = cls._open.get(key) or cls._open.setdefault(key, ViewScheduler(collector))
         stage._views += 1
         try:
             yield stage
@@ -86,7 +86,7 @@ class Stage:
     async def next(self, view: View, encode: Encode, interval: float) -> Outgoing | None:
         """The view's next update, or None if there is none for a quarter of a second."""
         due = self._due.pop(view, None) or _next_multiple(self._loop.time(), interval)
-        self._waiting[view] = waiting = _Waiting(encode, interval, due, self._loop.create_future())
+        self._waiting[view] = waiting = _WaitingViewer(encode, interval, due, self._loop.create_future())
         if due < self._wakes_at or view.wish is not view.answered:
             self.wake()
         return await waiting.outcome
@@ -119,7 +119,7 @@ class Stage:
         finally:
             await asyncio.to_thread(board.close)
 
-    async def _step_those_due(self, board: Board) -> None:
+    async def _step_those_due(self, board: ViewSet) -> None:
         # Timers may fire a little early.
         now, due = self._loop.time() + 0.001, {}
         for view, waiting in self._waiting.items():
@@ -148,13 +148,13 @@ class Stage:
             waiting.outcome.set_result(outcome)
 
 
-def _step(board: Board, due: dict[View, Encode], leaving: list[View]) -> list[Outgoing | Exception | None]:
+def _step(board: ViewSet, due: dict[View, Encode], leaving: list[View]) -> list[Outgoing | Exception | None]:
     for view in leaving:
         board.leave(view)
     return [step and _encoded(step, encode) for step, encode in zip(board.step(list(due)), due.values(), strict=True)]
 
 
-def _encoded(step: Step, encode: Encode) -> Outgoing | Exception:
+def _encoded(step: ViewStep, encode: Encode) -> Outgoing | Exception:
     """A failure here is one viewer's alone."""
     try:
         messages = iter(()) if isinstance(step.outcome, BridgeError) else encode(step)

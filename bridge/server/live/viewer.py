@@ -8,11 +8,10 @@ from contextlib import suppress
 from typing import Any
 
 from bridge.errors import BridgeError, Unavailable
-from bridge.host.bridge import Bridge
-from bridge.host.caching.feed import Cache, Feed
-from bridge.server.live.view_scheduler import Outgoing, Stage, some_of
+from bridge.host import Bridge, Cache, Feed
+from bridge.server.live.view_scheduler import Outgoing, ViewScheduler, some_of
 from bridge.streams import StreamDefinition
-from bridge.views.view_set import Step, View, Wish
+from bridge.views import View, ViewRequest, ViewStep
 
 DEFAULT_INTERVAL_MS, MIN_INTERVAL_MS, MAX_INTERVAL_MS = 100, 10, 60_000
 _CHECK_SECONDS = 0.2
@@ -24,26 +23,26 @@ class Viewer(ABC):
     def __init__(self, bridge: Bridge, stream: str, is_closing: Callable[[], bool]) -> None:
         self._bridge, self._stream, self._is_closing = bridge, stream, is_closing
         self._view, self._interval = View(), DEFAULT_INTERVAL_MS / 1000
-        self._stage: Stage | None = None
+        self._stage: ViewScheduler | None = None
 
     @abstractmethod
     async def attached(self, definition: StreamDefinition) -> None:
         """Called before the first update from each cache."""
 
     @abstractmethod
-    def encode(self, step: Step) -> Iterator[Any]: ...
+    def encode(self, step: ViewStep) -> Iterator[Any]: ...
 
     @abstractmethod
     async def send(self, message: Any) -> None: ...
 
     @abstractmethod
-    async def refused(self, wish: Wish, error: BridgeError) -> None: ...
+    async def refused(self, wish: ViewRequest, error: BridgeError) -> None: ...
 
     @abstractmethod
     async def checked(self, problem: str | None) -> None:
         """Called a few times a second, with why the cache is not caught up, if it is not."""
 
-    def ask(self, wish: Wish | None, interval_ms: int) -> None:
+    def ask(self, wish: ViewRequest | None, interval_ms: int) -> None:
         self._view.wish, self._interval = wish, interval_ms / 1000
         if self._stage is not None:
             self._stage.wake()
@@ -52,7 +51,7 @@ class Viewer(ABC):
         """Returns when the server is closing."""
         while cache is not None:
             await self.attached(cache.collector.definition)
-            async with Stage.of(cache.collector, self._view) as self._stage:
+            async with ViewScheduler.of(cache.collector, self._view) as self._stage:
                 await self._follow_one(self._stage, cache)
                 if self._is_closing():
                     return
@@ -64,7 +63,7 @@ class Viewer(ABC):
         """A bare name may come to mean a new major version, with a feed of its own."""
         return self._bridge.feed(self._stream)
 
-    async def _follow_one(self, stage: Stage, cache: Cache) -> None:
+    async def _follow_one(self, stage: ViewScheduler, cache: Cache) -> None:
         check_at = 0.0
         while not self._is_closing():
             if (now := time.monotonic()) >= check_at:

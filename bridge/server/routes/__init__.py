@@ -1,1 +1,35 @@
 """The HTTP and WebSocket routes, a module for each subject. List a new route in `access/needs.py` too."""
+
+from bridge.server.routes import (
+    dead_letters,
+    emitters,
+    events,
+    health,
+    metrics,
+    queries,
+    registry,
+    streams,
+    subscribe,
+    uploads,
+    view,
+)
+from bridge.server.routes.events import WriteQueue, publish_body
+from bridge.server.routes.metrics import RequestMetrics
+from bridge.server.routes.plugin_paths import plugin_router
+
+ROUTERS = [
+    module.router
+    for module in (
+        streams,
+        events,
+        dead_letters,
+        queries,
+        subscribe,
+        uploads,
+        view,
+        emitters,
+        health,
+        metrics,
+        registry,
+    )
+]

@@ -8,14 +8,10 @@ from pydantic import ValidationError
 
 from bridge.documents import explain
 from bridge.errors import BadRequest, UnreadableInput
-from bridge.files import DataFile, FileOptions
-from bridge.files.text.json_columns import JsonColumns
-from bridge.host.ingest.ingest import Load
+from bridge.files import DataFile, FileOptions, JsonColumns
+from bridge.host import CheckedBatch
 from bridge.server.routes.arrow import read_table
-from bridge.streams import StreamDefinition
-from bridge.streams.forms.wso2 import unwrapped
-from bridge.streams.json_text import parse_json
-from bridge.streams.types import walk
+from bridge.streams import StreamDefinition, parse_json, unwrapped, walk
 from bridge.wire import ARROW
 
 JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/x-jsonlines", "application/jsonlines")
@@ -26,11 +22,11 @@ _SHORTCUT_PAYS_FROM = 30_000
 _shortcut = lru_cache(256)(JsonColumns)
 
 
-def load_of(definition: StreamDefinition, body: bytes, content_type: str) -> Load:
+def load_of(definition: StreamDefinition, body: bytes, content_type: str) -> CheckedBatch:
     """A body of any type but Arrow, CSV and JSON Lines is read as JSON, whatever curl calls it."""
     media_type = content_type.partition(";")[0].strip().lower()
     if media_type == ARROW:
-        return Load.of(definition, read_table(body))
+        return CheckedBatch.of(definition, read_table(body))
     if media_type in _AS_FILES:
         try:
             chunks = list(DataFile(body, _options(_AS_FILES[media_type], content_type)).chunks(definition))
@@ -39,9 +35,9 @@ def load_of(definition: StreamDefinition, body: bytes, content_type: str) -> Loa
                 name = (flag[1] or flag[2]).removeprefix("--")
                 raise UnreadableInput(f'{error}. Here that is Content-Type: {media_type}; {name}="..."') from None
             raise
-        return Load.of_chunks(definition, chunks)
+        return CheckedBatch.of_chunks(definition, chunks)
     columns = _shortcut(definition).of_array(body) if len(body) >= _SHORTCUT_PAYS_FROM else None
-    if columns is not None and not (load := Load.of(definition, columns)).bad:
+    if columns is not None and not (load := CheckedBatch.of(definition, columns)).bad:
         return load
     has_decimals = any(type_.kind == "decimal" for member in definition.fields for type_ in walk(member.type))
     try:
@@ -50,7 +46,7 @@ def load_of(definition: StreamDefinition, body: bytes, content_type: str) -> Loa
         raise UnreadableInput(
             f"the body is not JSON: {error}. For other forms set Content-Type: {JSON_LINES[0]}, text/csv or {ARROW}"
         ) from None
-    return Load.of(definition, unwrapped(definition, rows if isinstance(rows, list) else [rows]))
+    return CheckedBatch.of(definition, unwrapped(definition, rows if isinstance(rows, list) else [rows]))
 
 
 def _options(format_: str, content_type: str) -> FileOptions:

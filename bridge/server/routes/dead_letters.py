@@ -10,9 +10,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from bridge.documents import explain
 from bridge.errors import BadRequest
-from bridge.host.ingest.dead_letters import discard_letters, replay_letters
-from bridge.host.ingest.ingest import Ingest
-from bridge.kafka.internal.dead_letters import DeadLetter
+from bridge.host import Ingest, discard_letters, replay_letters
+from bridge.kafka import DeadLetter
 from bridge.server.http import TheBridge, from_token, integers, json_response, refuse_unknown_parameters, to_token
 from bridge.server.shapes import PROBLEMS, Letter, NewLetter, NumberedLetter, Shape, body_of
 from bridge.wire import REFUSED

@@ -4,11 +4,10 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
-from bridge.config.emitters import parse_place
+from bridge.config import parse_place
 from bridge.documents import did_you_mean
 from bridge.errors import BadRequest, UnknownEmitter
-from bridge.host.bridge import Bridge
-from bridge.host.emitting.emitter import RunningEmitter
+from bridge.host import Bridge, RunningEmitter
 from bridge.server.http import TheBridge, TheCaller, current_caller, json_response, refuse_unknown_parameters
 from bridge.server.shapes import PROBLEMS, Shape
 

@@ -13,7 +13,7 @@ from anyio import CapacityLimiter, WouldBlock, to_thread
 from fastapi import APIRouter, Path, Query, Request, Response
 
 from bridge.errors import DifferentDefinition, Unavailable
-from bridge.host.bridge import Bridge
+from bridge.host import Bridge
 from bridge.server.http import (
     MAX_BODY_BYTES,
     MAX_LISTED_REFUSALS,

@@ -5,9 +5,9 @@ from typing import Any, get_args
 from fastapi import APIRouter, Request, Response
 
 from bridge import __version__
-from bridge.config.access import Right
+from bridge.config import Right
 from bridge.errors import Unavailable
-from bridge.host.bridge import Bridge
+from bridge.host import Bridge
 from bridge.server.callers import Caller
 from bridge.server.http import TheBridge, TheCaller, json_response
 from bridge.server.shapes import PROBLEMS, Info, Shape

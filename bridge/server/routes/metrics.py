@@ -10,9 +10,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from bridge import __version__
-from bridge.host.bridge import Bridge
-from bridge.host.worker import State
-from bridge.server.access.guard import Guard
+from bridge.host import Bridge, State
+from bridge.server.access import Guard
 from bridge.server.http import TheBridge, TheCaller
 
 router = APIRouter(tags=["health"])

@@ -6,8 +6,8 @@ from anyio import CapacityLimiter, WouldBlock
 from fastapi import APIRouter, Request, Response
 
 from bridge.errors import Unavailable
-from bridge.host.bridge import Bridge
-from bridge.plugin.inbox import HttpRequest, Inbox
+from bridge.host import Bridge
+from bridge.plugin import HttpRequest, Inbox
 from bridge.server.http import read_body
 
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
@@ -15,7 +15,7 @@ _MAX_WAITING = 512
 _MAX_BODY_BYTES = 16 << 20
 
 
-class _Door:
+class _PluginRoute:
     def __init__(self, name: str, inbox: Inbox, patience: float) -> None:
         self._name, self._inbox, self._patience = name, inbox, patience
         self._places = CapacityLimiter(_MAX_WAITING)
@@ -44,11 +44,11 @@ class _Door:
         return Response(answer.body, answer.status, answer.headers)
 
 
-def router_of(bridge: Bridge) -> APIRouter:
+def plugin_router(bridge: Bridge) -> APIRouter:
     router = APIRouter(include_in_schema=False)
     for configured in bridge.setup.configured:
         if configured.paths:
-            door = _Door(configured.name, bridge.inboxes[configured.name], 2 * bridge.cluster.timeout)
+            door = _PluginRoute(configured.name, bridge.inboxes[configured.name], 2 * bridge.cluster.timeout)
             for path in configured.paths:
                 router.add_api_route(path, door.serve, methods=_METHODS)
     return router

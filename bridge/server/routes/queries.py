@@ -7,12 +7,11 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from bridge.errors import BadRequest
-from bridge.host.bridge import Bridge
-from bridge.host.caching.stripes import Stripes
+from bridge.host import Bridge, Stripes
 from bridge.server.http import Int64, TheBridge, refuse_unknown_parameters
 from bridge.server.pages import cache_after, history_page, latest_page
 from bridge.server.shapes import PROBLEMS, RowsPage
-from bridge.server.striped.gather import Question, gather
+from bridge.server.striped import StripedQuery, gather
 
 router = APIRouter(prefix="/v1/streams/{stream}", tags=["queries"], responses=PROBLEMS)
 _PAGING = ("key", "limit", "cursor", "int64", "write_token", "partition")
@@ -40,7 +39,7 @@ async def latest_rows(
     """The latest row of each key, in order of key. Under the stream contract, the recent events, oldest first."""
     refuse_unknown_parameters(request, *_PAGING)
     ask = partial(latest_page, cursor=cursor, limit=limit)
-    question = Question("rows", key, limit, write_token, partition or [], {"cursor": cursor}, ask)
+    question = StripedQuery("rows", key, limit, write_token, partition or [], {"cursor": cursor}, ask)
     return await _answer(request, bridge, stream, question, int64)
 
 
@@ -65,11 +64,11 @@ async def history(
     ask = partial(history_page, start=start, end=end, cursor=cursor, limit=limit)
     others = {"from": start, "to": end, "cursor": cursor}
     return await _answer(
-        request, bridge, stream, Question("history", [key], limit, write_token, partition or [], others, ask), int64
+        request, bridge, stream, StripedQuery("history", [key], limit, write_token, partition or [], others, ask), int64
     )
 
 
-async def _answer(request: Request, bridge: Bridge, stream: str, question: Question, int64: str) -> Response:
+async def _answer(request: Request, bridge: Bridge, stream: str, question: StripedQuery, int64: str) -> Response:
     accept = request.headers.get("accept", "")
 
     def if_whole() -> Response | Stripes:

@@ -9,18 +9,17 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 
 from bridge.errors import BridgeError, DifferentDefinition, MalformedDefinition
-from bridge.kafka.registry.catalog import LEVELS, Catalog
-from bridge.kafka.registry.schema import MAX_REFERENCES, Schema
+from bridge.kafka import LEVELS, MAX_REFERENCES, Catalog, Schema
 from bridge.server.callers import Caller
 from bridge.server.http import MAX_DOCUMENT_BYTES, TheBridge, TheCaller, json_response, problem_of, read_body
 from bridge.server.shapes import body_of
-from bridge.streams.json_text import parse_json
+from bridge.streams import parse_json
 
 _MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
 _BODY = body_of(_MEDIA_TYPE)
 
 
-class _Refusal(Exception):
+class _RegistryError(Exception):
     """The HTTP status is the code's first three digits."""
 
     def __init__(self, code: int, message: str) -> None:
@@ -36,9 +35,9 @@ class _ConfluentRoute(APIRoute):
         async def answer(request: Request) -> Response:
             try:
                 if request.app.state.bridge.setup.config.registry:
-                    raise _Refusal(404, "this bridge uses an outside schema registry; ask that one")
+                    raise _RegistryError(404, "this bridge uses an outside schema registry; ask that one")
                 response = await handle(request)
-            except _Refusal as refusal:
+            except _RegistryError as refusal:
                 code, message = refusal.code, refusal.message
             except (BridgeError, RequestValidationError) as error:
                 problem = problem_of(error)
@@ -65,7 +64,7 @@ async def _document(request: Request) -> dict[str, Any]:
     except ValueError:
         document = None
     if not isinstance(document, dict):
-        raise _Refusal(400, "the body is not a JSON object")
+        raise _RegistryError(400, "the body is not a JSON object")
     return document
 
 
@@ -75,24 +74,26 @@ Document = Annotated[dict[str, Any], Depends(_document)]
 
 def _schema(document: Document, catalog: Current, caller: TheCaller) -> Schema:
     if document.get("schemaType") not in (None, "AVRO"):
-        raise _Refusal(42201, "this registry takes only Avro schemas")
+        raise _RegistryError(42201, "this registry takes only Avro schemas")
     if not isinstance(document.get("schema"), str):
-        raise _Refusal(42201, "`schema` must be the Avro schema as a string")
+        raise _RegistryError(42201, "`schema` must be the Avro schema as a string")
     references = document.get("references") or []
     if not isinstance(references, list) or len(references) > MAX_REFERENCES:
-        raise _Refusal(42201, f"`references` must be a list of at most {MAX_REFERENCES}")
+        raise _RegistryError(42201, f"`references` must be a list of at most {MAX_REFERENCES}")
     return Schema.parse(document["schema"], [_referred(catalog, caller, one).text for one in references])
 
 
 def _referred(catalog: Catalog, caller: Caller, reference: Any) -> Schema:
     if not isinstance(reference, dict) or not isinstance(subject := reference.get("subject"), str):
-        raise _Refusal(42201, "a reference has a `name`, a `subject` and a `version`")
+        raise _RegistryError(42201, "a reference has a `name`, a `subject` and a `version`")
     if not caller.sees_subject(catalog, subject):
         raise caller.lacks(f"`read` or `publish` on the stream of the subject {subject[:300]!r}")
     try:
         number = _number(catalog, subject, str(reference.get("version")))
-    except _Refusal as refusal:
-        raise _Refusal(42201, f"a reference leads nowhere: {refusal.message}; register that schema first") from None
+    except _RegistryError as refusal:
+        raise _RegistryError(
+            42201, f"a reference leads nowhere: {refusal.message}; register that schema first"
+        ) from None
     return catalog.schemas[catalog.subjects[subject][number - 1]]
 
 
@@ -101,7 +102,7 @@ GivenSchema = Annotated[Schema, Depends(_schema)]
 
 def _ids_of(catalog: Catalog, subject: str) -> tuple[int, ...]:
     if subject not in catalog.subjects:
-        raise _Refusal(40401, f"there is no subject {subject!r}")
+        raise _RegistryError(40401, f"there is no subject {subject!r}")
     return catalog.subjects[subject]
 
 
@@ -110,9 +111,9 @@ def _number(catalog: Catalog, subject: str, version: str) -> int:
     if version in ("latest", "-1"):
         return count
     if not (version.isascii() and version.isdigit() and len(version) < 10 and int(version)):
-        raise _Refusal(42202, "a version is a number from 1, or `latest`")
+        raise _RegistryError(42202, "a version is a number from 1, or `latest`")
     if int(version) > count:
-        raise _Refusal(40402, f"{subject} has no version {version}")
+        raise _RegistryError(40402, f"{subject} has no version {version}")
     return int(version)
 
 
@@ -134,14 +135,14 @@ def schema_types() -> list[str]:
 @router.get("/schemas/guids/{reference}")
 def one_schema(reference: int | UUID, bridge: TheBridge) -> dict[str, str]:
     if (schema := bridge.services.registry.schema(reference)) is None:
-        raise _Refusal(40403, f"there is no schema {reference}")
+        raise _RegistryError(40403, f"there is no schema {reference}")
     return _spelt(schema)
 
 
 @router.get("/schemas/ids/{schema_id}/versions")
 def versions_with_schema(schema_id: int, catalog: Current, caller: TheCaller) -> list[dict[str, Any]]:
     if schema_id not in catalog.schemas:
-        raise _Refusal(40403, f"there is no schema {schema_id}")
+        raise _RegistryError(40403, f"there is no schema {schema_id}")
     return [
         {"subject": one, "version": ids.index(schema_id) + 1}
         for one, ids in catalog.subjects.items()
@@ -185,7 +186,7 @@ def register(subject: str, schema: GivenSchema, bridge: TheBridge) -> dict[str, 
 def look_up(subject: str, schema: GivenSchema, catalog: Current) -> dict[str, Any]:
     ids, schema_id = _ids_of(catalog, subject), catalog.id_under(subject, schema)
     if schema_id is None:
-        raise _Refusal(40403, f"{subject} does not have this schema")
+        raise _RegistryError(40403, f"{subject} does not have this schema")
     return _version(catalog, subject, ids.index(schema_id) + 1)
 
 
@@ -204,7 +205,7 @@ def compatibility(request: Request, subject: str, schema: GivenSchema, catalog: 
 def level(request: Request, catalog: Current) -> dict[str, str]:
     subject = request.path_params.get("subject") or None
     if subject not in catalog.levels and request.query_params.get("defaultToGlobal", "").lower() != "true":
-        raise _Refusal(40408, f"{subject} has no compatibility level of its own")
+        raise _RegistryError(40408, f"{subject} has no compatibility level of its own")
     return {"compatibilityLevel": catalog.level(subject)}
 
 
@@ -213,7 +214,7 @@ def level(request: Request, catalog: Current) -> dict[str, str]:
 def set_level(request: Request, document: Document, bridge: TheBridge) -> dict[str, str]:
     chosen = str(document.get("compatibility")).upper()
     if chosen not in LEVELS or "compatibility" not in document:
-        raise _Refusal(42203, f"`compatibility` is one of {', '.join(LEVELS)}")
+        raise _RegistryError(42203, f"`compatibility` is one of {', '.join(LEVELS)}")
     bridge.services.registry.set_level(request.path_params.get("subject") or None, chosen)
     return {"compatibility": chosen}
 
@@ -232,5 +233,5 @@ def associations(namespace: str, resource: str) -> list[Any]:
 @router.api_route("/{path:path}", methods=["GET", "POST", "PUT", "DELETE"], include_in_schema=False)
 def unsupported(request: Request, path: str) -> None:
     if request.method == "DELETE":
-        raise _Refusal(42205, "schemas are never deleted here, since messages in Kafka refer to them")
-    raise _Refusal(404, "this registry has no such route")
+        raise _RegistryError(42205, "schemas are never deleted here, since messages in Kafka refer to them")
+    raise _RegistryError(404, "this registry has no such route")

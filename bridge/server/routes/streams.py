@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from bridge.errors import Unavailable
-from bridge.host.caching.feed import Feed
+from bridge.host import Feed
 from bridge.server.http import (
     MAX_DOCUMENT_BYTES,
     TheBridge,
@@ -17,8 +17,7 @@ from bridge.server.http import (
     refuse_unknown_parameters,
 )
 from bridge.server.shapes import PROBLEMS, Defined, body_of
-from bridge.streams import StreamDefinition, native_form, read_definitions
-from bridge.streams.definition import version_order
+from bridge.streams import StreamDefinition, native_form, read_definitions, version_order
 from bridge.wire import DEFINITION_TAG
 
 router = APIRouter(prefix="/v1/streams", tags=["streams"], responses=PROBLEMS)

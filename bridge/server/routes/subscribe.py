@@ -15,31 +15,30 @@ from starlette.types import Receive, Scope, Send
 
 from bridge.documents import explain
 from bridge.errors import BadRequest, BridgeError
-from bridge.host.bridge import Bridge
+from bridge.host import Bridge
 from bridge.server.http import TheBridge
-from bridge.server.live.subscription import Command, Options, Subscription
+from bridge.server.live import Command, Subscriber, SubscriptionQuery
 from bridge.server.shapes import PROBLEMS
 from bridge.server.sockets import PATIENCE_SECONDS, Message, converse, error_message, receive, send, until_one_ends
-from bridge.server.striped.peers import Peers
-from bridge.server.striped.relay import Relay
-from bridge.streams.json_text import dump_json, parse_json
+from bridge.server.striped import Peers, Relay
+from bridge.streams import dump_json, parse_json
 
 router = APIRouter(prefix="/v1/streams/{stream}/subscribe", tags=["subscriptions"])
 
 
 async def _subscription(
-    connection: HTTPConnection, bridge: Bridge, stream: str, options: Options
-) -> Subscription | Relay:
+    connection: HTTPConnection, bridge: Bridge, stream: str, options: SubscriptionQuery
+) -> Subscriber | Relay:
     peer = f"{connection.client.host}:{connection.client.port}" if connection.client else "unknown"
     if await run_in_threadpool(bridge.stripes, stream, required=bool(options.partition)):
         return Relay(bridge, stream, options, peer, connection.app.state.is_closing, Peers.of(connection))
-    return Subscription(bridge, stream, options, peer, connection.app.state.is_closing)
+    return Subscriber(bridge, stream, options, peer, connection.app.state.is_closing)
 
 
 class _EventStream(StreamingResponse):
     media_type = "text/event-stream"
 
-    def __init__(self, subscription: Subscription | Relay) -> None:
+    def __init__(self, subscription: Subscriber | Relay) -> None:
         self._subscription, self._frames = subscription, _frames(subscription)
         super().__init__(self._frames, headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
 
@@ -49,7 +48,7 @@ class _EventStream(StreamingResponse):
                 await super().__call__(scope, receive, lambda part: asyncio.wait_for(send(part), PATIENCE_SECONDS))
 
 
-async def _frames(subscription: Subscription | Relay) -> AsyncGenerator[bytes]:
+async def _frames(subscription: Subscriber | Relay) -> AsyncGenerator[bytes]:
     def frame(message: Message) -> bytes:
         resume = f"id: {message['resume']}\n" if "resume" in message else ""
         return resume.encode() + b"data: " + dump_json(message) + b"\n\n"
@@ -67,7 +66,7 @@ async def subscribe(
     request: Request,
     bridge: TheBridge,
     stream: str,
-    options: Annotated[Options, Query()],
+    options: Annotated[SubscriptionQuery, Query()],
     last_event_id: Annotated[str | None, Header()] = None,
 ) -> StreamingResponse:
     """The current state and then every change, as server-sent events. The same path takes a WebSocket."""
@@ -89,7 +88,7 @@ async def subscribe_by_socket(socket: WebSocket, bridge: TheBridge, stream: str)
 async def _converse(socket: WebSocket, bridge: Bridge, stream: str) -> None:
     try:
         lists = {name: socket.query_params.getlist(name) for name in ("key", "partition")}
-        options = Options.model_validate({**socket.query_params, **lists})
+        options = SubscriptionQuery.model_validate({**socket.query_params, **lists})
     except ValidationError as error:
         raise BadRequest(explain(error)) from None
     first = await asyncio.wait_for(_next_command(socket), PATIENCE_SECONDS) if options.defer else None

@@ -13,17 +13,24 @@ from pydantic import Field
 from starlette.requests import ClientDisconnect
 
 from bridge.errors import BadRequest, Refusal, TooLarge, Unavailable, UnknownStream
-from bridge.files import Chunk, DataFile, FileOptions
-from bridge.files.content import Content, suffix_of, unpacked
-from bridge.files.load import Replacements, check_roles, publisher_name
-from bridge.host.bridge import Bridge
-from bridge.host.ingest.ingest import Load, _dead_letter
-from bridge.kafka.registry.catalog import Stream
+from bridge.files import (
+    Chunk,
+    Content,
+    DataFile,
+    FileOptions,
+    Replacements,
+    check_roles,
+    publisher_name,
+    suffix_of,
+    unpacked,
+)
+from bridge.host import Bridge, CheckedBatch, dead_letter_of
+from bridge.kafka import StreamVersion
 from bridge.server.callers import Caller
 from bridge.server.http import MAX_LISTED_REFUSALS, TheBridge, TheCaller, json_response
 from bridge.server.routes.streams import described
 from bridge.server.shapes import PROBLEMS, Defined, Rejected, Shape, body_of
-from bridge.streams.values.render import json_rows
+from bridge.streams import json_rows
 
 router = APIRouter(prefix="/v1/streams/{stream}", tags=["events"], responses=PROBLEMS)
 MAX_FILE_BYTES = 1 << 30
@@ -96,7 +103,7 @@ async def publish_file(
         places.release()
 
 
-def _existing(bridge: Bridge, name: str, upload: Upload) -> Stream | None:
+def _existing(bridge: Bridge, name: str, upload: Upload) -> StreamVersion | None:
     try:
         stream = bridge.writable(name)
     except UnknownStream:
@@ -145,7 +152,7 @@ class _FileLoad:
     rejected_count: int = 0
     rejected: list[Refusal] = field(default_factory=list)
 
-    def run(self, content: Content, name: str, stream: Stream | None) -> dict[str, Any]:
+    def run(self, content: Content, name: str, stream: StreamVersion | None) -> dict[str, Any]:
         upload, is_new = self.upload, stream is None
         data = DataFile(unpacked(content), upload)
         definition = data.infer(name, upload.key, upload.time) if stream is None else stream.definition
@@ -180,15 +187,15 @@ class _FileLoad:
             "sample": sample,
         }
 
-    def _send(self, stream: Stream, chunk: Chunk, publisher: str) -> None:
+    def _send(self, stream: StreamVersion, chunk: Chunk, publisher: str) -> None:
         origin = f"file {self.upload.filename}"
         receipt = self.bridge.services.ingest.publish(
             stream,
-            Load(chunk.events, chunk.records, pa.array(chunk.records, pa.int64())),
+            CheckedBatch(chunk.events, chunk.records, pa.array(chunk.records, pa.int64())),
             origin=origin,
             keep_bad=True,
             publisher=publisher,
-            refused_rows=[(bad.refusal.row, _dead_letter(stream, origin, bad)) for bad in chunk.bad],
+            refused_rows=[(bad.refusal.row, dead_letter_of(stream, origin, bad)) for bad in chunk.bad],
         )
         oversized = [replace(one, line=chunk.line_of(one.row)) for one in receipt.rejected]
         rejected = sorted([*oversized, *(bad.refusal for bad in chunk.bad)], key=lambda one: one.row)

@@ -8,20 +8,16 @@ from fastapi import APIRouter, WebSocket
 from fastapi.concurrency import run_in_threadpool
 from pydantic import Field, ValidationError
 
-from bridge.cache.selection import lowest_key, select
+from bridge.cache import lowest_key, select
 from bridge.documents import StrictModel, explain
 from bridge.errors import BadRequest, BridgeError
-from bridge.host.bridge import Bridge
+from bridge.host import Bridge
 from bridge.server.http import TheBridge
-from bridge.server.live.viewer import DEFAULT_INTERVAL_MS, MAX_INTERVAL_MS, MIN_INTERVAL_MS, Viewer
+from bridge.server.live import DEFAULT_INTERVAL_MS, MAX_INTERVAL_MS, MIN_INTERVAL_MS, Viewer
 from bridge.server.pages import cache_after
 from bridge.server.sockets import converse, error_message, receive, send, send_text, until_one_ends
-from bridge.streams import StreamDefinition, native_form
-from bridge.streams.json_text import parse_json
-from bridge.views.json_writer import JsonWriter
-from bridge.views.update import Update
-from bridge.views.view_set import Step, Wish, column_numbers
-from bridge.views.viewport import Viewport
+from bridge.streams import StreamDefinition, native_form, parse_json
+from bridge.views import JsonWriter, Viewport, ViewRequest, ViewStep, ViewUpdate, column_numbers
 
 router = APIRouter(prefix="/v1/streams/{stream}/view")
 _HEARTBEAT_SECONDS = 5
@@ -29,12 +25,12 @@ _MAX_CELLS = 1_000_000
 _Count = Annotated[int, Field(ge=0, le=2**53)]
 
 
-class _Options(StrictModel):
+class _ViewQuery(StrictModel):
     int64: Literal["number", "string"] = "number"
     write_token: str | None = None
 
 
-class _Request(StrictModel):
+class _ViewportMessage(StrictModel):
     id: Annotated[int, Field(ge=-(2**53), le=2**53)] = 0
     first: _Count = 0
     count: _Count = 100
@@ -48,7 +44,7 @@ class _Request(StrictModel):
     prefix: Any = None
     seek: Any = None
 
-    def wish(self, definition: StreamDefinition) -> Wish:
+    def wish(self, definition: StreamDefinition) -> ViewRequest:
         if self.seek is not None and self.reverse:
             raise BadRequest("`seek` looks from the start, so it cannot go with `reverse`")
         start, end = (None if time is None else str(time) for time in (self.start, self.end))
@@ -58,16 +54,16 @@ class _Request(StrictModel):
         columns = column_numbers(definition, self.columns)
         if self.count * len(columns) > _MAX_CELLS:
             raise BadRequest(f"a viewport may have {_MAX_CELLS:,} cells; ask for fewer rows or columns")
-        return Wish(viewport, columns, self.id)
+        return ViewRequest(viewport, columns, self.id)
 
 
 class _SocketViewer(Viewer):
     def __init__(
-        self, socket: WebSocket, bridge: Bridge, stream: str, definition: StreamDefinition, options: _Options
+        self, socket: WebSocket, bridge: Bridge, stream: str, definition: StreamDefinition, options: _ViewQuery
     ) -> None:
         super().__init__(bridge, stream, socket.app.state.is_closing)
         self._socket, self._definition, self._longs_as_text = socket, definition, options.int64 == "string"
-        self._requests: Sequence[_Request] = ()
+        self._requests: Sequence[_ViewportMessage] = ()
         """The last two that were taken up. The earlier is in force again if the cache refuses the later."""
         self._is_stale, self._spoke_at = False, time.monotonic()
 
@@ -76,7 +72,7 @@ class _SocketViewer(Viewer):
             content = None
             try:
                 content = parse_json(await receive(self._socket))
-                request = _Request.model_validate(content)
+                request = _ViewportMessage.model_validate(content)
             except ValueError as error:
                 cause = explain(error) if isinstance(error, ValidationError) else error
                 given = content.get("id") if isinstance(content, dict) else 0
@@ -85,7 +81,7 @@ class _SocketViewer(Viewer):
             else:
                 await self._take_up(request)
 
-    async def _take_up(self, request: _Request) -> None:
+    async def _take_up(self, request: _ViewportMessage) -> None:
         try:
             self.ask(request.wish(self._definition), request.interval_ms)
             self._requests = [*self._requests[-1:], request]
@@ -105,8 +101,8 @@ class _SocketViewer(Viewer):
         for request in self._requests[-1:]:
             await self._take_up(request)
 
-    def encode(self, step: Step) -> Iterator[str]:
-        assert isinstance(step.outcome, Update)
+    def encode(self, step: ViewStep) -> Iterator[str]:
+        assert isinstance(step.outcome, ViewUpdate)
         cache = self._feed().cache
         if message := self._writer.message(step.wish, step.outcome, step.moment, has_gaps=bool(cache and cache.gaps)):
             yield message
@@ -115,7 +111,7 @@ class _SocketViewer(Viewer):
         await send_text(self._socket, message)
         self._spoke_at = time.monotonic()
 
-    async def refused(self, wish: Wish, error: BridgeError) -> None:
+    async def refused(self, wish: ViewRequest, error: BridgeError) -> None:
         if self._requests and self._requests[-1].id == wish.tag:
             self._requests = self._requests[:-1]
         await self._refuse(wish.tag, error)
@@ -132,7 +128,7 @@ class _SocketViewer(Viewer):
 async def view(socket: WebSocket, bridge: TheBridge, stream: str) -> None:
     async def talk() -> None:
         try:
-            options = _Options.model_validate(dict(socket.query_params))
+            options = _ViewQuery.model_validate(dict(socket.query_params))
         except ValidationError as error:
             raise BadRequest(explain(error)) from None
         cache = await run_in_threadpool(cache_after, bridge, stream, options.write_token)

@@ -1,1 +1,5 @@
 """Queries and subscriptions on a striped stream, gathered from the replicas that own its partitions."""
+
+from bridge.server.striped.peers import Peers
+from bridge.server.striped.queries import StripedQuery, gather
+from bridge.server.striped.relay import Relay

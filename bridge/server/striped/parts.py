@@ -9,18 +9,18 @@ from websockets.asyncio.client import ClientConnection
 
 from bridge.errors import Unavailable
 from bridge.server.http import current_caller
-from bridge.server.live.subscription import Command, Options, Subscription
+from bridge.server.live import Command, Subscriber, SubscriptionQuery
 from bridge.server.sockets import Message
 from bridge.server.striped.peers import Peers
-from bridge.streams.json_text import dump_json
+from bridge.streams import dump_json
 
 _FORWARDED = {"contract", "buffer", "name", "int64", "write_token", "partition"}
 
 
 class PeerSubscription:
-    """A `Subscription` on another replica."""
+    """A `Subscriber` on another replica."""
 
-    def __init__(self, peers: Peers, url: str, stream: str, options: Options) -> None:
+    def __init__(self, peers: Peers, url: str, stream: str, options: SubscriptionQuery) -> None:
         self._peers, self._url, self._stream = peers, url, stream
         self._query = options.model_dump(include=_FORWARDED) | {"defer": "true"}
         self._socket: ClientConnection | None = None
@@ -46,10 +46,10 @@ class PeerSubscription:
             self._socket.transport.abort()
 
 
-class Leg:
+class SubscriptionPart:
     """Puts a subscription's messages in `inbox`, and last of all the error that ended it."""
 
-    def __init__(self, subscription: Subscription | PeerSubscription, inbox: asyncio.Queue[Any]) -> None:
+    def __init__(self, subscription: Subscriber | PeerSubscription, inbox: asyncio.Queue[Any]) -> None:
         self._subscription, self._inbox = subscription, inbox
         self._pump: asyncio.Task[None] | None = None
         self._told = self._live_as_of = self._openings = 0

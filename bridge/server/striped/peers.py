@@ -14,11 +14,11 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
 from bridge.errors import BadRequest, BridgeError, Forbidden, NotHeld, TooManyRequests, Unavailable
-from bridge.host.bridge import Bridge
-from bridge.server.access.tls import peer_context
+from bridge.host import Bridge
+from bridge.server.access import peer_context
 from bridge.server.http import ARROW
 from bridge.server.sockets import Message
-from bridge.streams.json_text import parse_json
+from bridge.streams import parse_json
 
 _PASSED_ON = {f"urn:kbridge:{one.code}": one for one in (BadRequest, NotHeld, Forbidden, TooManyRequests)}
 _HEARTBEAT_SECONDS = 10

@@ -13,15 +13,13 @@ from fastapi.concurrency import run_in_threadpool
 
 from bridge.cache import ALL, Collector
 from bridge.errors import BadRequest, BridgeError, Unavailable
-from bridge.host.bridge import Bridge
-from bridge.host.caching.stripes import HERE, Stripes
-from bridge.server.live.subscription import Command, Options, Subscription, keys_wanted
+from bridge.host import HERE, Bridge, Stripes
+from bridge.server.live import Command, Subscriber, SubscriptionQuery, keys_wanted
 from bridge.server.sockets import Message, error_message
-from bridge.server.striped.gather import owners_for, token_for_owners
-from bridge.server.striped.parts import Leg, PeerSubscription
+from bridge.server.striped.parts import PeerSubscription, SubscriptionPart
 from bridge.server.striped.peers import Peers
-from bridge.streams import native_form
-from bridge.streams.keys import Key, json_keys
+from bridge.server.striped.queries import owners_for, token_for_owners
+from bridge.streams import Key, json_keys, native_form
 
 Wanted = dict[Key, str | None]
 Place = int | str
@@ -29,22 +27,28 @@ Place = int | str
 _TICK_SECONDS, _LONGEST_PAUSE = 0.25, 1.0
 _HEARTBEAT_SECONDS = 10
 _WAITING_MESSAGES = 4
-_NOTHING: tuple[Leg | None, Any] = (None, None)
+_NOTHING: tuple[SubscriptionPart | None, Any] = (None, None)
 
 
 class Relay:
-    """Used like a `Subscription`. Little waits here, so a slow reader is dealt with at the owners, by the contract."""
+    """Used like a `Subscriber`. Little waits here, so a slow reader is dealt with at the owners, by the contract."""
 
     def __init__(
-        self, bridge: Bridge, stream: str, options: Options, peer: str, is_closing: Callable[[], bool], peers: Peers
+        self,
+        bridge: Bridge,
+        stream: str,
+        options: SubscriptionQuery,
+        peer: str,
+        is_closing: Callable[[], bool],
+        peers: Peers,
     ) -> None:
         self._bridge, self._stream, self._options, self._peer = bridge, stream, options, peer
         self._is_closing, self._peers = is_closing, peers
-        self._inbox: asyncio.Queue[tuple[Leg | None, Any]] = asyncio.Queue(_WAITING_MESSAGES)
+        self._inbox: asyncio.Queue[tuple[SubscriptionPart | None, Any]] = asyncio.Queue(_WAITING_MESSAGES)
         """The legs' messages and errors, and with None the subscriber's commands."""
         self._wanted: Wanted = {}
         self._commands_done = 0
-        self._legs: dict[Place, Leg] = {}
+        self._legs: dict[Place, SubscriptionPart] = {}
         self._partitions: set[int] = set()
 
     async def open(self, first: Command | None = None) -> None:
@@ -117,13 +121,13 @@ class Relay:
     async def _tell_owners(self, action: str, keys: Wanted) -> None:
         for place, command in (await run_in_threadpool(self._commands, action, keys)).items():
             if place not in self._legs:
-                self._legs[place] = Leg(self._subscription_at(place), self._inbox)
+                self._legs[place] = SubscriptionPart(self._subscription_at(place), self._inbox)
             await self._legs[place].tell(command, self._bridge.cluster.timeout)
 
-    def _subscription_at(self, place: Place) -> Subscription | PeerSubscription:
+    def _subscription_at(self, place: Place) -> Subscriber | PeerSubscription:
         name, options = self._source.definition.id, self._options.model_copy(update={"write_token": self._token})
         if isinstance(place, int):
-            return Subscription(self._bridge, name, options, self._peer, self._is_closing, place)
+            return Subscriber(self._bridge, name, options, self._peer, self._is_closing, place)
         theirs = [partition for partition, owner in self._owners.items() if owner == place]
         return PeerSubscription(self._peers, place, name, options.model_copy(update={"partition": theirs}))
 

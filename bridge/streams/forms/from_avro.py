@@ -16,7 +16,7 @@ from bridge.streams.forms.native import default_text, type_fault
 from bridge.streams.json_text import parse_json
 from bridge.streams.names import from_avro_name
 from bridge.streams.types import BINARY, LOGICAL, MAX_FIELDS, MAX_NESTING, TEMPORAL, Field, Type
-from bridge.streams.values.scalars import checker
+from bridge.streams.values import checker
 
 _KIND_OF = {carried: kind for kind, carried in LOGICAL.items()}
 
@@ -31,7 +31,7 @@ def type_of_avro(schema: Any) -> Type:
 
 def read_avro(schema: Any) -> tuple[Type, str | None]:
     """The type of any valid schema, and why no stream can hold it, if none can."""
-    reader = _Reader()
+    reader = _SchemaParser()
     try:
         check_size(schema)
         parse_schema(without_defaults(schema))
@@ -61,7 +61,7 @@ def without_defaults(schema: Any) -> Any:
     return [without_defaults(item) for item in schema] if isinstance(schema, list) else schema
 
 
-class _Reader:
+class _SchemaParser:
     def __init__(self) -> None:
         self._named: dict[str, tuple[dict[str, Any], str]] = {}
         self._open_records: set[str] = set()

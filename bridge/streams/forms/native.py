@@ -27,8 +27,7 @@ from bridge.streams.types import (
     Field,
     Type,
 )
-from bridge.streams.values.render import json_values
-from bridge.streams.values.scalars import Refused, checker
+from bridge.streams.values import Refused, checker, json_values
 
 _WITH_PARTS = {"enum": "symbols", "list": "items", "map": "values", "record": "fields", "union": "of"}
 _USUAL_NAMES = {

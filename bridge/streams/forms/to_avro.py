@@ -12,12 +12,12 @@ from bridge.errors import MalformedDefinition
 from bridge.streams.definition import StreamDefinition, key_fields
 from bridge.streams.names import to_avro_full_name, to_avro_name, to_avro_type_name
 from bridge.streams.types import BINARY, LOGICAL, TEXT, Field, Type
-from bridge.streams.values.scalars import stored_default
+from bridge.streams.values import stored_default
 
 
 def avro_schema(definition: StreamDefinition) -> dict[str, Any]:
     """The Avro schema of the stream's messages. In every union, null comes first."""
-    schema = _Writer().record(definition.fields, to_avro_full_name(definition.name))
+    schema = _SchemaWriter().record(definition.fields, to_avro_full_name(definition.name))
     if definition.description:
         schema["doc"] = definition.description
     try:
@@ -33,10 +33,10 @@ def avro_key_schema(definition: StreamDefinition) -> dict[str, Any] | None:
     if not fields or (len(fields) == 1 and fields[0].type.kind in TEXT):
         return None
     bare = [Field(member.name, member.type) for member in fields]
-    return _Writer().record(bare, to_avro_full_name(definition.name) + "_key")
+    return _SchemaWriter().record(bare, to_avro_full_name(definition.name) + "_key")
 
 
-class _Writer:
+class _SchemaWriter:
     """Writes one schema, in which a named type is spelt out once and referred to after that."""
 
     def __init__(self) -> None:
@@ -70,7 +70,7 @@ class _Writer:
         if type_.avro_name is None:
             return self._spell(type_, name)
         name = type_.avro_name
-        spelt_alone = _Writer()._spell(type_, name)
+        spelt_alone = _SchemaWriter()._spell(type_, name)
         if name not in self._named:
             self._named[name] = spelt_alone
             return self._spell(type_, name)

@@ -57,7 +57,7 @@ def check_column(values: Sequence[Any] | pa.Array, type_: Type, zone: tzinfo, te
     check = checker(type_, zone, text=text)
     stored: list[Any] = []
     faults: Faults = {}
-    for row, value in enumerate(_python_values(array) if isinstance(values, pa.Array) else values):
+    for row, value in enumerate(checkable_values(array) if isinstance(values, pa.Array) else values):
         try:
             if isinstance(value, Refused):
                 raise value
@@ -199,7 +199,7 @@ def as_entry_lists(maps: pa.Array) -> pa.Array:
     return maps.cast(pa.list_(maps.type.field(0)))
 
 
-def _python_values(array: pa.Array) -> list[Any]:
+def checkable_values(array: pa.Array) -> list[Any]:
     """Each value as the rule takes it, or a Refused where Python cannot hold it."""
     if pa.types.is_timestamp(array.type):
         # As text, since a datetime holds neither nanoseconds nor every year.

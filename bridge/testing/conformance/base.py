@@ -14,14 +14,8 @@ from pydantic import ValidationError
 
 from bridge.cache import Demand
 from bridge.documents import explain
-from bridge.plugin.calling import Run, open_or_close
-from bridge.plugin.delivery import publishable
-from bridge.plugin.discovery import Kind, Plugins
-from bridge.plugin.inbox import Inbox
-from bridge.plugin.roles import Context, Plugin
-from bridge.streams import Events, Rows, StreamDefinition, parse_definition
-from bridge.streams.values.render import json_rows
-from bridge.streams.values.rows import check_rows
+from bridge.plugin import Context, Inbox, Invoker, Kind, Plugin, Plugins, open_or_close, publishable
+from bridge.streams import Events, Rows, StreamDefinition, check_rows, json_rows, parse_definition
 from bridge.testing.conformance.samples import FIELDS, Row
 
 _Result = TypeVar("_Result")
@@ -36,7 +30,7 @@ class Instance:
 
     def __init__(self, suite: "Conformance", stream: StreamDefinition) -> None:
         self.stopping = threading.Event()
-        self.run = Run(suite.name, self.stopping)
+        self.run = Invoker(suite.name, self.stopping)
         self.has_ended = False
         self._patience, self._inbox = suite.patience, suite._inbox
         self._calls: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()

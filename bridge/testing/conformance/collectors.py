@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from bridge.cache import Collector, Limits
-from bridge.config.loading import CacheSettings
+from bridge.config import CacheSettings
 from bridge.streams import Events
 from bridge.testing.conformance.base import Conformance, as_json, difference, fail
 from bridge.testing.conformance.samples import EVERY_TYPE, LATER_FIELDS, NULLS, Row, of_every_type, row

@@ -8,21 +8,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bridge.host.emitting.acknowledgements import Courier
-from bridge.kafka.cluster import Topic
-from bridge.plugin.delivery import Delivery, delivery_of
-from bridge.plugin.roles import Stop
+from bridge.host import AckTracker, delivery_of
+from bridge.kafka import Topic
+from bridge.plugin import Delivery, Stop
 from bridge.testing.conformance.base import Conformance, Instance, difference, fail, latest
 from bridge.testing.conformance.samples import EVERY_TYPE, LATER_FIELDS, NULLS, Row, numbered, of_every_type, row
 
 
-class _Life:
+class _EmitterInstance:
     """An open instance, fed from a log of rows whose positions are their offsets."""
 
     def __init__(self, suite: "EmitterConformance", instance: Instance, start: int) -> None:
         self._suite, self.instance, self._next = suite, instance, start
         instance.open()
-        self._courier = Courier(instance.plugin, instance.run, {0: start}, self._rejected, time.monotonic)
+        self._courier = AckTracker(instance.plugin, instance.run, {0: start}, self._rejected, time.monotonic)
 
     @property
     def acknowledged(self) -> int:
@@ -115,8 +114,8 @@ class EmitterConformance(Conformance):
         life.instance.close()
         self._expect(rows, "was lost by close()")
 
-    def _start(self, start: int = 0) -> _Life:
-        return _Life(self, self._instance(), start)
+    def _start(self, start: int = 0) -> _EmitterInstance:
+        return _EmitterInstance(self, self._instance(), start)
 
     def _deliver(self, *batches: list[Row], start: int = 0) -> None:
         life = self._start(start)

@@ -9,10 +9,8 @@ from typing import Any, ClassVar
 
 import pytest
 
-from bridge.plugin.inbox import Answer, HttpRequest
-from bridge.plugin.roles import Batch, Context
-from bridge.streams import parse_definition
-from bridge.streams.json_text import dump_json, parse_json
+from bridge.plugin import Batch, Context, HttpAnswer, HttpRequest
+from bridge.streams import dump_json, parse_definition, parse_json
 from bridge.testing.conformance.base import Conformance, Instance, difference, fail
 from bridge.testing.conformance.samples import EVERY_TYPE, LATER_FIELDS, NULLS, Row, numbered, of_every_type, row
 
@@ -21,17 +19,17 @@ _NO_ROWS = "the publisher gave no rows; define supply(), or configure it to make
 
 
 @dataclass
-class _Log:
+class _Stored:
     """What Kafka would hold."""
 
     rows: list[Row] = field(default_factory=list)
     position: str | None = None
 
 
-class _Life:
+class _PublisherInstance:
     """An open instance that reads from the log's position."""
 
-    def __init__(self, suite: "PublisherConformance", instance: Instance, log: _Log) -> None:
+    def __init__(self, suite: "PublisherConformance", instance: Instance, log: _Stored) -> None:
         self._suite, self._instance, self._log = suite, instance, log
         after = None if log.position is None else parse_json(log.position, exact=False)
         instance.open()
@@ -107,7 +105,7 @@ class PublisherConformance(Conformance):
         path, _, query = path.partition("?")
         named = {name.lower(): value for name, value in (headers or {}).items()}
 
-        def send(earlier: Future[Answer] | None = None) -> None:
+        def send(earlier: Future[HttpAnswer] | None = None) -> None:
             if earlier is None or earlier.exception() or earlier.result().status >= 500:
                 self._inbox.put(HttpRequest(method, path, query.encode(), named, body, None)).add_done_callback(send)
 
@@ -117,7 +115,7 @@ class PublisherConformance(Conformance):
     def _own_stream(self, _conformance: None) -> None:
         self._makes_its_rows = type(self).supply is PublisherConformance.supply
         self._has_own_shape = self._makes_its_rows or type(self).sample is not PublisherConformance.sample
-        self._log, self._supplied = _Log(), list[Row]()
+        self._log, self._supplied = _Stored(), list[Row]()
 
     def test_crash_and_resume(self) -> None:
         """A crash before Kafka has a batch loses nothing."""
@@ -173,8 +171,8 @@ class PublisherConformance(Conformance):
                 fail("without supply(), or with sample(), the publisher needs a define() that gives its stream")
             self.stream = stream
 
-    def _start(self, log: _Log | None = None) -> _Life:
-        return _Life(self, self._instance(), log or self._log)
+    def _start(self, log: _Stored | None = None) -> _PublisherInstance:
+        return _PublisherInstance(self, self._instance(), log or self._log)
 
     def _add(self, rows: list[Row]) -> None:
         self.supply(rows)
@@ -186,7 +184,7 @@ class PublisherConformance(Conformance):
         self._add(rows)
         self._read_the_rest("on its way in")
 
-    def _check_resuming(self, before_crash: Callable[[_Life], object]) -> None:
+    def _check_resuming(self, before_crash: Callable[[_PublisherInstance], object]) -> None:
         self._use_own_shape()
         if self._makes_its_rows:
             self._check_against_unbroken_run(before_crash)
@@ -197,8 +195,8 @@ class PublisherConformance(Conformance):
             life.crash()
             self._read_the_rest("after a crash")
 
-    def _check_against_unbroken_run(self, before_crash: Callable[[_Life], object]) -> None:
-        life = self._start(unbroken := _Log())
+    def _check_against_unbroken_run(self, before_crash: Callable[[_PublisherInstance], object]) -> None:
+        life = self._start(unbroken := _Stored())
         for _ in range(_OWN_BATCHES):
             life.store(life.pull())
         life.crash()

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 from bridge.plugin import Delivery
 from kbridge_plugins.file.offsets import read_note, write_note
 from kbridge_plugins.file.places import Directory, hold
-from kbridge_plugins.shared.json_rows import from_json
+from kbridge_plugins.shared import from_json
 
 _BLOCK, _LONGEST_ROW = 1 << 16, 1 << 24
 

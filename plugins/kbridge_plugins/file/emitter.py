@@ -7,8 +7,8 @@ from pydantic import ByteSize, Field, SecretStr, TypeAdapter, ValidationInfo, fi
 
 from bridge.plugin import ConfigPath, Delivery, Duration, Emitter, Held, PluginConfig
 from kbridge_plugins.file.appended import AppendedFile
-from kbridge_plugins.file.formats import FORMATS, Layout
-from kbridge_plugins.file.places import Directory, Place, S3Prefix
+from kbridge_plugins.file.formats import FORMATS, FileLayout
+from kbridge_plugins.file.places import Directory, S3Prefix, Storage
 from kbridge_plugins.file.rolled import RolledFiles
 
 _S3 = "s3://"
@@ -98,7 +98,7 @@ class FileEmitter(Emitter):
     def open(self) -> None:
         config = self.config
         if config.is_rolled:
-            layout = Layout(self.stream, config.format or "parquet", config.roll_size, config.raw)
+            layout = FileLayout(self.stream, config.format or "parquet", config.roll_size, config.raw)
             self._files = RolledFiles(self._place(), self.name, layout)
         else:
             self._files = AppendedFile(Path(config.path), self.name)
@@ -117,7 +117,7 @@ class FileEmitter(Emitter):
         if isinstance(self._files, RolledFiles):
             self._files.abandon()
 
-    def _place(self) -> Place:
+    def _place(self) -> Storage:
         if not self.config.path.startswith(_S3):
             return Directory(Path(self.config.path))
         s3 = self.config.s3 or S3Settings()

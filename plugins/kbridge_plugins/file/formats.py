@@ -16,13 +16,13 @@ from bridge.codec import avro_records
 from bridge.files import csv_lines
 from bridge.plugin import Delivery
 from bridge.streams import StreamDefinition, avro_schema
-from kbridge_plugins.shared.flag_texts import flag_texts
+from kbridge_plugins.shared import flag_texts
 
 _ROW_GROUP_BYTES, _MAX_PIECES, _AVRO_BLOCK_ROWS = 16 << 20, 256, 4096
 
 
 @dataclass(frozen=True)
-class Layout:
+class FileLayout:
     """What an emitter's files have in common."""
 
     stream: StreamDefinition
@@ -30,7 +30,7 @@ class Layout:
     roll_size: int
     raw: bool
 
-    def writer(self, file: Any) -> "Writer":
+    def writer(self, file: Any) -> "FileWriter":
         return FORMATS[self.format](self, file)
 
     @cached_property
@@ -62,10 +62,10 @@ class Layout:
         return pa.RecordBatch.from_arrays(columns, schema=self.schema)
 
 
-class Writer:
+class FileWriter:
     """Writes one file."""
 
-    def __init__(self, layout: Layout, file: Any) -> None:
+    def __init__(self, layout: FileLayout, file: Any) -> None:
         self._layout, self._file = layout, file
         self._begin()
 
@@ -79,18 +79,18 @@ class Writer:
         """Writes what is left. The file stays open."""
 
 
-class _JsonLines(Writer):
+class _JsonLines(FileWriter):
     def write(self, batch: Delivery) -> None:
         self._file.write(batch.json_lines())
 
 
-class _Csv(Writer):
+class _Csv(FileWriter):
     def write(self, batch: Delivery) -> None:
         layout = self._layout
         self._file.write(csv_lines(layout.stream, layout.rows(batch), header=not self._file.tell(), raw=layout.raw))
 
 
-class _Parquet(Writer):
+class _Parquet(FileWriter):
     def _begin(self) -> None:
         from pyarrow import parquet
 
@@ -121,7 +121,7 @@ class _Parquet(Writer):
             self._writer.write_table(pa.Table.from_batches(group))
 
 
-class _Avro(Writer):
+class _Avro(FileWriter):
     def _begin(self) -> None:
         schema, self._sync = avro_schema(self._layout.loosened), os.urandom(16)
         types = {"_delete": "boolean", "_flags": ["null", "string"]}
@@ -153,4 +153,4 @@ def _avro(schema: Any, value: Any) -> bytes:
     return out.getvalue()
 
 
-FORMATS: dict[str, type[Writer]] = {"parquet": _Parquet, "avro": _Avro, "jsonl": _JsonLines, "csv": _Csv}
+FORMATS: dict[str, type[FileWriter]] = {"parquet": _Parquet, "avro": _Avro, "jsonl": _JsonLines, "csv": _Csv}

@@ -4,12 +4,12 @@ import json
 from typing import Any
 
 from bridge.plugin import Stop
-from kbridge_plugins.file.places import Place
+from kbridge_plugins.file.places import Storage
 
 _FORMAT = 1
 
 
-def read_note(place: Place, name: str) -> dict[str, Any]:
+def read_note(place: Storage, name: str) -> dict[str, Any]:
     """Empty if there is none."""
     if (content := place.read(name)) is None:
         return {}
@@ -23,5 +23,5 @@ def read_note(place: Place, name: str) -> dict[str, Any]:
     return note
 
 
-def write_note(place: Place, name: str, note: dict[str, Any]) -> None:
+def write_note(place: Storage, name: str, note: dict[str, Any]) -> None:
     place.write(name, json.dumps({"format": _FORMAT, **note}).encode())

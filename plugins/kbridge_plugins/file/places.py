@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
 from bridge.plugin import Retry
-from kbridge_plugins.shared.secrets import without_secrets
+from kbridge_plugins.shared import without_secrets
 
 
-class Place(Protocol):
+class Storage(Protocol):
     def check(self) -> None:
         """Raises Retry if it is clear that nothing can be written. Changes nothing."""
 

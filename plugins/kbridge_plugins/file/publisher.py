@@ -11,7 +11,7 @@ from bridge.plugin import Batch, ConfigPath, Duration, Publisher, Retry
 from bridge.streams import StreamDefinition
 from kbridge_plugins.file.ledger import Entry, Ledger
 from kbridge_plugins.file.watch import Stamp, Watch
-from kbridge_plugins.shared.new_stream import NewStreamConfig
+from kbridge_plugins.shared import NewStreamConfig
 
 _FAULTS = (UnreadableInput, TooLarge, BadRequest)
 _MAX_FILES = 4000  # the position lists them all, and must fit in one Kafka message

@@ -10,15 +10,15 @@ import uuid
 from contextlib import suppress
 
 from bridge.plugin import Delivery, Retry
-from kbridge_plugins.file.formats import Layout, Writer
+from kbridge_plugins.file.formats import FileLayout, FileWriter
 from kbridge_plugins.file.offsets import read_note, write_note
-from kbridge_plugins.file.places import Place
+from kbridge_plugins.file.places import Storage
 
 _LONGEST_STEM = 200
 
 
 class RolledFiles:
-    def __init__(self, place: Place, emitter: str, layout: Layout) -> None:
+    def __init__(self, place: Storage, emitter: str, layout: FileLayout) -> None:
         self._place, self._emitter, self._layout = place, emitter, layout
         self._series: dict[str, _Series] = {}
 
@@ -45,11 +45,11 @@ class RolledFiles:
 class _Series:
     """The files of one source."""
 
-    def __init__(self, place: Place, stem: str, layout: Layout) -> None:
+    def __init__(self, place: Storage, stem: str, layout: FileLayout) -> None:
         self._place, self._stem, self._layout = place, stem, layout
         self._folder, self._mark = f"_kbridge/{stem}", uuid.uuid4().hex
         self._note = f"{self._folder}/note"
-        self.writer: Writer | None = None
+        self.writer: FileWriter | None = None
         with place.locked(self._folder):
             note = read_note(place, self._note)
             write_note(place, self._note, note | {"writer": self._mark})

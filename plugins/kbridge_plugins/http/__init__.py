@@ -1,1 +1,3 @@
 """Posting events to a URL."""
+
+from kbridge_plugins.http.emitter import HttpEmitter

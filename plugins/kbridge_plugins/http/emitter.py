@@ -14,9 +14,8 @@ from pydantic import Field, SecretStr, field_validator, model_validator
 
 from bridge import __version__
 from bridge.plugin import ConfigPath, Delivery, Duration, Emitter, PluginConfig, Reject, Retry
-from kbridge_plugins.shared.json_rows import to_json
-from kbridge_plugins.shared.secrets import without_secrets
-from kbridge_plugins.snowplow.payload import IGLU_URI, snowplow_payload
+from kbridge_plugins.shared import to_json, without_secrets
+from kbridge_plugins.snowplow import IGLU_URI, snowplow_payload
 
 _SNOWPLOW_PATH = "/com.snowplowanalytics.snowplow/tp2"
 _MAX_ANSWER, _MAX_QUOTED, _MAX_RETRY_AFTER = 1 << 16, 200, 3600

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, SecretStr, field_validator
 
 from bridge.plugin import Delivery, Emitter, PluginConfig, Reject, Retry, Stop
 from kbridge_plugins.kafka.encoding import Encoder, Registry
-from kbridge_plugins.shared.secrets import without_secrets
+from kbridge_plugins.shared import without_secrets
 
 _TIMEOUT, _MAX_BYTES = 10, 1_000_000
 _DEFAULTS = {

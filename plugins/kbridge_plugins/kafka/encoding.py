@@ -11,8 +11,7 @@ import numpy as np
 from bridge.codec import avro_records
 from bridge.plugin import Delivery, Retry
 from bridge.streams import StreamDefinition, avro_schema, json_values
-from kbridge_plugins.shared.flag_texts import flag_texts
-from kbridge_plugins.shared.json_rows import to_json
+from kbridge_plugins.shared import flag_texts, to_json
 
 Headers = list[tuple[str, str | bytes | None]]
 

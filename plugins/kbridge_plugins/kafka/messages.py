@@ -13,7 +13,7 @@ from fastavro.schema import SchemaParseException
 from bridge.plugin import Stop
 from kbridge_plugins.kafka.connect_types import Typing, avro_of_connect
 from kbridge_plugins.kafka.schema_registry import SchemaRegistry
-from kbridge_plugins.shared.json_rows import from_json, to_json
+from kbridge_plugins.shared import from_json, to_json
 
 _MISFITS = (
     EOFError,

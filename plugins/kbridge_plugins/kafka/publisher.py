@@ -15,9 +15,7 @@ from kbridge_plugins.kafka.debezium import changed_row, is_envelope, row_schema
 from kbridge_plugins.kafka.messages import MessageDecoder
 from kbridge_plugins.kafka.schema_registry import SchemaRegistry
 from kbridge_plugins.kafka.source import SourceTopic, cluster_id
-from kbridge_plugins.shared.gathered import Gathered
-from kbridge_plugins.shared.json_rows import implied_definition
-from kbridge_plugins.shared.new_stream import NewStreamConfig
+from kbridge_plugins.shared import BatchBuilder, NewStreamConfig, implied_definition
 
 _Settings = dict[str, str | int | float | bool]
 _POLL_SECONDS, _SAMPLE_SECONDS = 0.25, 3
@@ -105,7 +103,7 @@ class KafkaPublisher(Publisher):
         self._has_envelopes = bool(after and after["has_envelopes"])
         with self._reading(after) as (source, decoder):
             while self.wait(0):
-                gathered = Gathered()
+                gathered = BatchBuilder()
                 for message in source.read(_POLL_SECONDS):
                     origin = f"topic {source.name}, partition {message.partition()}, offset {message.offset()}"
                     try:

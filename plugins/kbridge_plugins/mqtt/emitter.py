@@ -7,11 +7,10 @@ from pydantic import Field, SecretStr, field_validator, model_validator
 
 from bridge.plugin import ConfigPath, Delivery, Emitter, PluginConfig, Reject, Stop
 from kbridge_plugins.mqtt.topics import FORBIDDEN, level_of, text_of
-from kbridge_plugins.shared.drivers import require_driver
-from kbridge_plugins.shared.json_rows import to_json
+from kbridge_plugins.shared import require_driver, to_json
 
 if TYPE_CHECKING:
-    from kbridge_plugins.mqtt.outlet import Outlet
+    from kbridge_plugins.mqtt.outlet import MqttProducer
 
 _FIELD = re.compile(r"\{([^{}]+)\}")
 # Nothing answers the broker between batches, and it drops a connection that is silent for 90 s.
@@ -55,7 +54,7 @@ class MqttEmitter(Emitter):
 
     config: Config
     default_batch = {"rows": 1000}
-    _outlet: "Outlet | None" = None
+    _outlet: "MqttProducer | None" = None
     _used = 0.0
 
     def check(self) -> None:
@@ -101,15 +100,15 @@ class MqttEmitter(Emitter):
             return topic, to_json(row), False
         return topic, b"" if "_delete" in row and self._names_key else to_json(row), retain
 
-    def _connect(self) -> "Outlet":
-        from kbridge_plugins.mqtt.outlet import Outlet
+    def _connect(self) -> "MqttProducer":
+        from kbridge_plugins.mqtt.outlet import MqttProducer
 
         self.close()
         config = self.config
         uses_tls = config.tls or config.ca_file is not None
         # Each process needs an id of its own, or they would throw each other off the broker.
         client_id = f"kbridge-{self.name}-{uuid.uuid4().hex[:8]}"
-        self._outlet = outlet = Outlet(client_id, config.host, config.port or (8883 if uses_tls else 1883))
+        self._outlet = outlet = MqttProducer(client_id, config.host, config.port or (8883 if uses_tls else 1883))
         if config.username is not None:
             outlet.client.username_pw_set(
                 config.username, config.password.get_secret_value() if config.password else None

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from bridge.plugin import Reject
-from kbridge_plugins.mqtt.session import Session
+from kbridge_plugins.mqtt.session import MqttSession
 
 _TIMEOUT = 30
 _MAX_IN_FLIGHT, _MAX_TOPIC, _MAX_PACKET, _OVERHEAD = 1000, 65_535, 268_435_455, 10
 _BAD_TOPIC, _BAD_PAYLOAD = 0x90, 0x99
 
 
-class Outlet(Session):
+class MqttProducer(MqttSession):
     def __init__(self, client_id: str, host: str, port: int) -> None:
         super().__init__(client_id, host, port)
         self._window, self._max_packet = _MAX_IN_FLIGHT, _MAX_PACKET

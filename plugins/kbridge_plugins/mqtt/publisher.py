@@ -9,9 +9,7 @@ from pydantic import Field, SecretStr, field_validator, model_validator
 from bridge.cache import ALL
 from bridge.plugin import Batch, ConfigPath, Duration, PluginConfig, Publisher, Retry, Stop
 from kbridge_plugins.mqtt.topics import TopicTemplate, level_of, text_of
-from kbridge_plugins.shared.drivers import require_driver
-from kbridge_plugins.shared.gathered import Gathered
-from kbridge_plugins.shared.json_rows import from_json
+from kbridge_plugins.shared import BatchBuilder, from_json, require_driver
 
 _POLL_SECONDS = 0.1
 
@@ -71,11 +69,11 @@ class Mqtt(Publisher):
         self._connect(config.client_id or f"kbridge-{self.name}-{identity:08x}", expiry)
 
     def _connect(self, client_id: str, expiry_seconds: int) -> None:
-        from kbridge_plugins.mqtt.session import Session
+        from kbridge_plugins.mqtt.session import MqttSession
 
         config = self.config
         uses_tls = config.tls or config.ca_file is not None
-        self._session = Session(client_id, config.host, config.port or (8883 if uses_tls else 1883))
+        self._session = MqttSession(client_id, config.host, config.port or (8883 if uses_tls else 1883))
         if config.username is not None:
             self._session.client.username_pw_set(
                 config.username, config.password.get_secret_value() if config.password else None
@@ -99,7 +97,7 @@ class Mqtt(Publisher):
         while self.wait(0):
             if self.config.on_demand:
                 self._follow_demand()
-            messages, gathered = self._session.receive(_POLL_SECONDS), Gathered()
+            messages, gathered = self._session.receive(_POLL_SECONDS), BatchBuilder()
             now = datetime.now(UTC).isoformat()
             for at, message in enumerate(messages):
                 origin = f"MQTT topic {message.topic} at {now}, message {at}"

@@ -17,7 +17,7 @@ _BATCH_BYTES = 4 << 20
 _TIMEOUT = 10
 
 
-class Session:
+class MqttSession:
     """It never reconnects: an acknowledgement is good only on the connection that brought the message."""
 
     def __init__(self, client_id: str, host: str, port: int) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
-from kbridge_plugins.shared.json_rows import to_json
+from kbridge_plugins.shared import to_json
 
 _FIELD = re.compile(r"\{([^{}]+)\}")
 _NON_CHARACTERS = "".join(chr(plane << 16 | low) for plane in range(17) for low in (0xFFFE, 0xFFFF))

@@ -5,10 +5,10 @@ from pydantic import Field, SecretStr, field_validator
 
 from bridge.plugin import Delivery, Duration, Emitter, PluginConfig
 from bridge.streams import Flag
-from kbridge_plugins.shared.drivers import require_driver
+from kbridge_plugins.shared import require_driver
 
 if TYPE_CHECKING:
-    from kbridge_plugins.postgres.session import Session
+    from kbridge_plugins.postgres.session import PostgresSession
 
 _Name = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 
@@ -37,7 +37,7 @@ class PostgresEmitter(Emitter):
 
     config: Config
     default_batch = {"rows": 50_000}
-    _session: "Session | None" = None
+    _session: "PostgresSession | None" = None
     _has_warned = False
 
     def check(self) -> None:
@@ -45,10 +45,10 @@ class PostgresEmitter(Emitter):
         self.close()
 
     def open(self) -> None:
-        from kbridge_plugins.postgres.table import Table
+        from kbridge_plugins.postgres.table import TargetTable
 
         session = self._connect()
-        self._table = Table(session, self.stream, self.config.schema_, self.config.table or self.stream.name)
+        self._table = TargetTable(session, self.stream, self.config.schema_, self.config.table or self.stream.name)
 
     def emit(self, batch: Delivery) -> None:
         self._table.apply(self.name, batch)
@@ -60,8 +60,8 @@ class PostgresEmitter(Emitter):
         if self._session is not None:
             self._session.close()
 
-    def _connect(self) -> "Session":
-        from kbridge_plugins.postgres.session import Session
+    def _connect(self) -> "PostgresSession":
+        from kbridge_plugins.postgres.session import PostgresSession
 
-        self._session = Session(self.config.url.get_secret_value(), self.config.timeout)
+        self._session = PostgresSession(self.config.url.get_secret_value(), self.config.timeout)
         return self._session

@@ -49,7 +49,7 @@ def connection_settings(url: str) -> dict[str, Any]:
     return _DEFAULTS | given | {"client_encoding": "utf8"}
 
 
-class Session:
+class PostgresSession:
     def __init__(self, url: str, timeout: timedelta) -> None:
         self._timeout = {"ms": str(int(timeout.total_seconds() * 1000))}
         try:

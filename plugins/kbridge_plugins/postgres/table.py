@@ -10,7 +10,7 @@ from bridge.plugin import Delivery, Retry, Stop
 from bridge.streams import StreamDefinition
 from kbridge_plugins.postgres.ddl import OFFSETS, column_list, prepare_schema, prepare_table
 from kbridge_plugins.postgres.net_changes import identity_of, locator_of, net_changes
-from kbridge_plugins.postgres.session import Cursor, Session
+from kbridge_plugins.postgres.session import Cursor, PostgresSession
 from kbridge_plugins.postgres.types import column_name, copy_text, identifier
 
 _FORMAT = 1
@@ -22,10 +22,10 @@ _CLAIM = """
 _ADVANCE = "UPDATE {} SET last_offset = {} WHERE (emitter, target, source) = ({})"
 
 
-class Table:
+class TargetTable:
     """Making one creates or widens it."""
 
-    def __init__(self, session: Session, stream: StreamDefinition, schema: str | None, name: str) -> None:
+    def __init__(self, session: PostgresSession, stream: StreamDefinition, schema: str | None, name: str) -> None:
         self._session, self._stream, self._name = session, stream, identifier(name)
         with session.transaction(f"prepare the table {self._name!r}") as cursor:
             schema = prepare_schema(cursor, schema and identifier(schema))

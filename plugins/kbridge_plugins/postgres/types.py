@@ -12,7 +12,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from bridge.streams import StreamDefinition, json_values
-from kbridge_plugins.shared.json_rows import to_json
+from kbridge_plugins.shared import to_json
 
 _ZONED, _LOCAL, _TIME = "timestamp with time zone", "timestamp without time zone", "time without time zone"
 _TYPES = {

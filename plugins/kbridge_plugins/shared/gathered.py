@@ -8,7 +8,7 @@ from bridge.plugin import Batch
 from kbridge_plugins.shared.json_rows import to_json
 
 
-class Gathered:
+class BatchBuilder:
     """An origin must differ between messages, since equal dead letters count as one."""
 
     def __init__(self) -> None:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
-from kbridge_plugins.shared.json_rows import from_json
+from kbridge_plugins.shared import from_json
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _IGLU = re.compile(r"iglu:([\w.-]+)/([\w-]+)/([\w-]+)/(\d+-\d+-\d+)")

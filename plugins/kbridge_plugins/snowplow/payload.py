@@ -8,7 +8,7 @@ from typing import Any
 
 from bridge import __version__
 from bridge.plugin import Delivery
-from kbridge_plugins.shared.json_rows import to_json
+from kbridge_plugins.shared import to_json
 from kbridge_plugins.snowplow.events import _EVENTS, _PLAIN, _SIZES, FIELDS
 
 IGLU_URI = r"^iglu:[A-Za-z0-9_.-]+/[A-Za-z0-9_-]+/[A-Za-z0-9_-]+/[0-9]+-[0-9]+-[0-9]+$"

@@ -7,8 +7,7 @@ from urllib.parse import parse_qsl
 
 from bridge.plugin import Batch, HttpRequest, PluginConfig, Publisher
 from bridge.streams import StreamDefinition, parse_definition
-from kbridge_plugins.shared.gathered import Gathered
-from kbridge_plugins.shared.json_rows import from_json, to_json
+from kbridge_plugins.shared import BatchBuilder, from_json, to_json
 from kbridge_plugins.snowplow.events import FIELDS, row_of
 
 _PAYLOAD = re.compile(r"iglu:com\.snowplowanalytics\.snowplow/payload_data/jsonschema/1-0-\d+")
@@ -42,7 +41,7 @@ class Snowplow(Publisher):
 
     def read(self, after: Any) -> Iterator[Batch]:
         while self.wait(0):
-            gathered, answers = Gathered(), []
+            gathered, answers = BatchBuilder(), []
             for request in self.requests(timeout=0.25):
                 if request.method == "OPTIONS":
                     request.answer(200, headers=_cors(request) | _PREFLIGHT)
@@ -58,7 +57,7 @@ class Snowplow(Publisher):
                 else:
                     request.answer(200, _PIXEL, headers | _PIXEL_HEADERS)
 
-    def _gather(self, request: HttpRequest, gathered: Gathered) -> dict[str, str]:
+    def _gather(self, request: HttpRequest, gathered: BatchBuilder) -> dict[str, str]:
         """Adds the request's events, and returns the headers of its answer."""
         origin = f"{request.method} {request.path} at {request.received.isoformat()}"
         try:

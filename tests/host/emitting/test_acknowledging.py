@@ -11,11 +11,10 @@ from hypothesis import strategies as st
 
 from bridge.config.emitters import Batching
 from bridge.errors import ConfigError
-from bridge.host.emitting.acknowledgements import Courier
-from bridge.host.emitting.batching import Backlog, Choice
+from bridge.host.emitting.acknowledgements import AckTracker
+from bridge.host.emitting.batching import BatchAccumulator, EventFilter, delivery_of
 from bridge.kafka.cluster import Topic
 from bridge.plugin import Emitter, Held, Reject, Stop
-from bridge.plugin.delivery import delivery_of
 from bridge.streams import parse_definition
 from bridge.streams.values.rows import check_all
 
@@ -31,7 +30,7 @@ def events(numbers):
 def courier_of(emit, flush=None, set_aside=None, clock=lambda: 0):
     methods = {"__init__": lambda self: None, "emit": lambda self, batch: emit(batch)}
     emitter = type("Sink", (Emitter,), methods | ({"flush": lambda self: flush()} if flush else {}))()
-    return Courier(emitter, lambda result: result, {0: 0}, set_aside, clock)
+    return AckTracker(emitter, lambda result: result, {0: 0}, set_aside, clock)
 
 
 @given(st.data())
@@ -106,7 +105,7 @@ def test_an_answer_that_makes_no_sense_is_no_acknowledgement(emit, message):
 
 
 def test_a_backlog_is_due_by_rows_bytes_or_time_and_splits_by_partition_and_size():
-    backlog = Backlog(Batching(rows=8, bytes=100, wait="2s"), partitions=2)
+    backlog = BatchAccumulator(Batching(rows=8, bytes=100, wait="2s"), partitions=2)
     assert backlog.due_in(0) is None
     backlog.add(events([0, 1]), np.array([10, 10]), now=5)
     backlog.add(events([2]), np.array([10]), now=6)
@@ -140,7 +139,7 @@ def test_a_delivery_names_its_source_and_can_be_cut():
 
 
 def test_a_choice_keeps_the_key_and_names_an_unknown_column():
-    chosen, positions = Choice(STREAM, ["k1*", "!k11"], ["note"]).of(events([1, 2, 11, 12]))
+    chosen, positions = EventFilter(STREAM, ["k1*", "!k11"], ["note"]).of(events([1, 2, 11, 12]))
     assert (chosen.rows.to_pylist(), positions.tolist()) == ([{"k": k, "note": None} for k in ("k1", "k12")], [0, 3])
     with pytest.raises(ConfigError, match="did you mean 'note'"):
-        Choice(STREAM, None, ["notes"])
+        EventFilter(STREAM, None, ["notes"])

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from bridge.config.passwords import hash_password
+from bridge.config.passwords import password_hash
 from bridge.plugin import Batch, Emitter, Publisher, hookimpl
 
 PASSWORD = "correct h\u00f6rse: battery"
@@ -63,7 +63,7 @@ def auth_on(prefix):
             {"name": "both", "token": token("both"), "allow": ["read", "publish"]},
             {"name": "stranger", "token": token("stranger"), "allow": ["admin"], "streams": [f"{prefix}-yard*"]},
         ],
-        "users": [{"name": "ada", "password_hash": hash_password(PASSWORD, 10), "allow": ["read"], "streams": vault}],
+        "users": [{"name": "ada", "password_hash": password_hash(PASSWORD, 10), "allow": ["read"], "streams": vault}],
     }
 
 

@@ -10,7 +10,7 @@ import uvicorn
 from fastapi import Response
 from playwright.sync_api import expect
 
-from bridge.config.passwords import hash_password
+from bridge.config.passwords import password_hash
 from bridge.plugin import Batch, Publisher, Stop, hookimpl
 from bridge.server.app import create_app, listen, url_of
 from tests.bridges import RunningBridge
@@ -202,7 +202,7 @@ def test_the_api_page_and_the_grid_work_under_a_path_prefix(bridge, visit):
 def test_signing_in_with_a_token_or_a_password(start_bridge, name, visit):
     auth = {
         "tokens": [{"token": "s3cret?>", "allow": "admin"}],
-        "users": [{"name": "zoë", "password_hash": hash_password("pässword"), "allow": "publish"}],
+        "users": [{"name": "zoë", "password_hash": password_hash("pässword"), "allow": "publish"}],
     }
     tab = visit(start_bridge({"auth": auth}).url)
     tab.page.get_by_label("Token").fill("wrong")

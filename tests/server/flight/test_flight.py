@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import flight
 
-from bridge.config.passwords import hash_password
+from bridge.config.passwords import password_hash
 from bridge.errors import BadRequest, StartError, Unavailable
 from bridge.host.caching.feed import Feed
 from bridge.server.access.guard import Guard
@@ -258,7 +258,7 @@ def test_rights_hold_over_tls_for_flight_and_for_deephaven(start_bridge, tmp_pat
     subprocess.run([*make.split(), *address, "-keyout", key, "-out", cert], check=True, capture_output=True)
     auth = {
         "tokens": [{"token": "reader", "allow": "read", "streams": "open*"}],
-        "users": [{"name": "ann", "password_hash": hash_password("secret"), "allow": ["read", "publish"]}],
+        "users": [{"name": "ann", "password_hash": password_hash("secret"), "allow": ["read", "publish"]}],
     }
     streams = [{"name": name, "key": "k", "fields": {"k": "string", "v": "long"}} for name in ("open", "hidden")]
     running = start_bridge({"auth": auth, "tls": {"cert": cert, "key": key}, "streams": streams}, wait=False).bridge

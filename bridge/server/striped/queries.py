@@ -11,19 +11,17 @@ from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
 
 from bridge.errors import BadRequest, TooManyRequests, Unavailable
-from bridge.host.bridge import Bridge
-from bridge.host.caching.feed import Cache
-from bridge.host.caching.stripes import HERE, Stripes
+from bridge.host import HERE, Bridge, Cache, Stripes
 from bridge.server.http import current_caller, to_token
 from bridge.server.pages import Answer, cache_after, key_cursor, offsets_of
 from bridge.server.striped.peers import Peers
-from bridge.streams.keys import keys_of, parse_keys
+from bridge.streams import keys_of, parse_keys
 
 _RETRY_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
-class Question:
+class StripedQuery:
     route: str
     keys: list[str] | None
     limit: int
@@ -35,7 +33,7 @@ class Question:
     ask: Callable[[Cache, list[str] | None], Answer]
 
 
-async def gather(request: Request, bridge: Bridge, stripes: Stripes, question: Question) -> Answer:
+async def gather(request: Request, bridge: Bridge, stripes: Stripes, question: StripedQuery) -> Answer:
     """Whole or not at all. While partitions move it asks again, until the query timeout."""
     deadline = time.monotonic() + bridge.timeouts.query.total_seconds()
     wanted, token = await run_in_threadpool(_plan, bridge, stripes, question)
@@ -109,7 +107,7 @@ def token_for_owners(bridge: Bridge, stripes: Stripes, write_token: str | None) 
     return to_token([stream.topic, [max(ours.get(one, 0), given.get(one, 0)) for one in range(stripes.count)]])
 
 
-def _plan(bridge: Bridge, stripes: Stripes, question: Question) -> tuple[dict[int, list[str] | None], str]:
+def _plan(bridge: Bridge, stripes: Stripes, question: StripedQuery) -> tuple[dict[int, list[str] | None], str]:
     """The keys to ask of each partition, None being all, and the write token."""
     token = token_for_owners(bridge, stripes, question.write_token)
     if question.keys is None:

@@ -15,7 +15,7 @@ _END: Any = object()
 _GRACE_SECONDS, _LOOP_END_SECONDS = 0.2, 5
 
 
-class Run:
+class Invoker:
     """Turns what a method returned into its result. The event loop starts at need, and runs between calls too."""
 
     def __init__(self, name: str, stopping: threading.Event) -> None:
@@ -66,15 +66,15 @@ def _serve(loop: asyncio.AbstractEventLoop) -> None:
 
 
 @contextmanager
-def calling(plugin: Plugin) -> Iterator[Run]:
-    run = Run(f"the event loop of {plugin.name}", plugin._context.stopping)
+def calling(plugin: Plugin) -> Iterator[Invoker]:
+    run = Invoker(f"the event loop of {plugin.name}", plugin._context.stopping)
     try:
         yield run
     finally:
         run.close()
 
 
-def open_or_close(plugin: Plugin, run: Run) -> None:
+def open_or_close(plugin: Plugin, run: Invoker) -> None:
     """A plugin that is half open is closed. That it then misses what it never got is not worth a word."""
     try:
         run(plugin.open())
@@ -85,7 +85,7 @@ def open_or_close(plugin: Plugin, run: Run) -> None:
 
 
 @contextmanager
-def opened(plugin: Plugin) -> Iterator[Run]:
+def opened(plugin: Plugin) -> Iterator[Invoker]:
     """A failure to close is logged, and never hides why the plugin ended."""
     with calling(plugin) as run:
         open_or_close(plugin, run)
