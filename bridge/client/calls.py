@@ -18,6 +18,7 @@ import httpx2
 import pyarrow as pa
 
 from bridge import errors
+from bridge.backoff import Backoff
 from bridge.client.results import Receipt, Result
 from bridge.errors import BadRequest, BridgeError, DifferentDefinition, Refusal, RowsRefused, TooLarge, Unavailable
 from bridge.streams import (
@@ -36,6 +37,7 @@ from bridge.streams import (
 from bridge.wire import ARROW, DEFINITION_TAG, NOT_STARTED, REFUSED
 
 DEFAULT_URL = "http://127.0.0.1:8080"
+RETRY_DELAYS = 0.1, 2
 _HUNG_UP = (httpx2.RemoteProtocolError, httpx2.ReadError)
 _PAGE_ROWS = 50_000
 _KEYS_PER_REQUEST = 100
@@ -147,7 +149,7 @@ class Calls:
 
     def send(self, request: ClientRequest, repeatable: bool = True) -> Call[httpx2.Response]:
         """Tries again, for `patience` seconds, whatever cannot do harm by arriving twice."""
-        deadline, delay = time.monotonic() + self.patience, 0.1
+        deadline, backoff = time.monotonic() + self.patience, Backoff(*RETRY_DELAYS)
         while True:
             answer = yield request
             if isinstance(answer, httpx2.Response):
@@ -159,10 +161,9 @@ class Calls:
             else:
                 error = self.unreachable(answer)
                 may_repeat = self.has_answered and (repeatable or isinstance(answer, httpx2.ConnectError))
-            if not may_repeat or time.monotonic() + delay > deadline:
+            if not may_repeat or time.monotonic() + (delay := backoff.next_delay()) > deadline:
                 raise error
             yield delay
-            delay = min(2 * delay, 2)
 
     def _refusal(self, response: httpx2.Response) -> BridgeError:
         if response.headers.get("content-type", "").startswith("application/problem+json"):

@@ -1,12 +1,12 @@
 """Keeping a job running on its own thread."""
 
 import logging
-import random
 import threading
 import time
 from collections.abc import Callable
 from typing import Any, Literal
 
+from bridge.backoff import Backoff
 from bridge.config import redact
 from bridge.errors import BridgeError
 from bridge.plugin import Retry, Stop
@@ -16,11 +16,6 @@ _FIRST_DELAY, _LONGEST_DELAY, _LONGEST_ASKED = 0.2, 30.0, 3600.0
 _LOOK_SECONDS = 0.1
 _EXPECTED = (BridgeError, Retry, Stop)
 _log = logging.getLogger("bridge")
-
-
-def backoff(failures: int) -> float:
-    """Doubles with each failure in a row. The jitter keeps replicas from retrying in step."""
-    return min(_LONGEST_DELAY, _FIRST_DELAY * 2.0 ** min(failures - 1, 20)) * random.uniform(0.5, 1)
 
 
 def reason_of(error: BaseException) -> str:
@@ -45,6 +40,7 @@ class Worker:
         """What the job adds to its status."""
         self._job, self._at_end = job, at_end
         self._failures = self._restarts = 0
+        self._backoff = Backoff(_FIRST_DELAY, _LONGEST_DELAY)
         self._is_hurried = False
         # A daemon, so that a plugin which never returns cannot keep the process alive.
         self._thread = threading.Thread(target=self._run, name=label, daemon=True)
@@ -60,6 +56,7 @@ class Worker:
     def made_progress(self, rows: int = 0) -> None:
         if self._failures:
             _log.info("%s has recovered", self.label)
+            self._backoff.reset()
         self.state, self.error, self._failures = "running", None, 0
         self.rows += rows
 
@@ -106,8 +103,8 @@ class Worker:
             _log.warning("%s will try again: %s", self.label, message, exc_info=None if is_expected else error)
         self.state, self.error = "retrying", message
         self._failures += 1
-        asked = error.after if isinstance(error, Retry) else None
-        deadline = time.monotonic() + (backoff(self._failures) if asked is None else min(_LONGEST_ASKED, asked))
+        delay, asked = self._backoff.next_delay(), error.after if isinstance(error, Retry) else None
+        deadline = time.monotonic() + (delay if asked is None else min(_LONGEST_ASKED, asked))
         while (left := deadline - time.monotonic()) > 0 and not self._is_hurried and not self.stopping.is_set():
             self.stopping.wait(min(left, _LOOK_SECONDS))
         self._restarts += 1

@@ -7,7 +7,6 @@ import pytest
 
 from bridge.config.loading import load_setup
 from bridge.errors import BadRequest, ConfigError
-from bridge.host.worker import backoff
 from bridge.plugin import Batch, CollectorPlugin, Emitter, PluginConfig, Publisher, Stop
 from tests.support import eventually
 
@@ -78,13 +77,6 @@ def test_stopped_stuck_and_failing_plugins_harm_no_other(start_bridge, name, tmp
     assert is_stuck.wait(60)
     bridge.stop()
     released.set()
-
-
-def test_backing_off_doubles_with_jitter_up_to_a_bound():
-    for failures, longest in ((1, 0.2), (2, 0.4), (5, 3.2), (10**6, 30)):
-        delays = {backoff(failures) for _ in range(20)}
-        assert len(delays) > 1
-        assert all(longest / 2 <= delay <= longest for delay in delays)
 
 
 def test_simulate_fills_a_stream_of_the_users_own_shape(start_bridge, name):

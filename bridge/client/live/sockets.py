@@ -1,7 +1,6 @@
 """WebSockets that reconnect by themselves, for subscriptions and live tables."""
 
 import asyncio
-import random
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -15,9 +14,10 @@ from websockets.asyncio import client as asynchronous
 from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync import client as blocking
 
+from bridge.backoff import Backoff
 from bridge.client.calls import Calls, error_of, stream_path
 from bridge.errors import BridgeError, Unavailable
-from bridge.streams import StreamDefinition, parse_json
+from bridge.streams import StreamDefinition, parse_definition, parse_json
 
 Item = TypeVar("Item")
 _LOST = (OSError, WebSocketException)
@@ -32,7 +32,7 @@ class Conversation(ABC, Generic[Item]):
         self.is_in_place = False
         """Whether the bridge has accepted what is wanted, on this connection."""
         self._stream = stream
-        self._failures = 0
+        self._backoff = Backoff(0.1, 5)
         self._first_tried = time.monotonic()
         self._refusal: Unavailable | None = None
 
@@ -51,6 +51,10 @@ class Conversation(ABC, Generic[Item]):
         query = urlencode({name: value for name, value in params.items() if value is not None})
         return f"ws{self.calls.url[4:]}{stream_path(self._stream)}/{route}?{query}"
 
+    def _take_definition(self, described: dict[str, Any]) -> None:
+        self.definition = parse_definition(described)
+        self._backoff.reset()
+
     def lost(self, error: Exception) -> float:
         """The seconds to wait before connecting again. Raises a refusal, or Unavailable if it never was in place."""
         trouble, self._refusal = self._refusal or _problem_in(error) or self.calls.unreachable(error), None
@@ -60,8 +64,7 @@ class Conversation(ABC, Generic[Item]):
         if self.is_in_place:
             self._tell_stale(f"the connection to {self.calls.address} was lost")
         self.is_in_place = False
-        self._failures += 1
-        return min(5, 0.05 * 2.0 ** min(self._failures, 10)) * random.uniform(0.5, 1)
+        return self._backoff.next_delay()
 
 
 def _problem_in(error: Exception) -> BridgeError | None:

@@ -12,7 +12,7 @@ from bridge.client.live.json_events import events_of, rows_of
 from bridge.client.live.sockets import Conversation
 from bridge.client.results import Result
 from bridge.errors import BridgeError, Unavailable
-from bridge.streams import Contract, Key, dump_json, parse_definition, parse_json, parse_keys
+from bridge.streams import Contract, Key, dump_json, parse_json, parse_keys
 from bridge.wording import counted
 
 _Wanted = dict[str | None, tuple[Any, str | None]]
@@ -94,7 +94,8 @@ class Following(Conversation[Update]):
         self.calls.has_answered = True
         match message["type"]:
             case "subscribed":
-                self.definition, self.is_in_place, self._failures = parse_definition(message["stream"]), True, 0
+                self._take_definition(message["stream"])
+                self.is_in_place = True
                 if message["contract"] == "ticker":
                     self._held = self._held or set()
                     self._maybe_gone = set(self._held)

@@ -14,7 +14,7 @@ from bridge.client.calls import Calls, as_json, as_text, error_of, key_list
 from bridge.client.live.sockets import AsyncSocket, Conversation, Socket
 from bridge.client.results import Result
 from bridge.errors import BadRequest, Unavailable
-from bridge.streams import Key, StreamDefinition, check_all, dump_json, parse_definition, parse_json
+from bridge.streams import Key, StreamDefinition, check_all, dump_json, parse_json
 
 
 class ViewOptions(TypedDict, total=False):
@@ -129,7 +129,7 @@ class Viewing(Conversation[Frame]):
         self.calls.has_answered = True
         match message["type"]:
             case "table":
-                self.definition, self._failures = parse_definition(message["stream"]), 0
+                self._take_definition(message["stream"])
             case "update":
                 self._take_update(message)
             case "stale" | "live":

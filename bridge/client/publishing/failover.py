@@ -2,15 +2,15 @@
 
 import logging
 import os
-import random
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import httpx2
 
-from bridge.client.calls import Call, Calls, Outcome
+from bridge.backoff import Backoff
+from bridge.client.calls import RETRY_DELAYS, Call, Calls, Outcome
 from bridge.client.clients import run_call
 from bridge.errors import BadRequest, BridgeError, Forbidden, Unauthenticated, Unavailable
 
@@ -70,20 +70,18 @@ class Failover:
     def ask(self, call: Callable[[Calls], Call[Outcome]]) -> Outcome:
         """Raises Unavailable after 30 s, or after one try of each bridge if none has ever answered."""
         self.require_own_process()
-        deadline, delay = time.monotonic() + _PATIENCE, 0.1
-        while not self.stopping.is_set():
+        deadline = time.monotonic() + _PATIENCE
+        for _ in self.attempts():
             try:
                 return self._try_each(call)
             except Unavailable:
                 if time.monotonic() > deadline or not any(calls.has_answered for calls in self._bridges):
                     raise
-            delay = self.pause(delay)
         raise BadRequest("the publisher is closed")
 
     def insist(self, call: Callable[[Calls], Call[Outcome]]) -> Outcome:
         """Raises only a bridge's verdict on the request itself, or Stopped. A refused login is no such verdict."""
-        delay = 0.1
-        while not self.stopping.is_set():
+        for _ in self.attempts():
             began = time.monotonic()
             try:
                 return self._try_each(call)
@@ -95,7 +93,6 @@ class Failover:
                 self.trouble = str(error)
                 if isinstance(error, Unauthenticated | Forbidden):
                     self.on_denial(began)
-            delay = self.pause(delay)
         raise Stopped
 
     def _try_each(self, call: Callable[[Calls], Call[Outcome]]) -> Outcome:
@@ -114,10 +111,12 @@ class Failover:
             self._current, self.trouble = at, None
             return outcome
 
-    def pause(self, delay: float) -> float:
-        """Returns the next delay. The jitter keeps many clients from coming back together."""
-        self.stopping.wait(delay * random.uniform(0.5, 1))
-        return min(2 * delay, 2)
+    def attempts(self) -> Iterator[None]:
+        """Yields at once, and then after each back-off, until the publisher is closed."""
+        backoff = Backoff(*RETRY_DELAYS)
+        while not self.stopping.is_set():
+            yield
+            self.stopping.wait(backoff.next_delay())
 
     def close(self) -> None:
         if "_http" in vars(self):

@@ -141,8 +141,7 @@ class Sender:
 
     def _despite_faults(self, step: Callable[[], Outcome]) -> Outcome:
         """A full disk, say, must not end the thread."""
-        delay = 0.1
-        while not self._link.stopping.is_set():
+        for _ in self._link.attempts():
             try:
                 return step()
             except Stopped:
@@ -151,7 +150,6 @@ class Sender:
                 if self._link.trouble != repr(error):
                     _log.exception("the publisher failed, and will try again")
                 self._link.trouble = repr(error)
-            delay = self._link.pause(delay)
         raise Stopped
 
     def _take(self) -> Batch | None:

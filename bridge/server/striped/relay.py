@@ -11,6 +11,7 @@ from typing import Any
 
 from fastapi.concurrency import run_in_threadpool
 
+from bridge.backoff import Backoff
 from bridge.cache import ALL, Collector
 from bridge.errors import BadRequest, BridgeError, Unavailable
 from bridge.host import HERE, Bridge, Stripes
@@ -143,9 +144,8 @@ class Relay:
                     raise  # the replica that forwarded knows where the partitions go
                 self.close()
                 yield {"type": "stale", "detail": str(error)}
-                spoke_at, pause = time.monotonic(), _TICK_SECONDS
-                while not self._is_closing() and not await self._reopened(pause):
-                    pause = min(2 * pause, _LONGEST_PAUSE)
+                spoke_at, backoff = time.monotonic(), Backoff(_TICK_SECONDS, _LONGEST_PAUSE)
+                while not self._is_closing() and not await self._reopened(backoff.next_delay()):
                     if time.monotonic() - spoke_at > _HEARTBEAT_SECONDS:
                         spoke_at = time.monotonic()
                         yield {"type": "heartbeat"}
