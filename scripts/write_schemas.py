@@ -49,4 +49,4 @@ def _table(rows: list[dict[str, str]]) -> str:
 if __name__ == "__main__":
     for name, schema in generated().items():
         (ROOT / "schemas" / name).write_text(json.dumps(schema, indent=2) + "\n")
-    (ROOT / "docs/plugin-settings.md").write_text(settings_page())
+    (ROOT / "docs/reference/plugin-settings.md").write_text(settings_page())

@@ -1,4 +1,4 @@
-"""What is written about the code stays true to it."""
+"""The schemas, the lock, the wheel and the benchmarks keep up with the code."""
 
 import json
 import os
@@ -10,41 +10,17 @@ import zipfile
 
 import jsonschema
 import pytest
-import typer.main
 
-import bridge.plugin
-import bridge.testing
-from bridge.cli.app import app
-from bridge.config.loading import CacheSettings, Config, Timeouts, load_setup
+from bridge.config.loading import load_setup
 from bridge.documents import load_document
-from bridge.plugin.discovery import ROLES, Hooks, Plugins
-from bridge.plugin.roles import Plugin
-from bridge.server.live.subscription import SubscriptionQuery
-from bridge.streams import parse_definition
-from bridge.streams.forms.native import DefinitionForm
 from tests.support import ROOT
 
 SCHEMAS = ROOT / "schemas"
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-PLUGIN_API = {
-    *bridge.plugin.__all__,
-    *(name for role in (Plugin, *ROLES.values()) for name in vars(role) if not name.startswith("_")),
-}
-
-
-def page(name):
-    return (ROOT / "docs" / f"{name}.md").read_text()
-
-
-def blocks(text, language):
-    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 def test_schemas_are_current():
     """`make schemas` rewrites them."""
-    script = runpy.run_path(ROOT / "scripts/write_schemas.py")
-    assert page("plugin-settings") == script["settings_page"]()
-    generated = script["generated"]()
+    generated = runpy.run_path(ROOT / "scripts/write_schemas.py")["generated"]()
     assert {path.name: json.loads(path.read_text()) for path in SCHEMAS.glob("*.*")} == generated
 
 
@@ -55,52 +31,6 @@ def test_the_examples_fit_their_schemas(example, schema):
     assert list(validator.iter_errors(document)) == []
     assert not validator.is_valid({**document, "misspelt": 1})
     assert load_setup(SCHEMAS / "examples/bridge.yaml").definitions[0].name == "quotes"
-
-
-def test_every_command_route_setting_hook_and_plugin_is_documented():
-    routes = json.loads((SCHEMAS / "openapi.json").read_text())["paths"]
-    everywhere = "".join(path.read_text() for path in PAGES)
-    expected = [
-        (page("cli"), [f"`kbridge {name}" for name in typer.main.get_command(app).commands]),
-        (everywhere, [route for route in routes if not route.startswith("/registry")]),
-        (
-            page("configuration"),
-            [f"`{name}`" for model in (Config, CacheSettings, Timeouts) for name in model.model_fields],
-        ),
-        (page("concepts"), [f"`{name}`" for name in DefinitionForm.model_fields.keys() - {"id"}]),
-        (page("subscriptions"), [f"`{field.alias or name}`" for name, field in SubscriptionQuery.model_fields.items()]),
-        (page("plugins"), [f"`{name}`" for name in vars(Hooks) if name.startswith("bridge_")]),
-        (page("plugins") + page("emitters"), [f"`{name}" for name in PLUGIN_API]),
-        (page("testing"), [f"`{name}" for name in bridge.testing.__all__]),
-        (page("plugins"), [f"`{one.name}`" for one in Plugins().found if one.source == "kbridge_plugins"]),
-    ]
-    assert [word for text, words in expected for word in words if word not in text] == []
-
-
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
-def test_links_lead_somewhere(path):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text()):
-        linked = path.parent / target if target else path
-        assert linked.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
-
-
-def test_the_yaml_in_the_docs_is_accepted():
-    assert parse_definition(*blocks(page("concepts"), "yaml")).contract == "history"
-    for text in blocks(page("configuration") + page("subscriptions"), "yaml"):
-        assert load_setup(load_document(text)).configured
-
-
-def test_the_python_in_the_docs_runs(start_bridge, fragile_broker, tmp_path):
-    url = start_bridge(address=fragile_broker.address).url
-    program = "\n".join(blocks(PAGES[0].read_text() + page("python") + page("publishing"), "python"))
-    ran = subprocess.run(
-        [sys.executable, "-c", program], cwd=tmp_path, env={"KBRIDGE_URL": url}, capture_output=True, text=True
-    )
-    assert (ran.returncode, ran.stderr) == (0, "")
-    assert [ran.stdout.count(value) for value in ("'celsius': 19.5", "'metres': 7.1", "'price': 12.5")] == [2, 2, 1]
 
 
 def test_the_lock_has_hashes_and_no_addresses():

@@ -1,9 +1,8 @@
-"""`kbridge new-plugin`, and the tutorials that show its code."""
+"""`kbridge new-plugin`, and the guide that shows its code."""
 
 import ast
 import importlib
 import json
-import re
 import sqlite3
 import subprocess
 import sys
@@ -15,7 +14,8 @@ from typer.testing import CliRunner
 
 from bridge.cli.app import app
 from bridge.plugin.discovery import Plugins
-from tests.support import ROOT, eventually
+from tests.docs.pages import blocks, page
+from tests.support import eventually
 from tests.testing.outside import run_pytest
 
 NAMES = {"publisher": "lines", "collector": "peaks", "emitter": "event-log"}
@@ -40,10 +40,11 @@ def test_a_new_packages_tests_pass_at_once(packages, kind):
 
 
 @pytest.mark.parametrize("kind", NAMES)
-def test_the_tutorial_shows_the_new_packages_code_which_is_short_and_public(packages, kind):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/tutorials.md").read_text(), re.DOTALL)
+def test_the_guide_shows_the_new_packages_code_which_is_short_and_public(packages, kind):
+    shown = {block.title: block.code for block in blocks(page("guides/write-a-plugin"), "python")}
     (module,), (tests,) = packages[kind].glob("*.py"), packages[kind].glob("tests/*.py")
-    assert {module.read_text(), tests.read_text()} <= set(blocks)
+    for path in (module, tests):
+        assert shown[str(path.relative_to(packages[kind].parent))] == path.read_text()
     assert len(module.read_text().splitlines()) < 30
     for node in ast.walk(ast.parse(module.read_text())):
         if isinstance(node, ast.ImportFrom):

@@ -17,13 +17,14 @@ from tests.conftest import unique
 from tests.deploy.cluster import CHART, Cluster, Release, documents
 from tests.deploy.image import Image
 from tests.deploy.pod import Pod
+from tests.docs.pages import blocks, page
 from tests.plugins.mqtt.mosquitto import free_port, program
 from tests.support import ROOT, eventually
 
 # The first test to need the image downloads and installs all of it.
 pytestmark = pytest.mark.timeout(900)
 
-PAGE = (ROOT / "docs/kubernetes.md").read_text()
+PAGE = page("guides/kubernetes")
 KAFKA = {"config": {"kafka": "kafka:9092"}}
 EVERYTHING = {
     "config": {"kafka": "kafka:9092", "registry": {"url": "https://me:${PASSWORD}@registry:8081"}},
@@ -73,7 +74,7 @@ class Once(Publisher):
 
 
 def block(language):
-    return re.search(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)[1]
+    return blocks(PAGE, language)[0].code
 
 
 @pytest.fixture(scope="module")

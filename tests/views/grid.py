@@ -1,4 +1,4 @@
-"""A viewer of the JSON protocol, written from docs/views.md alone."""
+"""A viewer of the JSON protocol, written from docs/reference/views.md alone."""
 
 
 class Grid:

@@ -1,4 +1,4 @@
-"""A real broker that demands TLS and SASL, and gives the bridge only the ACLs that docs/security.md lists."""
+"""A real broker that demands TLS and SASL, and gives the bridge only the ACLs that the manual lists."""
 
 import socket
 from contextlib import ExitStack

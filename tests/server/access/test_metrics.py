@@ -2,8 +2,9 @@ import re
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.docs.pages import page
 from tests.server.access.guarded import FORM, PLUGINS, bearer
-from tests.support import ROOT, eventually
+from tests.support import eventually
 
 
 def samples(bridge, headers=None):
@@ -64,9 +65,9 @@ def test_metrics_follow_what_happens_to_a_stream(start_bridge, name):
     exported = {
         re.sub(r"_(bucket|count|sum)$", "", one.name) for one in samples(bridge) if one.name.startswith("kbridge_")
     }
-    assert (
-        set(re.findall(r"\bkbridge_[a-z_]+?(?=(?:_bucket)?\b)", (ROOT / "docs/operations.md").read_text())) == exported
-    )
+    pages = page("reference/monitoring"), page("guides/operate")
+    described, used = (set(re.findall(r"\bkbridge_[a-z_]+?(?=(?:_bucket)?\b)", text)) for text in pages)
+    assert used <= described == exported
 
 
 def test_callers_cannot_invent_labels(guarded):

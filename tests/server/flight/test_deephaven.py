@@ -2,7 +2,6 @@
 
 import datetime as dt
 import os
-import re
 import sys
 from contextlib import contextmanager
 from decimal import Decimal
@@ -13,7 +12,7 @@ import pytest
 from pydeephaven import DHError, Session
 
 from bridge.views.protobuf import Fields, field
-from tests.support import ROOT, eventually
+from tests.support import eventually
 
 if sys.platform != "linux" and not os.environ.get("CI"):
     pytest.skip("pydeephaven-ticking is built only for Linux", allow_module_level=True)
@@ -156,18 +155,3 @@ def test_a_table_can_be_fetched_in_a_batch_as_the_java_client_does(bridge, fligh
         (created,) = batch(field(1, field(28, fetch)), timeout=60)
     assert Fields(created).bytes_at(1, 1, 1) == b"e\1\0\0\0"
     assert pa.ipc.read_schema(pa.py_buffer(Fields(created).bytes_at(4))).names == ["k", "v"]
-
-
-def test_the_python_in_the_manual_runs(bridge, flight_server, monkeypatch):
-    monkeypatch.setenv("KBRIDGE_URL", bridge.url)
-    page, printed = (ROOT / "docs/views.md").read_text(), []
-    names = {"print": lambda *values: printed.append(str(values))}
-    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(block.replace("8815", str(flight_server.port)), names)
-    with names["session"]:
-        eventually(lambda: printed[-1].startswith("({"))
-        names["listener"].stop()
-    *_, ticked, moved, got, opened, heard = printed
-    assert "{'symbol': 'S0501', 'price': 10.5}" in ticked
-    assert moved == str(([{"symbol": f"S0{at}"} for at in (997, 998, 999)],))
-    assert all("ELM" in one for one in (got, opened, heard))
