@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from bridge.broker._broker import EmbeddedKafka
+from bridge.broker.embedded import EmbeddedKafka
 from tests.docs.pages import DOCS, README, Block, blocks
 from tests.docs.reader import Reader, shows
-from tests.sinks.postgres import Postgres
-from tests.sources.mosquitto import Mosquitto, free_port, program
+from tests.plugins.mqtt.mosquitto import Mosquitto, free_port, program
+from tests.plugins.postgres.server import Postgres
 
 GUIDES = [DOCS / "start.md", *sorted(DOCS.glob("guides/*.md")), DOCS / "reference/collectors.md"]
 # What the pages call the reader's own servers.
