@@ -1,5 +1,5 @@
 # docker build --tag kbridge:0.1.0 .
-# docs/kubernetes.md says how to add plugins.
+# docs/guides/kubernetes.md says how to add plugins.
 FROM python:3.11-slim AS build
 ARG EXTRAS=mqtt,postgres,registry
 ARG KBRIDGE_MAVEN_MIRROR=

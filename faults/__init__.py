@@ -1,1 +1,1 @@
-"""`make faults`: three brokers and three replicas under load and seeded faults. See docs/faults.md."""
+"""`make faults`: three brokers and three replicas under load and seeded faults. See docs/explanation/faults.md."""

@@ -10,7 +10,7 @@ from faults.run import run
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser("python -m faults", description="See docs/faults.md.")
+    parser = argparse.ArgumentParser("python -m faults", description="See docs/explanation/faults.md.")
     parser.add_argument("--faults", type=int, default=100, help="how many (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=1, help="decides kinds, victims and lengths (default: %(default)s)")
     parser.add_argument("--keep", action="store_true", help="keep data and logs, which is done anyway after a finding")

@@ -1,4 +1,7 @@
-"""What a plugin author subclasses, raises and calls, and how the host finds and calls plugins. See docs/plugins.md."""
+"""What a plugin author subclasses, raises and calls, and how the host finds and calls plugins.
+
+See docs/reference/plugins.md.
+"""
 
 from bridge.documents import Duration
 from bridge.plugin.delivery import Delivery, Held, Reject, in_seconds, publishable

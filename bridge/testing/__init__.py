@@ -1,5 +1,6 @@
-"""A pytest plugin with a real Kafka and bridge, and the conformance suites for plugins. See docs/testing.md.
+"""A pytest plugin with a real Kafka and bridge, and the conformance suites for plugins.
 
+See docs/reference/testing.md.
 pytest loads this in every run, so the heavy parts are imported only when they are asked for.
 """
 

@@ -1,4 +1,4 @@
-"""Columns as Deephaven's clients take them. docs/views.md has the mapping."""
+"""Columns as Deephaven's clients take them. docs/reference/views.md has the mapping."""
 
 from functools import lru_cache, partial
 

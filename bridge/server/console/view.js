@@ -1,4 +1,5 @@
-// A viewport on a stream's table, kept level with the bridge across reconnects. docs/views.md has the protocol.
+// A viewport on a stream's table, kept level with the bridge across reconnects.
+// docs/reference/views.md has the protocol.
 
 import { request, streamPath, urlOf } from "./api.js";
 import { socketProtocols } from "./credentials.js";

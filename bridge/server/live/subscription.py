@@ -1,4 +1,4 @@
-"""One subscriber on the network, whatever carries its messages. docs/subscriptions.md has the protocol."""
+"""One subscriber on the network, whatever carries its messages. docs/reference/subscriptions.md has the protocol."""
 
 import asyncio
 import time

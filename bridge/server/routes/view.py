@@ -1,4 +1,4 @@
-"""Viewports over WebSocket. docs/views.md has the protocol."""
+"""Viewports over WebSocket. docs/reference/views.md has the protocol."""
 
 import time
 from collections.abc import Iterator, Sequence
