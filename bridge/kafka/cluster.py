@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
@@ -113,9 +113,14 @@ class Cluster:
             "error_cb": self._note_error,
         }
         self._settings = dict(settings)
-        self._admin = AdminClient(self._common | self._impatient | self._settings | {"allow.auto.create.topics": False})
+        admin = self._common | self._impatient | self._settings | {"allow.auto.create.topics": False}
+        self._admin = _client(AdminClient, admin)
         self._askers: dict[str, Consumer] = {}
         self._asking: dict[str, threading.Lock] = {}
+
+    def close(self) -> None:
+        """Ends the admin client's threads and connections now, and not when the garbage collector comes by."""
+        self._admin.__exit__(None, None, None)
 
     def own_topic(self, purpose: str) -> str:
         return f"_{self.namespace}.{purpose}"
@@ -125,7 +130,7 @@ class Cluster:
 
     def consumer(self, group: str, extra: Mapping[str, Any] | None = None) -> Consumer:
         ours = _CONSUMER_RULES | {"group.id": f"{self.namespace}.{group}"} | dict(extra or {})
-        return Consumer(self._common | _CONSUMER_DEFAULTS | self._watchful | self._settings | ours)
+        return _client(Consumer, self._common | _CONSUMER_DEFAULTS | self._watchful | self._settings | ours)
 
     def setting(self, name: str, default: Any) -> Any:
         return self._settings.get(name, default)
@@ -141,9 +146,15 @@ class Cluster:
             raise
         return Topic(name, str(found.topic_id), len(found.partitions))
 
+    def id(self) -> str:
+        return str(self._metadata().cluster_id)
+
     def topic_names(self) -> set[str]:
+        return set(self._metadata().topics)
+
+    def _metadata(self) -> Any:
         try:
-            return set(self._admin.list_topics(timeout=self.timeout).topics)
+            return self._admin.list_topics(timeout=self.timeout)
         except KafkaException as exception:
             raise self.unavailable("list its topics", exception.args[0].str()) from None
 
@@ -273,6 +284,13 @@ class Cluster:
     def _note_error(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self._last_error = error.str()
+
+
+def _client(kind: Callable[[dict[str, Any]], _Result], settings: dict[str, Any]) -> _Result:
+    try:
+        return kind(settings)
+    except KafkaException as error:
+        raise ConfigError(f"kafka: {error.args[0].str()}") from None
 
 
 def _ask_coordinator(consumer: Consumer, places: list[TopicPartition], deadline: float) -> list[TopicPartition]:

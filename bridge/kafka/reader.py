@@ -91,14 +91,20 @@ def consume(consumer: Consumer, timeout: float, limit: int) -> tuple[list[Messag
 class Reader:
     """Reads all partitions of a topic, outside any consumer group. For one thread at a time."""
 
-    def __init__(self, cluster: Cluster, topic: Topic, start: Offsets | None = None) -> None:
+    def __init__(
+        self, cluster: Cluster, topic: Topic, start: Offsets | None = None, group_id: str | None = None
+    ) -> None:
+        """`group_id` is only for ACLs: the reader joins no group and commits nothing."""
         self.topic = topic
         self.positions = dict(start or cluster.offsets(topic.name, topic.partitions, "start"))
         """Past all that was returned, and past transaction markers and compacted stretches behind it."""
         self.gaps: list[Gap] = []
+        self.error: str | None = None
+        """The last error that the consumer reported. It goes on trying by itself."""
         self._cluster = cluster
         self._lost: set[int] = set()
-        self._consumer = cluster.consumer("reader", {"enable.partition.eof": True})
+        named = {"group.id": group_id} if group_id else {}
+        self._consumer = cluster.consumer("reader", {"enable.partition.eof": True} | named)
         self._consumer.assign([TopicPartition(topic.name, *place) for place in self.positions.items()])
 
     def __enter__(self) -> Self:
@@ -127,7 +133,8 @@ class Reader:
             elif error.code() == KafkaError._AUTO_OFFSET_RESET:
                 self._lost.add(partition or 0)
             else:
-                _log.warning("reading %s: %s", self.topic.name, error.str())
+                self.error = error.str()
+                _log.warning("reading %s: %s", self.topic.name, self.error)
         # The consumer's position is past a closing marker a whole empty fetch before the end is reported.
         places = self._consumer.position([TopicPartition(self.topic.name, one) for one in self.positions])
         reached += [(one.partition, one.offset) for one in places if one.partition not in self._lost]
