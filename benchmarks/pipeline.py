@@ -17,7 +17,7 @@ from benchmarks import peers
 from benchmarks.harness import Clock, Settings, compare, expect, fresh_name, new_bridge, race
 from benchmarks.workloads import Workload, chosen, digest_of, trades_definition
 from bridge.cache import Collector
-from bridge.host.ingest.ingest import CheckedBatch, Ingest
+from bridge.host.ingest import CheckedBatch, Ingest
 from bridge.kafka.cluster import Cluster
 from bridge.kafka.registry.catalog import StreamVersion
 from bridge.kafka.registry.registry import Registry

@@ -16,7 +16,7 @@ from benchmarks.harness import Clock, Settings, Timing, compare, expect, fresh_n
 from benchmarks.pipeline import write_path
 from benchmarks.workloads import BATCH, trades, trades_definition
 from bridge.client import TablePublisher
-from bridge.host.ingest.ingest import CheckedBatch
+from bridge.host.ingest import CheckedBatch
 from bridge.streams import avro_schema
 from bridge.streams.json_text import dump_json
 

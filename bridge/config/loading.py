@@ -17,7 +17,7 @@ from bridge.config.replica import ReplicaSettings
 from bridge.config.secrets import note_secrets, note_secrets_for, redact
 from bridge.documents import Duration, StrictModel, explain, load_document, unknown_settings
 from bridge.errors import ConfigError, MalformedDefinition
-from bridge.kafka import OutsideRegistry, check_settings
+from bridge.kafka import ExternalRegistry, check_settings
 from bridge.plugin import Emitter, Kind, Plugin, PluginConfig, Plugins, Publisher
 from bridge.streams import StreamDefinition, parse_definition
 
@@ -155,7 +155,7 @@ def load_setup(source: Path | Mapping[str, Any] | None = None, plugins: Plugins 
         check_settings(config.kafka)
         _check_collectors(config)
         if config.registry:
-            OutsideRegistry(config.registry)
+            ExternalRegistry(config.registry)
         definitions = [_definition(entry, directory) for entry in config.streams]
         entries: dict[Kind, Mapping[str, PluginEntry]] = {
             "publisher": config.publishers,

@@ -17,7 +17,7 @@ from bridge.host.publishing import DemandAnnouncer, LeaderElection, run_publishe
 from bridge.host.replica_dir import ReplicaDir, claim_replica_dir
 from bridge.host.services import Services
 from bridge.host.worker import Worker
-from bridge.kafka import Cluster, Offsets, OutsideRegistry, Registry, StreamVersion, Writer
+from bridge.kafka import Cluster, ExternalRegistry, Offsets, Registry, StreamVersion, Writer
 from bridge.plugin import Inbox
 from bridge.streams import StreamDefinition
 
@@ -116,7 +116,7 @@ class Bridge:
     def _connect(self) -> None:
         if self._services is None:
             settings = self.setup.config.registry
-            registry = Registry(self.cluster, self._writer, OutsideRegistry(settings) if settings else None)
+            registry = Registry(self.cluster, self._writer, ExternalRegistry(settings) if settings else None)
             ingest = Ingest(self.cluster, registry, self._writer)
             self._announcer = DemandAnnouncer(self.cluster, self._writer, self.timeouts.demand_lease.total_seconds())
             self._announcer.worker.start()

@@ -10,7 +10,7 @@ from typing import Any
 from bridge.config import Configured, Setup
 from bridge.host.emitting import EventFilter
 from bridge.host.worker import reason_of
-from bridge.kafka import Cluster, OutsideRegistry
+from bridge.kafka import Cluster, ExternalRegistry
 from bridge.plugin import Context, Emitter, Plugin, Publisher, Stop, calling, open_or_close
 from bridge.streams import version_order
 
@@ -28,7 +28,7 @@ def try_connections(setup: Setup) -> Iterator[tuple[str, str | None]]:
             cluster.own_topic("registry")
         )
     if config.registry:
-        trials["registry"] = lambda: OutsideRegistry(config.registry).schema(1)
+        trials["registry"] = lambda: ExternalRegistry(config.registry).schema(1)
     for one in setup.configured:
         trials[f"{one.kind}s.{one.name}"] = partial(_try_plugin, setup, one, config.kafka, stopping)
     outcomes = {label: _started(trial) for label, trial in trials.items()}

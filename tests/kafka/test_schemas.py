@@ -8,7 +8,7 @@ from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegis
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
-from bridge.kafka.registry.client import OutsideRegistry
+from bridge.kafka.registry.client import ExternalRegistry
 from tests.support import shared
 
 
@@ -108,16 +108,16 @@ def test_a_reference_that_leads_nowhere_is_refused(bridge, name, references, mes
     assert (answer["error_code"], message in answer["message"]) == (42201, True)
 
 
-def test_an_outside_registrys_references_are_followed(bridge, registry, name):
+def test_an_external_registrys_references_are_followed(bridge, registry, name):
     """kbridge answers with schemas that stand alone, so the one that refers to others is put in the client's cache."""
-    outside = OutsideRegistry({"url": f"{bridge.url}/registry"})
+    external = ExternalRegistry({"url": f"{bridge.url}/registry"})
     schema = trip_schema(registry, name)
     gone = Schema(schema.schema_str, "AVRO", [SchemaReference("geo.Start", "absent", 1)])
     for schema_id, one in enumerate([schema, gone, Schema("message M {}", "PROTOBUF")], 10**6):
-        outside._client._cache.set_schema(None, schema_id, None, one)
-    start, end = outside.schema(10**6).type.fields
+        external._client._cache.set_schema(None, schema_id, None, one)
+    start, end = external.schema(10**6).type.fields
     assert (start.type.fields[0].type, end.type.fields[0].name) == (end.type, "lat")
-    assert [outside.schema(10**6 + at).fault for at in (1, 2)] == [
+    assert [external.schema(10**6 + at).fault for at in (1, 2)] == [
         "it refers to version 1 of absent, which is gone",
         "it is PROTOBUF, not Avro",
     ]

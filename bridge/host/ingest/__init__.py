@@ -1,4 +1,5 @@
 """The way into Kafka: checked rows are encoded, written and acknowledged."""
 
+from bridge.host.ingest.checked_batch import CheckedBatch
 from bridge.host.ingest.dead_letters import discard_letters, replay_letters
-from bridge.host.ingest.ingest import CheckedBatch, Ingest, dead_letter_of
+from bridge.host.ingest.ingest import Ingest, dead_letter_of

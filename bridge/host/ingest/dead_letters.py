@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from bridge.host.ingest.ingest import CheckedBatch, Ingest
+from bridge.host.ingest.checked_batch import CheckedBatch
+from bridge.host.ingest.ingest import Ingest
 from bridge.kafka import DeadLetter, StreamVersion
 from bridge.streams import parse_json
 
@@ -29,9 +30,10 @@ def replay_letters(ingest: Ingest, stream: StreamVersion, start: int, stop: int,
     with ingest.named.session(store.topic, name) as session:
         page, following = store.page(name, start, limit, stop)
         tried = [letter for letter in page if letter.as_json is not None and letter.emitter is None]
-        load, messages = ingest.encode(stream, CheckedBatch.of(stream.definition, [_row(one.as_json) for one in tried]))
-        stored = [tried[at] for at in load.rows.tolist()]
-        causes = [(tried[bad.refusal.row], bad.refusal.cause) for bad in load.bad]
+        rows = [_row(letter.as_json) for letter in tried]
+        batch, messages = ingest.encode(stream, CheckedBatch.of(stream.definition, rows))
+        stored = [tried[at] for at in batch.rows.tolist()]
+        causes = [(tried[bad.refusal.row], bad.refusal.cause) for bad in batch.bad]
         changed = [replace(letter, reason=cause) for letter, cause in causes if cause != letter.reason]
         if stored or changed:
             letters = store.as_write(changed, without=[*stored, *changed])

@@ -1,18 +1,17 @@
-"""The way into Kafka: checked rows are encoded, written and acknowledged."""
+"""Writes checked rows and their dead letters to Kafka, and remembers how far it has written."""
 
 import logging
 import threading
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from bridge.errors import BadRequest, Refusal, Unavailable
-from bridge.files import BadRow, Chunk, row_as_json
+from bridge.files import BadRow
 from bridge.formats import Messages
+from bridge.host.ingest.checked_batch import CheckedBatch
 from bridge.kafka import (
     Cluster,
     DeadLetter,
@@ -24,63 +23,11 @@ from bridge.kafka import (
     StreamVersion,
     Writer,
 )
-from bridge.streams import Events, Int64s, Rows, StreamDefinition, check_rows, dump_json, json_rows, parse_json, refused
+from bridge.streams import Int64s, dump_json, json_rows, parse_json, refused
 
 _MESSAGE_OVERHEAD = 300
 _STAMP_BYTES = 270
 _log = logging.getLogger("bridge")
-
-
-@dataclass(frozen=True)
-class CheckedBatch:
-    """What a publisher gave, checked."""
-
-    events: Events
-    rows: Int64s
-    """Each event's number in the input."""
-    numbers: pa.Array | None = None
-    bad: Sequence[BadRow] = ()
-
-    @classmethod
-    def of(cls, definition: StreamDefinition, given: Rows | Events) -> "CheckedBatch":
-        if isinstance(given, Events):
-            if not given.rows.schema.equals(definition.arrow_schema):
-                raise BadRequest(f"the events were not checked against {definition.id}")
-            return cls(given, np.arange(len(given)))
-        rows: Any = pa.table(given) if hasattr(given, "__arrow_c_stream__") else list(given)
-        checked = check_rows(definition, rows)
-        bad = [_bad_row(rows, refusal) for refusal in checked.refusals]
-        return cls(checked.events, checked.positions, checked.numbers, bad)
-
-    @classmethod
-    def of_chunks(cls, definition: StreamDefinition, chunks: Sequence[Chunk]) -> "CheckedBatch":
-        if not chunks:
-            return cls.of(definition, [])
-        flags = [one.events.flags_or_zeros() for one in chunks]
-        numbers = [pa.nulls(len(one.events), pa.int64()) if one.numbers is None else one.numbers for one in chunks]
-        return cls(
-            Events(pa.concat_batches([one.events.rows for one in chunks]), np.concatenate(flags)),
-            np.concatenate([one.records for one in chunks]),
-            pa.concat_arrays(numbers) if any(one.numbers is not None for one in chunks) else None,
-            [bad for one in chunks for bad in one.bad],
-        )
-
-    def take(self, positions: Int64s) -> "CheckedBatch":
-        numbers = None if self.numbers is None else self.numbers.take(positions)
-        return CheckedBatch(self.events.take(positions), self.rows[positions], numbers, self.bad)
-
-
-def _bad_row(rows: list[Any] | pa.Table, refusal: Refusal) -> BadRow:
-    at = refusal.row
-    as_json = row_as_json(rows, at)
-    return BadRow(refusal, as_json or _spelt(rows[at] if isinstance(rows, list) else rows[at : at + 1]), as_json)
-
-
-def _spelt(row: Any) -> bytes:
-    try:
-        return dump_json(row)
-    except (TypeError, ValueError, OverflowError, RecursionError):
-        return repr(row).encode(errors="backslashreplace")
 
 
 @dataclass(frozen=True)
@@ -107,7 +54,7 @@ class Ingest:
     def publish(
         self,
         stream: StreamVersion,
-        load: CheckedBatch,
+        batch: CheckedBatch,
         *,
         origin: str,
         keep_bad: bool = False,
@@ -127,16 +74,16 @@ class Ingest:
         """
         if stamp and publisher is None:
             raise BadRequest("`stamp` needs a publisher's name: add ?publisher=NAME")
-        load, messages = self.encode(stream, load, _MESSAGE_OVERHEAD + _STAMP_BYTES * stamp)
-        rejected = [bad.refusal for bad in load.bad]
+        batch, messages = self.encode(stream, batch, _MESSAGE_OVERHEAD + _STAMP_BYTES * stamp)
+        rejected = [bad.refusal for bad in batch.bad]
         if rejected and not keep_bad:
             raise refused(rejected)
         # A plugin with positions sends nothing twice, and a `_sequence` in its bad input may be anyone's.
         is_numbered = publisher is not None and resume is None
-        numbers = _sequence_numbers(load, publisher)
+        numbers = _sequence_numbers(batch, publisher)
         kept = [
-            (_number_of(bad, load, numbers) if is_numbered else None, dead_letter_of(stream, origin, bad))
-            for bad in load.bad
+            (_number_of(bad, batch, numbers) if is_numbered else None, dead_letter_of(stream, origin, bad))
+            for bad in batch.bad
         ]
         kept += refused_rows
         if publisher is None:
@@ -183,25 +130,27 @@ class Ingest:
             self.counts = self.counts | {name: totals}
 
     def encode(
-        self, stream: StreamVersion, load: CheckedBatch, overhead: int = _MESSAGE_OVERHEAD
+        self, stream: StreamVersion, batch: CheckedBatch, overhead: int = _MESSAGE_OVERHEAD
     ) -> tuple[CheckedBatch, Messages]:
         """Rows that Kafka would refuse for their size join the bad ones before anything is written."""
         codec, limit = self._registry.codec(stream), self._cluster.max_message_bytes
-        messages = codec.encode(load.events)
+        messages = codec.encode(batch.events)
         oversized = messages.larger_than(limit - overhead)
         if not oversized:
-            return load, messages
+            return batch, messages
         reason = f"the row does not fit in a Kafka message, which holds {limit:,} bytes"
-        originals = json_rows(stream.definition.fields, load.events.rows.take(oversized))
+        originals = json_rows(stream.definition.fields, batch.events.rows.take(oversized))
         bad = [
-            BadRow(Refusal(int(load.rows[at]), None, reason), dump_json(row), None)
+            BadRow(Refusal(int(batch.rows[at]), None, reason), dump_json(row), None)
             for at, row in zip(oversized, originals, strict=True)
         ]
-        load = load.take(np.delete(np.arange(len(messages)), oversized))
-        return replace(load, bad=sorted([*load.bad, *bad], key=lambda one: one.refusal.row)), codec.encode(load.events)
+        batch = batch.take(np.delete(np.arange(len(messages)), oversized))
+        return replace(batch, bad=sorted([*batch.bad, *bad], key=lambda one: one.refusal.row)), codec.encode(
+            batch.events
+        )
 
     def locate(self, stream: StreamVersion) -> Offsets | None:
-        """Called after a write, so that later queries wait for it."""
+        """Notes the end offsets after a write, so that later queries wait for them."""
         try:
             return self._note_end(stream)
         except Unavailable as error:
@@ -235,16 +184,16 @@ def dead_letter_of(stream: StreamVersion, origin: str, bad: BadRow) -> DeadLette
     return DeadLetter(stream.definition.name, origin, bad.refusal.cause, bad.original, bad.as_json)
 
 
-def _number_of(bad: BadRow, load: CheckedBatch, numbers: Int64s) -> int | None:
+def _number_of(bad: BadRow, batch: CheckedBatch, numbers: Int64s) -> int | None:
     """Its `_sequence`, if that lies between those of the good rows around it. In a row of a text file it is text."""
     try:
         number = parse_json(bad.as_json or b"{}").get("_sequence")
         number = int(number) if isinstance(number, str) else number
     except ValueError:
         return None
-    if len(numbers) < len(load.rows) or type(number) is not int:
+    if len(numbers) < len(batch.rows) or type(number) is not int:
         return None
-    at = int(load.rows.searchsorted(bad.refusal.row))
+    at = int(batch.rows.searchsorted(bad.refusal.row))
     before, after = int(numbers[at - 1]) if at else -(2**63) - 1, int(numbers[at]) if at < len(numbers) else 2**63
     return number if before < number < after else None
 
@@ -257,16 +206,16 @@ def _stamped(messages: Messages, publisher: str, numbers: Int64s) -> Messages:
     return replace(messages, headers=headers)
 
 
-def _sequence_numbers(load: CheckedBatch, publisher: str | None) -> Int64s:
-    if load.numbers is None or load.numbers.null_count == len(load.numbers):
-        return load.rows[:0]
+def _sequence_numbers(batch: CheckedBatch, publisher: str | None) -> Int64s:
+    if batch.numbers is None or batch.numbers.null_count == len(batch.numbers):
+        return batch.rows[:0]
     if publisher is None:
         raise BadRequest("`_sequence` needs a publisher's name, by which duplicates are told: add ?publisher=NAME")
-    if load.numbers.null_count:
-        row = load.rows[load.numbers.is_null().to_numpy(zero_copy_only=False)][0]
+    if batch.numbers.null_count:
+        row = batch.rows[batch.numbers.is_null().to_numpy(zero_copy_only=False)][0]
         raise refused([Refusal(int(row), "_sequence", "missing, though other rows have one")])
-    numbers: Int64s = load.numbers.to_numpy()
+    numbers: Int64s = batch.numbers.to_numpy()
     for at in np.flatnonzero(numbers[1:] <= numbers[:-1])[:1].tolist():
         reason = f"{numbers[at + 1]} follows {numbers[at]}, but sequence numbers must rise"
-        raise refused([Refusal(int(load.rows[at + 1]), "_sequence", reason)])
+        raise refused([Refusal(int(batch.rows[at + 1]), "_sequence", reason)])
     return numbers

@@ -160,13 +160,15 @@ class Catalog:
                 )
         return topic
 
-    def defining(self, definition: StreamDefinition, earlier: StreamVersion | None, outside: IdSource | None) -> Change:
-        """`definition` names its topic and partitions. With `outside`, its schemas are registered there."""
+    def defining(
+        self, definition: StreamDefinition, earlier: StreamVersion | None, external: IdSource | None
+    ) -> Change:
+        """`definition` names its topic and partitions. With `external`, its schemas are registered there."""
         schemas = {f"{definition.topic}-value": Schema.parse(json.dumps(avro_schema(definition)))}
-        if earlier is None and (key_schema := self._key_schema(definition, outside or self)):
+        if earlier is None and (key_schema := self._key_schema(definition, external or self)):
             schemas[f"{definition.topic}-key"] = key_schema
-        entries = [] if outside else self._entries(schemas)
-        ids = [outside.register(*one) for one in schemas.items()] if outside else [entry["id"] for entry in entries]
+        entries = [] if external else self._entries(schemas)
+        ids = [external.register(*one) for one in schemas.items()] if external else [entry["id"] for entry in entries]
         key_id = earlier.key_id if earlier else definition.key_schema_id or (ids[1] if len(ids) > 1 else None)
         stream = {"definition": json.dumps(native_form(definition)), "value_id": ids[0], "key_id": key_id}
         new_entries = [entry for entry in entries if entry["id"] not in self.subjects.get(entry["subject"], ())]

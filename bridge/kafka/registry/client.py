@@ -11,13 +11,13 @@ from bridge.streams import Type
 _NO_SUBJECT, _NO_VERSION, _NO_SCHEMA = 40401, 40402, 40403
 
 
-class OutsideRegistry:
+class ExternalRegistry:
     def __init__(self, settings: Mapping[str, Any]) -> None:
         """`settings` are those of confluent-kafka's client. Connects to nothing yet. Raises ConfigError."""
         try:
             from confluent_kafka import schema_registry
         except ImportError:
-            raise ConfigError("registry: an outside registry needs the `registry` extra of kbridge") from None
+            raise ConfigError("registry: an external registry needs the `registry` extra of kbridge") from None
         try:
             self._client = schema_registry.SchemaRegistryClient({"timeout": 10, "max.retries": 1, **settings})
         except (ValueError, TypeError) as error:

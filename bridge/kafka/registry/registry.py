@@ -21,8 +21,8 @@ _log = logging.getLogger("bridge.registry")
 
 
 class Registry:
-    def __init__(self, cluster: Cluster, writer: Writer, outside: IdSource | None = None) -> None:
-        self.outside = outside
+    def __init__(self, cluster: Cluster, writer: Writer, external: IdSource | None = None) -> None:
+        self.external = external
         self.catalog = Catalog()
         """As last read. `sync` brings it up to date."""
         self._cluster, self._writer = cluster, writer
@@ -78,8 +78,8 @@ class Registry:
         return StreamCodec(stream.definition, stream.value_id, stream.key_id, type_of)
 
     def schema(self, reference: int | UUID) -> Schema | None:
-        if self.outside:
-            return self.outside.schema(reference)
+        if self.external:
+            return self.external.schema(reference)
         return self.catalog.schema(reference) or self.sync().schema(reference)
 
     def define(self, definition: StreamDefinition) -> tuple[StreamVersion, bool]:
@@ -126,7 +126,7 @@ class Registry:
                 name: getattr(earlier.definition, name)
                 for name in ("topic", "partitions", "key_schema_id", "retention")
             }
-            return catalog.defining(replace(definition, **place), earlier, self.outside)
+            return catalog.defining(replace(definition, **place), earlier, self.external)
         name = catalog.new_topic(definition)
         if name.startswith(self._cluster.own_topic("")):
             raise DifferentDefinition(f"the topic {name!r} is one of kbridge's own")
@@ -135,7 +135,7 @@ class Registry:
         partitions = existing.partitions if existing else definition.partitions or 1
         if existing is None:
             self._cluster.try_topic(name, partitions, _topic_settings(definition))
-        return catalog.defining(replace(definition, topic=name, partitions=partitions), None, self.outside)
+        return catalog.defining(replace(definition, topic=name, partitions=partitions), None, self.external)
 
     def _check_adoption(self, definition: StreamDefinition, topic: Topic) -> None:
         settings, wanted = self._cluster.topic_settings(topic.name), _topic_settings(definition)

@@ -35,7 +35,7 @@ class _ConfluentRoute(APIRoute):
         async def answer(request: Request) -> Response:
             try:
                 if request.app.state.bridge.setup.config.registry:
-                    raise _RegistryError(404, "this bridge uses an outside schema registry; ask that one")
+                    raise _RegistryError(404, "this bridge uses an external schema registry; ask that one")
                 response = await handle(request)
             except _RegistryError as refusal:
                 code, message = refusal.code, refusal.message
