@@ -189,7 +189,7 @@ def test_what_the_sender_refused_commits_with_its_rows(bridge, name):
     nothing = Events(pa.record_batch([[], []], definition.arrow_schema))
     letter = {"origin": "line 8", "reason": "no", "original": "", "as_json": '{"k": "a", "v": 7}', "sequence": 7}
     for replayed in (1, 0):
-        call = bridge.client.calls.publish_events(definition, nothing, pa.array([], pa.int64()), "p", [letter])
+        call = bridge.client._calls.publish_events(definition, nothing, pa.array([], pa.int64()), "p", [letter])
         assert bridge.client._run(call).last_sequence == 7
         assert replay(bridge, name).json()["replayed"] == replayed
 
