@@ -32,6 +32,8 @@ from bridge.cache.hub import (
     evict_arrivals_before,
     evict_points_before,
     log_error,
+    process,
+    tell_committed,
 )
 from bridge.cache.queries import Page
 from bridge.cache.store import ABSENT, TailStore
@@ -84,13 +86,13 @@ class Collector:
         self.definition = definition
         self.event_time = event_time
         self._render: Render = partial(python_rows, definition.fields)
-        self._guard = CollectorLock(on_error)
-        self._tasks = SerialTasks(self._guard.report)
+        self._lock = CollectorLock(on_error)
+        self._tasks = SerialTasks(self._lock.report)
         self._safely = lru_cache(maxsize=64)(self._with_fallback)
         self._closed = False
         self._hub = Hub(
             definition,
-            self._guard,
+            self._lock,
             owns=predicate(keys),
             stores=store_everything if isinstance(store_everything, bool) else predicate(store_everything) or False,
             limits=limits,
@@ -151,9 +153,11 @@ class Collector:
             agent = HistoryAgent(self._hub, self._history_rules(), options)
         else:
             agent = (TickerAgent if contract == "ticker" else StreamAgent)(self._hub, options)
-        with self._guard:
+        with self._lock:
             self._require_open()
             self._hub.attach(agent)
+            if isinstance(agent, StreamAgent) and overflow == "block":
+                self._hub.blocking[agent] = agent._fitting
         return agent
 
     def distributor(
@@ -161,9 +165,9 @@ class Collector:
     ) -> Distributor:
         """Attach a provider. `keys` limits both the demand that it sees and what it publishes."""
         distributor = Distributor(self._hub, name, labels, keys)
-        with self._guard:
+        with self._lock:
             self._require_open()
-            self._hub.distributors[distributor] = None
+            self._hub.distributors[distributor] = distributor._offer
             for key in self._hub.watchers:
                 distributor._offer(key, self._hub.demand(key))
         return distributor
@@ -171,14 +175,14 @@ class Collector:
     def process(self, events: Events | Rows) -> None:
         """Take in checked events, as a collector plugin is given them, or dicts or Arrow. Raises RowsRefused."""
         self._require_open()
-        self._hub.process(events if isinstance(events, Events) else check_all(self.definition, events).events)
+        process(self._hub, events if isinstance(events, Events) else check_all(self.definition, events).events)
 
     # Queries
 
     def latest(self, keys: Iterable[Key] | None = None, *, after: Any = None, limit: int = _WHOLE) -> Page:
         """The latest row of each key in order of key, or a plain stream's tail. Raises NotHeld."""
         wanted = None if keys is None else self._keys(keys)
-        with self._guard:
+        with self._lock:
             if isinstance(self._hub.store, TailStore):
                 return queries.tail_page(self._hub, self._hub.store, wanted, after, _checked(limit))
             queries.require_held(self._hub, wanted or [])
@@ -190,7 +194,7 @@ class Collector:
         """A key's points, oldest first, with both bounds inclusive. Raises NotHeld."""
         rules, (wanted,) = self._history_rules(), self._keys([key])
         low, high = parse_bound(self.definition, start), parse_bound(self.definition, end, upper=True)
-        with self._guard:
+        with self._lock:
             queries.require_held(self._hub, [wanted])
             return queries.history_page(rules, wanted, low, high, after, _checked(limit))
 
@@ -200,7 +204,7 @@ class Collector:
         keys = self._keys([key for key, _, _ in wanted])
         starts = np.array([parse_bound(self.definition, start) for _, start, _ in wanted], np.int64)
         ends = np.array([parse_bound(self.definition, end, upper=True) for _, _, end in wanted], np.int64)
-        with self._guard:
+        with self._lock:
             return store.heap.take(store.rows_between(store.keys.find(keys), starts, ends)).rows
 
     def examine(self, sink: Sink, subscription: Iterable[Key] | Mapping[Key, Any] | None = None) -> bool:
@@ -210,7 +214,7 @@ class Collector:
         """
         hub, rules, render = self._hub, self._hub.rules, self._render
         if subscription is None:
-            with self._guard:
+            with self._lock:
                 keys = list(hub.store.keys.in_order())
         else:
             keys = self._keys(subscription)
@@ -235,12 +239,12 @@ class Collector:
     def holds(self, key: Key) -> bool:
         """Whether the key's events are stored, so that a query for it can be answered."""
         (wanted,) = self._keys([key])
-        with self._guard:
+        with self._lock:
             return self._hub.holds(wanted)
 
     def subscription(self) -> dict[Key, int | None]:
         """What all agents together want: each key, with the earliest from-time if it has one."""
-        with self._guard:
+        with self._lock:
             demand = {key: self._hub.demand(key) for key in self._hub.watchers}
         return {key: None if time == NO_HISTORY else time for key, time in demand.items()}
 
@@ -252,7 +256,7 @@ class Collector:
         """Whether any agent wants this key, or with `time` its point at that time."""
         wanted = ALL if key is ALL else self._keys([key])[0]
         moment = MAX_TIME if time is None else parse_bound(self.definition, time)
-        with self._guard:
+        with self._lock:
             demand = self._hub.demand(wanted)
             by_wildcard = time is None and any(agent._wants(wanted) for agent in self._hub.watchers.get(ALL, ()))
         return by_wildcard or (demand is not None and demand <= moment)
@@ -260,7 +264,7 @@ class Collector:
     def stats(self) -> dict[str, Any]:
         """Sizes and counters of the collector, and of each open agent and distributor with its name and labels."""
         hub = self._hub
-        with self._guard:
+        with self._lock:
             return {
                 "contract": self.contract,
                 "keys": len(hub.store.keys),
@@ -278,7 +282,7 @@ class Collector:
     def remove(self, keys: Iterable[Key]) -> None:
         """Forget all that is stored for these keys. Subscriptions stay, and nobody is told."""
         wanted, store = list(set(self._keys(keys))), self._hub.store
-        with self._guard:
+        with self._lock:
             slots = store.keys.find(wanted)
             store.forget(slots[slots != ABSENT])
             if self._hub.rules is not None:
@@ -293,23 +297,23 @@ class Collector:
         """
         if not self.event_time:
             raise BadRequest("removing stale keys needs a collector with event_time=True")
-        with self._guard:
+        with self._lock:
             evict_arrivals_before(self._hub, int(arrived_before * 1000))
             self._hub.store.tidy()
 
     def evict_before(self, time: Any) -> None:
         """Evict a history's points that are older than `time`, and tell their subscribers."""
         self._history_rules()
-        with self._guard:
+        with self._lock:
             evict_points_before(self._hub, parse_bound(self.definition, time))
             self._hub.store.tidy()
 
     def release_stalled(self) -> None:
         """End, as cut short, each snapshot that waits on a listing which has not moved since the last call."""
         if self._hub.rules is not None:
-            with self._guard:
+            with self._lock:
                 self._hub.rules.release_stalled()
-                self._hub.tell_committed()
+                tell_committed(self._hub)
 
     def submit(self, task: Callable[[], Result], executor: Executor) -> Future[Result]:
         """Run `task` on `executor` after all tasks submitted before it have ended, however they ended."""
@@ -317,7 +321,7 @@ class Collector:
 
     def close(self) -> None:
         """Close every agent and distributor. What is stored can still be queried."""
-        with self._guard:
+        with self._lock:
             self._closed = True
             endpoints = [*self._hub.agents, *self._hub.distributors]
         for endpoint in endpoints:
@@ -336,7 +340,7 @@ class Collector:
                     raise ValueError(f"`render` must give one value for each row: {len(rows)}, not {len(rendered)}")
                 return rendered
             except Exception as error:
-                self._guard.later(partial(self._guard.report, render, error))
+                self._lock.later(partial(self._lock.report, render, error))
                 return self._render(rows)
 
         return render_or_dicts

@@ -54,21 +54,21 @@ def pour(events: Iterable[Event], sink: Sink) -> bool:
 
 def latest_events(hub: Hub, keys: list[Key], render: Render) -> Iterator[Event]:
     for start in range(0, len(keys), _EVENTS_PER_FLUSH):
-        with hub.guard:
+        with hub.lock:
             numbers = hub.store.latest(hub.store.keys.find(keys[start : start + _EVENTS_PER_FLUSH]))
             rows = hub.store.heap.take(numbers[numbers != ABSENT])
         yield from as_events(hub.definition, rows, render)
 
 
 def tail_events(hub: Hub, store: TailStore, keys: set[Key] | None, render: Render) -> list[Event]:
-    with hub.guard:
+    with hub.lock:
         rows = store.heap.take(store.rows())
     return [event for event in as_events(hub.definition, rows, render) if keys is None or event.key in keys]
 
 
 def snapshot_events(hub: Hub, rules: HistoryRules, key: Key, from_time: int, render: Render) -> list[Event]:
     """The key as a fresh snapshot, read at one moment. It is marked only if the key has listings or was cut."""
-    with hub.guard:
+    with hub.lock:
         state, slot = rules.state(key), rules.slot(key)
         lost = rules.store.lost(key, slot)
         is_cut = slot != ABSENT and lost != NEVER_CUT and from_time <= lost
@@ -89,7 +89,7 @@ def snapshot_events(hub: Hub, rules: HistoryRules, key: Key, from_time: int, ren
 def range_events(hub: Hub, rules: HistoryRules, key: Key, start: int, end: int, render: Render) -> list[Event]:
     """Points from `start` to `end`, either way round. With listings, a filler marks how far down they are known."""
     low, high = sorted((start, end))
-    with hub.guard:
+    with hub.lock:
         state = rules.state(key)
         low, marked, pending = max(low, state.depth), state.has_listings, TX if state.busy else 0
         first, last = rules.store.between(rules.slot(key), low, high)

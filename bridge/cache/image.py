@@ -38,7 +38,7 @@ def freeze(collector: Collector) -> Callable[[], Image]:
     """Copies only indexes, since rows never change. The function returned does the rest, on any thread."""
     hub = collector._hub
     store = hub.store
-    with hub.guard:
+    with hub.lock:
         heap = store.heap.frozen()
         key_at, free = list(store.keys.key_at), list(store.keys._free)
         by_slot = {name: column.copy() for name, column in store.by_slot.items()}
@@ -83,7 +83,7 @@ def restore(collector: Collector, image: Image, keeps: Callable[[Int64s], NDArra
     """Fill a new collector. `keeps` is given rows' sequences, and says which of the rows still exist."""
     hub = collector._hub
     store = hub.store
-    with hub.guard:
+    with hub.lock:
         is_kept, times = _load_rows(hub, image.rows, keeps)
         survives = is_kept[image.points]
         points = (is_kept.cumsum() - 1)[image.points[survives]]

@@ -1,4 +1,4 @@
-"""Reading the store a page at a time, as Arrow. The guard must be held."""
+"""Reading the store a page at a time, as Arrow. The collector's lock must be held."""
 
 from dataclasses import dataclass
 from itertools import islice

@@ -26,7 +26,7 @@ class FoundRows(NamedTuple):
 
 
 class RowIndex(ABC):
-    """A selection's rows in order. It is good only until the guard is released."""
+    """A selection's rows in order. It is good only until the collector's lock is released."""
 
     size: int
 
@@ -118,15 +118,15 @@ def _points(store: PointStore, slots: Int64s, starts: Int64s, counts: Int64s, fi
 
 
 class Table:
-    """While one is open the store keeps what viewers need. Hold `guard` for all but `version` and `close`."""
+    """While one is open the store keeps what viewers need. Hold `lock` for all but `version` and `close`."""
 
     def __init__(self, collector: Collector) -> None:
         self._hub = collector._hub
-        self.definition, self.guard, self.store = collector.definition, collector._guard, self._hub.store
+        self.definition, self.lock, self.store = collector.definition, collector._lock, self._hub.store
         self._ranks: dict[bool, Ranks] = {}
         self._journals: list[Journal] = []
         self._is_open = True
-        with self.guard:
+        with self.lock:
             self.store.heap.viewers += 1
             cuts = self.store.by_slot.get("cut", NOTHING)
             self._was_cut = bool((cuts != NEVER_CUT).any())
@@ -172,7 +172,7 @@ class Table:
         return _HistoryIndex(store, selection, ranks)
 
     def close(self) -> None:
-        with self.guard:
+        with self.lock:
             for journal in list(self._journals):
                 self.stop(journal)
             self.store.heap.viewers -= self._is_open

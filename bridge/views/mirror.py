@@ -1,4 +1,4 @@
-"""A whole table as row keys, and how they change. The collector's guard must be held for a mirror."""
+"""A whole table as row keys, and how they change. The collector's lock must be held for a mirror."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class Mirror:
             self._table.stop(self._journal)
 
     def row_keys(self) -> Int64s:
-        """All of them. The mirror must have advanced since the guard was taken."""
+        """All of them. The mirror must have advanced since the collector's lock was taken."""
         if self._selection.by_key:
             return np.flatnonzero(self._id_at != ABSENT)
         layout = self._table.layout(self._selection)
@@ -59,7 +59,7 @@ class Mirror:
         return self._id_at[row_keys] if self._selection.by_key else row_keys
 
     def advance(self, heap: Heap, number: int) -> Delta:
-        """The changes since the last call. `heap` is the store's, frozen since the guard was taken."""
+        """The changes since the last call. `heap` is the store's, frozen since the collector's lock was taken."""
         touched, forgotten, entered, left = self._journal.drain()
         if self._span is not None:
             (was_first, was_stop), self._span = self._span, self._tail_span()

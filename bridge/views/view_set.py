@@ -98,7 +98,7 @@ class ViewSet:
         A view that is left out misses nothing: its changes are merged until it is stepped.
         """
         with self._lock:
-            with self._table.guard:
+            with self._table.lock:
                 moment, wishes = self._now(), [view.wish for view in views]
                 found = [
                     self._find(moment, view, wish) if wish else None for view, wish in zip(views, wishes, strict=True)
@@ -112,7 +112,7 @@ class ViewSet:
             return steps
 
     def leave(self, view: View) -> None:
-        with self._lock, self._table.guard:
+        with self._lock, self._table.lock:
             if view.answered is not None and isinstance(view.answered.rows, Selection):
                 self._stop_following(view, view.answered.rows)
             view.answered = None
@@ -122,7 +122,7 @@ class ViewSet:
         with self._lock:
             outdated = view.outdated
             if view.answered is not None and isinstance(view.answered.rows, Selection):
-                with self._table.guard:
+                with self._table.lock:
                     outdated = self._held_by(self._now(), view, view.answered.rows)
             self.leave(view)
         return View(view.wish, window=view.window, outdated=outdated)
@@ -131,7 +131,7 @@ class ViewSet:
         self, selection: Selection, ranges: Ranges | None = None, *, reverse: bool = False
     ) -> tuple[ViewUpdate, Moment]:
         """The table, or these positions of it, once. `added` holds the rows' positions."""
-        with self._lock, self._table.guard:
+        with self._lock, self._table.lock:
             self._table.require_held(selection)
             moment, layout = self._now(), self._table.layout(selection)
             wanted = ((0, layout.size),) if ranges is None else positions(ranges, layout.size, reverse=reverse)

@@ -60,7 +60,7 @@ NO_WINDOW = Window((), NOTHING, 0, 0)
 
 
 def look(table: Table, layout: RowIndex, viewport: Viewport) -> Window:
-    """The collector's guard must be held."""
+    """The collector's lock must be held."""
     ranges = positions(viewport.ranges, layout.size, reverse=viewport.reverse)
     found = [layout.read(first, stop) for first, stop in ranges]
     ids, slots, times = (np.concatenate([NOTHING, *(one[at] for one in found)]) for at in range(3))

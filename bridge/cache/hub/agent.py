@@ -1,22 +1,18 @@
 """One consumer of a collector."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from bridge.cache.event import ALL, Event, Render, Wildcard
 from bridge.cache.filters import KeyFilter
-from bridge.cache.hub.endpoint import Endpoint
+from bridge.cache.hub.endpoint import Subscriber
+from bridge.cache.hub.hub import Hub
 from bridge.errors import BadRequest
-from bridge.streams import MAX_TIME, Contract, Key, parse_bound, parse_keys
-
-if TYPE_CHECKING:
-    from bridge.cache.hub.hub import Hub
+from bridge.streams import MAX_TIME, Key, parse_bound, parse_keys
 
 Overflow = Literal["drop_oldest", "drop_newest", "block"]
 Subscription = Iterable[Key] | Mapping[Key, Any] | Wildcard
@@ -39,13 +35,11 @@ class AgentOptions:
     always_snapshot: bool
 
 
-class Agent(Endpoint):
+class Agent(Subscriber):
     """Subscribes to keys and pulls their events. Made by `Collector.agent`; safe to use from any thread."""
 
-    contract: Contract
-
     def __init__(self, hub: Hub, options: AgentOptions) -> None:
-        super().__init__(hub.guard, options.name, options.labels, options.keys)
+        super().__init__(hub.lock, options.name, options.labels, options.keys)
         self.dropped = 0
         """Events that the buffer had no room for. For a history, each cost a fresh snapshot and lost nothing."""
         self._hub, self._options = hub, options
@@ -69,12 +63,12 @@ class Agent(Endpoint):
 
     def subscription(self) -> dict[Key, int | None]:
         """The subscribed keys, each with its from-time if this is a history."""
-        with self._guard:
+        with self._lock:
             return {key: None if time == NO_HISTORY else time for key, time in self._from_times.items()}
 
     def retrieve(self, limit: int = _EVENTS_PER_PULL) -> list[Event]:
         """Pull up to `limit` events without waiting. `has_more` then says whether any remain."""
-        with self._guard:
+        with self._lock:
             if self._pulled:
                 events = [self._pulled.popleft() for _ in range(min(limit, len(self._pulled)))]
                 events += self._pull(limit - len(events))
@@ -86,20 +80,20 @@ class Agent(Endpoint):
 
     def _next(self) -> list[Event]:
         """One event or none. The rest of its batch stays here, so that leaving a loop loses nothing."""
-        with self._guard:
+        with self._lock:
             if not self._pulled:
                 self._pulled.extend(self._pull(_EVENTS_PER_LOOP))
         return self.retrieve(1)
 
     @property
     def has_more(self) -> bool:
-        with self._guard:
+        with self._lock:
             return self._has_pending()
 
     @property
     def loading(self) -> bool:
         """Whether part of the current state of a subscribed key is still to be pulled."""
-        with self._guard:
+        with self._lock:
             return self._is_loading()
 
     def __iter__(self) -> Iterator[Event]:
@@ -133,7 +127,7 @@ class Agent(Endpoint):
     def _change(self, changes: Iterable[tuple[Key, int | None]]) -> None:
         pending = iter(changes)
         while some := list(islice(pending, KEYS_PER_LOCK)):
-            with self._guard:
+            with self._lock:
                 if not self.closed:
                     self._apply(some)
 

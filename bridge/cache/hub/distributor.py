@@ -1,9 +1,7 @@
 """One provider of a collector."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,11 +9,10 @@ from bridge.cache.event import ALL
 from bridge.cache.filters import KeyFilter
 from bridge.cache.hub.agent import NO_HISTORY
 from bridge.cache.hub.endpoint import Endpoint
+from bridge.cache.hub.hub import Hub
+from bridge.cache.hub.intake import process
 from bridge.errors import BadRequest
 from bridge.streams import Key, Rows, check_all, keys_of
-
-if TYPE_CHECKING:
-    from bridge.cache.hub.hub import Hub
 
 
 class Demand(NamedTuple):
@@ -31,7 +28,7 @@ class Distributor(Endpoint):
     """Publishes events and pulls demand. Made by `Collector.distributor`; safe to use from any thread."""
 
     def __init__(self, hub: Hub, name: str, labels: Mapping[str, str] | None, keys: KeyFilter | None) -> None:
-        super().__init__(hub.guard, name, labels, keys)
+        super().__init__(hub.lock, name, labels, keys)
         self._hub = hub
         self._changes: dict[Key, int | None] = {}
         self._published = 0
@@ -46,12 +43,12 @@ class Distributor(Endpoint):
         events = check_all(self._hub.definition, rows).events
         if self._filter is not None:
             events = events.take(np.flatnonzero(list(map(self._filter, keys_of(self._hub.definition, events.rows)))))
-        self._hub.process(events)
+        process(self._hub, events)
         self._published += len(events)
 
     def retrieve(self) -> Demand:
         """The changes in demand since the last call. The first call lists all demand."""
-        with self._guard:
+        with self._lock:
             changes, self._changes = self._changes, {}
             self._rearm()
         added = {key: None if time == NO_HISTORY else time for key, time in changes.items() if time is not None}

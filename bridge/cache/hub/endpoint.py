@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from bridge.cache.filters import KeyFilter, predicate
-from bridge.streams import Key
+from bridge.streams import Contract, Key
 
 ErrorHandler = Callable[[Any, Exception], None]
 """Takes the agent, distributor or task at fault, and what it raised."""
@@ -56,12 +56,12 @@ class Endpoint(ABC):
     """What agents and distributors share: a name, a filter, and ways to learn that there is something to pull."""
 
     def __init__(
-        self, guard: CollectorLock, name: str, labels: Mapping[str, str] | None, keys: KeyFilter | None
+        self, lock: CollectorLock, name: str, labels: Mapping[str, str] | None, keys: KeyFilter | None
     ) -> None:
         self.name = name
         self.labels = dict(labels or {})
         self.closed = False
-        self._guard = guard
+        self._lock = lock
         self._filter = predicate(keys)
         self._listener: Callable[[Self], object] | None = None
         self._woken = False
@@ -82,7 +82,7 @@ class Endpoint(ABC):
         It runs on the thread that caused it, outside the collector's lock. If it raises, the error goes to the
         collector's handler, nothing is discarded, and it is called again at the next change.
         """
-        with self._guard:
+        with self._lock:
             self._listener, self._woken = listener, False
             if self._has_pending():
                 self._wake()
@@ -111,14 +111,14 @@ class Endpoint(ABC):
 
     def close(self) -> None:
         """Detach from the collector. Closing twice is harmless."""
-        with self._guard:
+        with self._lock:
             if not self.closed:
                 self._detach()
                 self.closed = True
                 self._release_waiters()
 
     def _enlist(self, waiter: Callable[[], object]) -> bool:
-        with self._guard:
+        with self._lock:
             if self.closed or self._has_pending():
                 return False
             self._waiters.append(waiter)
@@ -134,14 +134,14 @@ class Endpoint(ABC):
     def _release_waiters(self) -> None:
         waiters, self._waiters = self._waiters, []
         for waiter in waiters:
-            self._guard.later(waiter)
+            self._lock.later(waiter)
 
     def _wake(self) -> None:
         if self._waiters:
             self._release_waiters()
         if not self._woken and self._listener is not None:
             self._woken = True
-            self._guard.later(self._call_listener)
+            self._lock.later(self._call_listener)
 
     def _call_listener(self) -> None:
         try:
@@ -150,12 +150,12 @@ class Endpoint(ABC):
                 listener(self)
         except Exception as error:
             self._woken = False
-            self._guard.report(self, error)
+            self._lock.report(self, error)
 
     def _rearm(self) -> bool:
         """After pulling or discarding: whether more is pending."""
-        if more := self._has_pending():
-            return more
+        if self._has_pending():
+            return True
         self._woken = False
         return False
 
@@ -164,3 +164,16 @@ class Endpoint(ABC):
 
     @abstractmethod
     def _detach(self) -> None: ...
+
+    @abstractmethod
+    def _stats(self) -> dict[str, Any]: ...
+
+
+class Subscriber(Endpoint):
+    """What the hub knows of an agent."""
+
+    contract: Contract
+    dropped: int
+
+    @abstractmethod
+    def _wants(self, key: Key) -> bool: ...

@@ -8,16 +8,13 @@ from __future__ import annotations
 
 from collections import OrderedDict, deque
 from itertools import count
-from typing import TYPE_CHECKING
 
 from bridge.cache.event import Event, EventBlock, Index, removal
 from bridge.cache.hub.agent import Agent, AgentOptions
 from bridge.cache.hub.history_rules import NOWHERE, Change, HistoryRules, KeyState
+from bridge.cache.hub.hub import Hub
 from bridge.cache.store import NEVER_CUT
 from bridge.streams import BEGIN, END, REMOVE, SNIP, TX, Key
-
-if TYPE_CHECKING:
-    from bridge.cache.hub.hub import Hub
 
 
 class HistoryAgent(Agent):

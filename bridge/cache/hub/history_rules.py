@@ -5,11 +5,9 @@ it passes over are swept away. If a listing changes what subscribers already hav
 transaction. A key with no flagged event and no subscriber never comes here: its points go straight to the store.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
@@ -17,11 +15,30 @@ from bridge.cache.event import EventBlock, Index
 from bridge.cache.store import ABSENT, NEVER_CUT, PointStore
 from bridge.streams import BEGIN, END, MAX_TIME, MIN_TIME, MODE, REMOVE, SNIP, TX, Key
 
-if TYPE_CHECKING:
-    from bridge.cache.hub.history_agent import Follower
-
 NOWHERE: Index = (MAX_TIME, 0)
 """The position of a filler that only closes a transaction."""
+
+
+@dataclass(slots=True)
+class Change:
+    """What one incoming event means for subscribers."""
+
+    position: Index
+    flags: int
+    block: EventBlock | None = None
+    at: int = 0
+    changed: bool = False
+    snipped: bool = False
+    closes: bool = False
+
+
+class KeyListener(Protocol):
+    """One subscription to one key, as the rules see it."""
+
+    def offer(self, gone: list[Index], change: Change) -> None: ...
+    def offer_new(self, block: EventBlock, at: int, position: Index) -> None: ...
+    def restart(self) -> None: ...
+    def stop_waiting(self) -> None: ...
 
 
 @dataclass
@@ -29,7 +46,7 @@ class KeyState:
     key: Key
     stores_all: bool
     """Whether points are kept without demand for them."""
-    followers: list[Follower] = field(default_factory=list)
+    followers: list[KeyListener] = field(default_factory=list)
     demand: int = MAX_TIME
     keeps_latest: bool = False
     """Whether a ticker or stream subscriber needs the newest point, whatever the demand."""
@@ -51,19 +68,6 @@ class KeyState:
     @property
     def busy(self) -> bool:
         return self.in_transaction or self.differs
-
-
-@dataclass(slots=True)
-class Change:
-    """What one incoming event means for subscribers."""
-
-    position: Index
-    flags: int
-    block: EventBlock | None = None
-    at: int = 0
-    changed: bool = False
-    snipped: bool = False
-    closes: bool = False
 
 
 class HistoryRules:

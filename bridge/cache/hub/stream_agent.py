@@ -1,19 +1,14 @@
 """The stream contract: every event, as it came, through a bounded buffer."""
 
-from __future__ import annotations
-
 import sys
 from collections import deque
 from collections.abc import Sequence
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from bridge.cache.event import Event
 from bridge.cache.hub.agent import Agent, AgentOptions
+from bridge.cache.hub.hub import Hub
 from bridge.streams import Key
-
-if TYPE_CHECKING:
-    from bridge.cache.hub.hub import Hub
 
 
 class StreamAgent(Agent):
@@ -42,10 +37,10 @@ class StreamAgent(Agent):
 
     def _removed(self, keys: list[Key]) -> None:
         self._queue = deque((event for event in self._queue if self._wants(event.key)), self._queue.maxlen)
-        self._guard.room.notify_all()
+        self._lock.room.notify_all()
 
     def _pull(self, limit: int) -> list[Event]:
-        self._guard.room.notify_all()
+        self._lock.room.notify_all()
         if len(self._queue) <= limit:
             events = list(self._queue)
             self._queue.clear()

@@ -1,18 +1,13 @@
 """The ticker contract: the latest value of each key, conflated for a slow reader."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from itertools import compress, islice
-from typing import TYPE_CHECKING
 
 from bridge.cache.event import ALL, Event, EventBlock
 from bridge.cache.hub.agent import Agent, AgentOptions
+from bridge.cache.hub.hub import Hub
 from bridge.cache.store import ABSENT
 from bridge.streams import Key
-
-if TYPE_CHECKING:
-    from bridge.cache.hub.hub import Hub
 
 
 class TickerAgent(Agent):

@@ -1,4 +1,4 @@
-"""What has changed in a store since a viewer last asked. The guard must be held."""
+"""What has changed in a store since a viewer last asked. The collector's lock must be held."""
 
 from typing import NamedTuple
 

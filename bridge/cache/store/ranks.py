@@ -1,4 +1,4 @@
-"""How many rows of a history come before a key, without counting them all. The guard must be held."""
+"""How many rows of a history come before a key, without counting them all. The collector's lock must be held."""
 
 from bisect import bisect_right
 from collections.abc import Iterator

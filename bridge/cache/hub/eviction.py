@@ -1,34 +1,12 @@
-"""What bounds a collector's memory, and the evictions that keep it so."""
-
-from __future__ import annotations
-
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+"""The evictions that keep a collector within its limits. The collector's lock must be held."""
 
 import numpy as np
 
+from bridge.cache.hub.fan_out import tell_tickers
 from bridge.cache.hub.history_rules import HistoryRules
+from bridge.cache.hub.hub import Hub
 from bridge.cache.store import PointStore, TailStore
 from bridge.streams import MAX_TIME, Int64s
-
-if TYPE_CHECKING:
-    from bridge.cache.hub.hub import Hub
-
-
-@dataclass(frozen=True)
-class Limits:
-    """Subscribers are told of what a limit evicts, and an answer that it cuts says so."""
-
-    max_points: int | None = None
-    """Points kept per key of a history. The oldest go first."""
-    max_bytes: int | None = None
-    """Roughly what the rows may take. The oldest points, or the keys updated longest ago, go first."""
-    tail: int = 0
-    """Recent events that a collector with the stream contract keeps for examining."""
-
-    def __post_init__(self) -> None:
-        if self.tail < 0 or any(limit is not None and limit < 1 for limit in (self.max_points, self.max_bytes)):
-            raise ValueError("a limit must be above 0")
 
 
 def enforce_limits(hub: Hub) -> None:
@@ -74,7 +52,7 @@ def evict_keys(hub: Hub, slots: Int64s) -> None:
         keys = [store.keys.key_at[slot] for slot in slots.tolist()]
         store.forget(slots)
         store.has_evicted = True
-        hub.tell_tickers(keys)
+        tell_tickers(hub, keys)
 
 
 def _evict_points(hub: Hub, rules: HistoryRules, slots: Int64s, counts: Int64s) -> None:
@@ -91,4 +69,4 @@ def _evict_points(hub: Hub, rules: HistoryRules, slots: Int64s, counts: Int64s) 
     for key in emptied_keys:
         if key not in rules.unsettled:
             rules.states.pop(key, None)
-    hub.tell_tickers(emptied_keys)
+    tell_tickers(hub, emptied_keys)

@@ -1,0 +1,88 @@
+"""Passing a batch on to the ticker and stream agents that want it. The collector's lock must be held."""
+
+from collections.abc import Container, Iterable, Sequence
+from itertools import compress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bridge.cache.event import ALL, Event, EventBlock, Render, removal
+from bridge.cache.hub.hub import Hub
+from bridge.cache.hub.stream_agent import StreamAgent
+from bridge.cache.hub.ticker_agent import TickerAgent
+from bridge.cache.store import ABSENT, TailStore
+from bridge.streams import Events, Int64s, Key
+
+
+def among(keys: Sequence[Key], chosen: Container[Key]) -> NDArray[np.bool_]:
+    return np.fromiter(map(chosen.__contains__, keys), bool, len(keys))
+
+
+def pick(keys: Sequence[Key], positions: Int64s) -> list[Key]:
+    return list(map(keys.__getitem__, positions.tolist()))
+
+
+def watched_positions(hub: Hub, keys: Sequence[Key]) -> Int64s:
+    return np.arange(len(keys)) if ALL in hub.watchers else np.flatnonzero(among(keys, hub.watchers))
+
+
+def offer_to_streams(hub: Hub, events: Events, keys: list[Key]) -> None:
+    watched = watched_positions(hub, keys)
+    if len(watched) == 0:
+        return
+    events = events if len(watched) == len(keys) else events.take(watched)
+    block = EventBlock(hub.definition, events, hub.with_arrival)
+    flags = events.flags_or_zeros().tolist()
+    keys, of_all = pick(keys, watched), hub.watchers.get(ALL, {})
+    made: dict[Render, list[Event]] = {}
+    for agent in of_all:
+        if type(agent) is StreamAgent:
+            if (render := agent._options.render) not in made:
+                made[render] = block.events(keys, flags, render)
+            agent._offer(made[render] if agent._filter is None else [*compress(made[render], map(agent._filter, keys))])
+    for at, key in _named(hub, keys):
+        for agent in hub.watchers[key]:
+            if type(agent) is StreamAgent and agent not in of_all:
+                agent._offer([block.event(at, key, flags[at], agent._options.render)])
+
+
+def _named(hub: Hub, keys: Sequence[Key]) -> Iterable[tuple[int, Key]]:
+    """Those that some agent has subscribed to by name, with their positions."""
+    return compress(enumerate(keys), map(hub.watchers.__contains__, keys))
+
+
+def offer_to_tickers(hub: Hub, keys: list[Key], before: Int64s, after: Int64s) -> None:
+    changed = before != after
+    both = np.flatnonzero(changed & (before != ABSENT) & (after != ABSENT))
+    if len(both):
+        changed[both] = ~hub.store.heap.same_rows(before[both], after[both])
+    hub.untold.update(dict.fromkeys(pick(keys, np.flatnonzero(changed))))
+    tell_committed(hub)
+
+
+def tell_committed(hub: Hub) -> None:
+    states = hub.rules.states if hub.rules else {}
+    untold, hub.untold = hub.untold, {key: None for key in hub.untold if key in states and states[key].busy}
+    if len(untold) > len(hub.untold):
+        tell_tickers(hub, [key for key in untold if key not in hub.untold])
+
+
+def tell_tickers(hub: Hub, keys: list[Key]) -> None:
+    """Tell ticker agents what these keys are now."""
+    rows = hub.store.latest(hub.store.keys.find(keys))
+    # A wildcard's rows are read when they are pulled, unless a tail may have moved on by then.
+    named = np.flatnonzero((rows != ABSENT) & (isinstance(hub.store, TailStore) | among(keys, hub.watchers)))
+    block = EventBlock(hub.definition, hub.store.heap.take(rows[named]))
+    named_keys, of_all = pick(keys, named), hub.watchers.get(ALL, {})
+    unread: dict[Key, Event | None] = dict.fromkeys(keys)
+    unread |= {key: removal(key, None) for key in pick(keys, np.flatnonzero(rows == ABSENT))}
+    for agent in of_all:
+        if type(agent) is TickerAgent:
+            read = block.events(named_keys, [0] * len(named_keys), agent._options.render)
+            news = unread | dict(zip(named_keys, read, strict=True))
+            agent._offer(news if agent._filter is None else dict(compress(news.items(), map(agent._filter, news))))
+    position_of = dict(zip(named_keys, range(len(named_keys)), strict=True))
+    for _, key in _named(hub, keys):
+        for agent in hub.watchers[key]:
+            if type(agent) is TickerAgent and agent not in of_all:
+                agent._offer({key: unread[key] or block.event(position_of[key], key, 0, agent._options.render)})
