@@ -110,7 +110,7 @@ def intake(settings: Settings, contract: str, batches: list[pa.RecordBatch], sub
                 timed = clock()
                 timed.__enter__()
             reader.start()
-            bridge.feed(name).level_cache(end, 600)
+            bridge.feed(name).caught_up(end, 600)
             woken.put(None)
             reader.join()
             timed.__exit__(None, None, None)

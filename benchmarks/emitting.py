@@ -63,7 +63,7 @@ def _emit(settings: Settings, name: str, emitter: dict[str, Any], clock: Clock) 
     setup = load_setup({"emitters": {fresh_name(): {"stream": name, **emitter}}})
     with write_path(settings, name) as (cluster, registry, ingest):
         services = Services(cluster, registry, ingest, setup.config.timeouts)
-        worker = RunningEmitter(services, setup.configured[0], {}).worker
+        worker = RunningEmitter(services, setup.configured[0]).worker
         with clock():
             worker.start()
             _until(lambda: worker.rows >= settings.records, worker.status)
@@ -78,7 +78,7 @@ def _emit_beside_cache(settings: Settings, name: str, emitter: dict[str, Any], c
         bridge.wait_until_connected(60)
         worker = bridge.emitters[own].worker
         _until(lambda: worker.rows >= settings.records, worker.status)
-        bridge.feed(name).level_cache({}, 600)
+        bridge.feed(name).caught_up({}, 600)
     bridge.stop()
 
 

@@ -161,7 +161,7 @@ def to_cache(settings: Settings, name: str, held: list[int], clock: Clock) -> No
     with clock():
         bridge.start()
         bridge.wait_until_connected(60)
-        collector = bridge.feed(name).level_cache({}, 600).collector
+        collector = bridge.feed(name).caught_up({}, 600).collector
         collector.latest(limit=1)
     expect(_held_by(collector), held)
     bridge.stop()

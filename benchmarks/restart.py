@@ -15,7 +15,7 @@ from benchmarks.workloads import trades, trades_definition
 from bridge.cache.image import freeze
 from bridge.config.loading import load_setup
 from bridge.host.bridge import Bridge
-from bridge.host.caching.feed import Cache
+from bridge.host.caching.cache import Cache
 
 _UPDATES_PER_RECORD = 5
 _UPDATES_PER_KEY = 50
@@ -35,7 +35,7 @@ def _ready(settings: Settings, name: str, data_dir: Path | None) -> tuple[Bridge
     bridge = Bridge(setup, {"bootstrap.servers": settings.kafka}, data_dir=data_dir)
     bridge.start()
     bridge.wait_until_connected(60)
-    return bridge, bridge.feed(name).level_cache({}, 3600)
+    return bridge, bridge.feed(name).caught_up({}, 3600)
 
 
 def _restart(settings: Settings, contract: str, table: pa.Table, directory: Path) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from bridge.config import reference
 from bridge.config.emitters import EmitterSettings
-from bridge.config.loading import Config
+from bridge.config.models import Config
 from bridge.kafka.internal.records import FORMATS
 from bridge.plugin.discovery import Plugins
 from bridge.server.app import create_app

@@ -1,8 +1,9 @@
 """The configuration file: its models, how it is loaded and checked, and its secrets."""
 
 from bridge.config.access import TOKEN_USER, AccessSections, Grant, Http, Right, Tls
-from bridge.config.emitters import Batching, Place, parse_place
-from bridge.config.loading import CacheSettings, Configured, Setup, Timeouts, load_setup
+from bridge.config.emitters import Batching, StartPoint, parse_start_point
+from bridge.config.loading import Configured, Setup, load_setup
+from bridge.config.models import CacheSettings, Timeouts
 from bridge.config.passwords import password_hash, password_matches
 from bridge.config.reference import SETTING_COLUMNS, plugin_description, plugin_settings, plugin_summary
 from bridge.config.secrets import redact

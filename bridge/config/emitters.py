@@ -8,11 +8,11 @@ from pydantic import BeforeValidator, ByteSize, Field
 from bridge.documents import Duration, StrictModel
 from bridge.streams import Refused, instant_nanos, shown
 
-Place = Literal["start", "end"] | int
-"""In a topic. A number is a time of arrival, in milliseconds since 1970."""
+StartPoint = Literal["start", "end"] | int
+"""Where to read a topic from. A number is a time of arrival, in milliseconds since 1970."""
 
 
-def parse_place(given: Any) -> Place:
+def parse_start_point(given: Any) -> StartPoint:
     """Raises ValueError."""
     if given in ("start", "earliest"):
         return "start"
@@ -53,7 +53,7 @@ class EmitterSettings(StrictModel):
     """Globs of the keys to send. One that starts with `!` excludes. All by default."""
     columns: _Texts = None
     """The fields to send, beside key and time. All by default."""
-    start: Annotated[Place, BeforeValidator(parse_place, json_schema_input_type=str)] = Field(
+    start: Annotated[StartPoint, BeforeValidator(parse_start_point, json_schema_input_type=str)] = Field(
         "earliest", validate_default=True
     )
     """Where an emitter without a position begins: `earliest`, `latest`, or a time of arrival in Kafka."""

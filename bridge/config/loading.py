@@ -1,117 +1,25 @@
-"""The configuration file."""
+"""Reading a configuration, and checking it with all that it refers to."""
 
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import timedelta
-from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import BeforeValidator, ByteSize, ConfigDict, Field, ValidationError
+from pydantic import ValidationError
 
-from bridge.config.access import AccessSections
 from bridge.config.emitters import Batching, EmitterSettings
-from bridge.config.replica import ReplicaSettings
+from bridge.config.models import Config, EmitterEntry, PluginEntry
 from bridge.config.secrets import note_secrets, note_secrets_for, redact
-from bridge.documents import Duration, StrictModel, explain, load_document, unknown_settings
+from bridge.documents import explain, load_document, unknown_settings
 from bridge.errors import ConfigError, MalformedDefinition
 from bridge.kafka import ExternalRegistry, check_settings
 from bridge.plugin import Emitter, Kind, Plugin, PluginConfig, Plugins, Publisher
 from bridge.streams import StreamDefinition, parse_definition
 
-_Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")]
-_Positive = Annotated[Duration, Field(gt=timedelta(0))]
 _OWN_PATHS = ("v1", "registry", "healthz", "readyz", "metrics", "docs", "console", "openapi.json")
 _VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
-
-
-class PluginEntry(StrictModel):
-    """One use of a plugin. Its other keys are the plugin's own settings."""
-
-    model_config = ConfigDict(extra="allow")
-    plugin: str
-    """The plugin's name, as `kbridge plugins` lists it, or a .py file."""
-    stream: str | None = None
-    """The name or id of the stream that it writes or reads. Needed unless the plugin has a default."""
-
-
-class EmitterEntry(EmitterSettings, PluginEntry):
-    """One use of an emitter. Its other keys are the plugin's own settings."""
-
-    model_config = ConfigDict(extra="allow")
-
-
-class CacheSettings(StrictModel):
-    """What the cache keeps of a stream. Kafka keeps everything regardless."""
-
-    store_everything: bool | list[str] = True
-    """Which keys are held without a subscriber: all, none, or those that match these globs."""
-    max_points: Annotated[int, Field(ge=1)] | None = None
-    """Points per key of a history."""
-    max_bytes: Annotated[ByteSize, Field(ge=1)] | None = None
-    """Roughly what the rows may take, such as `2GB`."""
-    max_age: _Positive | None = None
-    """How old a history's points may be by their time field, and other rows by their arrival."""
-    stale_after: _Positive | None = None
-    """Keys with no event for this long are removed."""
-    tail: Annotated[int, Field(ge=0)] = 10_000
-    """Recent events kept of a stream with the stream contract."""
-    event_time: bool = False
-    """Whether subscribers are told when Kafka received each event."""
-    striped: bool = False
-    """Whether the stream's partitions are spread over the replicas, and not held whole on each."""
-
-
-class Timeouts(StrictModel):
-    """How long the bridge waits."""
-
-    kafka: _Positive = timedelta(seconds=10)
-    """For one answer from Kafka."""
-    query: _Positive = timedelta(seconds=15)
-    """For the cache to catch up before a query is answered 503."""
-    stale: _Positive = timedelta(seconds=15)
-    """How far the cache may fall behind Kafka before it counts as stale."""
-    listing: _Positive = timedelta(seconds=10)
-    """For a publisher's listing to move. After one to two of these, waiting snapshots end as cut short."""
-    demand_lease: _Positive = timedelta(seconds=15)
-    """How long the demand of a dead bridge process lasts."""
-    shutdown: _Positive = timedelta(seconds=10)
-    """For plugins to stop."""
-
-
-def _as_settings(value: Any) -> Any:
-    return {"bootstrap.servers": value} if isinstance(value, str) else value
-
-
-class Config(AccessSections):
-    """A kbridge configuration. In any text, ${NAME} or ${NAME:-default} stands for an environment variable."""
-
-    kafka: Annotated[
-        dict[str, str | int | float | bool], BeforeValidator(_as_settings, json_schema_input_type=str | dict[str, Any])
-    ] = Field({}, repr=False)
-    """librdkafka settings. Without `bootstrap.servers`, the embedded broker runs."""
-    registry: dict[str, str | int | float | bool] = Field({}, repr=False)
-    """An outside Schema Registry: `url`, and other settings of confluent-kafka's client."""
-    namespace: _Name = "kbridge"
-    """Sets this deployment's own topics, groups and transactional ids apart from others on the cluster."""
-    streams: list[str | dict[str, Any]] = []
-    """Definitions, inline or as paths."""
-    cache: dict[str, CacheSettings] = {}
-    """By glob of stream names. Where several match, later settings win."""
-    publishers: dict[_Name, PluginEntry] = {}
-    collectors: dict[_Name, PluginEntry] = {}
-    """Each is queried and subscribed to under its name here."""
-    emitters: dict[_Name, EmitterEntry] = {}
-    replica: ReplicaSettings = ReplicaSettings()
-    timeouts: Timeouts = Timeouts()
-
-    def cache_of(self, stream: str) -> CacheSettings:
-        matching = (settings for glob, settings in self.cache.items() if glob == stream or fnmatchcase(stream, glob))
-        return CacheSettings().model_copy(
-            update={name: getattr(one, name) for one in matching for name in one.model_fields_set}
-        )
 
 
 @dataclass(frozen=True)

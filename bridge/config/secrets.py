@@ -1,4 +1,4 @@
-"""The secrets of this process's configurations, so that they can be struck from what libraries and plugins say."""
+"""The secrets of this process's configurations, so that they can be removed from errors and logs."""
 
 import base64
 import re
@@ -11,7 +11,7 @@ from pydantic import AnyUrl, BaseModel, Secret, SecretBytes, SecretStr
 
 HIDDEN = "***"
 _SHORTEST = 4
-"""Anything shorter stands in so many messages that hiding it would show it."""
+"""A shorter secret occurs in ordinary text so often that the gaps would give it away."""
 _SECRET_NAME = re.compile(
     r"(password(_hash)?|passwd|passphrase|secret|token|authorization|cookie|(api|access|private|secret).?key"
     r"|key\.pem|user\.info|jaas\.config|oauthbearer\.config)$",

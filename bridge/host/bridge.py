@@ -1,28 +1,29 @@
 """The running bridge."""
 
-import logging
 import threading
 import time
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
-from bridge.config import Configured, Setup
+from bridge.config import Setup
 from bridge.errors import BadRequest, BridgeError, ConfigError, DifferentDefinition, Unavailable
-from bridge.host.caching import Cache, Caches, Checkpoints, Feed, Stripes
+from bridge.host.caching import Cache, Caches, CheckpointWriter, Feed, Stripes
 from bridge.host.emitting import RunningEmitter
 from bridge.host.ingest import Ingest
-from bridge.host.publishing import DemandAnnouncer, LeaderElection, run_publisher
+from bridge.host.publishing import DemandAnnouncer, RunningPublisher
 from bridge.host.replica_dir import ReplicaDir, claim_replica_dir
 from bridge.host.services import Services
+from bridge.host.supervisor import Supervisor, Wanted
 from bridge.host.worker import Worker
 from bridge.kafka import Cluster, ExternalRegistry, Offsets, Registry, StreamVersion, Writer
 from bridge.plugin import Inbox
 from bridge.streams import StreamDefinition
 
 _SYNC_SECONDS = 0.5
-_log = logging.getLogger("bridge")
+_PluginJob = RunningPublisher | RunningEmitter | Feed
+_Job = _PluginJob | Stripes | CheckpointWriter
 
 
 class Bridge:
@@ -38,15 +39,13 @@ class Bridge:
         self.fatal: BridgeError | None = None
         """Set if the bridge can never become ready."""
         self.inboxes = {name: Inbox() for name in setup.config.publishers}
-        self.emitters: dict[str, RunningEmitter] = {}
-        self._kafka = kafka
         self._writer = Writer(self.cluster)
         self._services: Services | None = None
         self._announcer: DemandAnnouncer | None = None
         self._directory: ReplicaDir | None = None
         self._caches: Caches | None = None
         self._connected = threading.Event()
-        self._plugins: list[tuple[Configured, Worker]] = []
+        self._supervisor = Supervisor(self._wanted, self.timeouts.shutdown.total_seconds())
         self._main = Worker("the bridge", self._run)
 
     def __enter__(self) -> Self:
@@ -65,15 +64,15 @@ class Bridge:
         """Returns within the shutdown timeout, whatever plugins do."""
         deadline = time.monotonic() + self.timeouts.shutdown.total_seconds()
         self._main.stopping.set()
-        # The last checkpoints are written meanwhile, so that a plugin which hangs cannot cost them.
-        caches = self._caches.close() if self._caches else []
-        closer = Worker("closing Kafka's clients", self._close_clients)
-        stages = [[worker for _, worker in self._plugins] + caches, [self._announcer.worker] if self._announcer else []]
-        for workers in [*stages, [self._main]]:
+        # The last checkpoints are written meanwhile, so that a plugin which hangs cannot prevent them.
+        jobs = [*self._supervisor.close(), *(feed.worker for feed in self._feeds())]
+        # The announcer stops after the caches, so that it can withdraw their subscribers' demand.
+        for workers in (dict.fromkeys(jobs), [self._announcer.worker] if self._announcer else [], [self._main]):
             for worker in workers:
                 worker.stopping.set()
             for worker in workers:
                 worker.join(deadline)
+        closer = Worker("closing Kafka's clients", self._close_clients)
         closer.start()
         closer.join(deadline)
         if self._directory:
@@ -94,17 +93,13 @@ class Bridge:
             raise Unavailable(f"the bridge is starting: {self._main.error or 'it is connecting to Kafka'}")
         return self._services
 
-    def _held(self, topic: str) -> Feed | Stripes:
-        assert self._caches is not None
-        return self._caches.of_topic(topic)
-
     def _run(self, worker: Worker) -> None:
         try:
             if not self._connected.is_set():
                 self._connect()
             while not worker.stopping.is_set():
-                for topic in self.services.registry.sync().by_topic:
-                    self._held(topic)
+                self.services.registry.sync()
+                self._supervisor.reconcile()
                 worker.made_progress()
                 worker.stopping.wait(_SYNC_SECONDS)
         except Unavailable:
@@ -121,41 +116,64 @@ class Bridge:
             self._announcer = DemandAnnouncer(self.cluster, self._writer, self.timeouts.demand_lease.total_seconds())
             self._announcer.worker.start()
             self._services = Services(self.cluster, registry, ingest, self.timeouts)
-            self._caches = self._new_caches(self._services, self._announcer)
-        services, caches = self._services, self._caches
-        assert caches is not None
+            self._caches = Caches(self._services, self._announcer.follow, self.url, self._checkpoint_dir)
+        registry = self._services.registry
         for definition in self.setup.definitions:
-            services.registry.define(definition)
-        for configured in self.setup.configured:
-            if configured.kind == "collector" and configured.name in services.registry.catalog.by_name:
-                raise ConfigError(f"collectors.{configured.name}: a stream has that name; give the collector another")
-        for configured in self.setup.configured:
-            if self._main.stopping.is_set():
-                raise Unavailable("the bridge is stopping")
-            if configured.kind == "collector":
-                caches.start_derived(configured)
-            else:
-                worker = self._worker_of(services, configured)
-                self._plugins.append((configured, worker))
-                worker.start()
+            registry.define(definition)
+        for name in self.setup.config.collectors:
+            if name in registry.catalog.by_name:
+                raise ConfigError(f"collectors.{name}: a stream has that name; give the collector another")
+        self._supervisor.reconcile()
         self._connected.set()
 
-    def _new_caches(self, services: Services, announcer: DemandAnnouncer) -> Caches:
-        caches, settings = Caches(self.setup, services, announcer.follow, self.url), self.setup.config.replica
-        if self._directory and settings.checkpoints and not self._main.stopping.is_set():
-            interval = settings.checkpoint_interval.total_seconds()
-            caches.checkpoints = Checkpoints(self.cluster, self._directory.path, interval, caches.feeds)
-            caches.checkpoints.worker.start()
-        return caches
+    @property
+    def _checkpoint_dir(self) -> Path | None:
+        return self._directory.path if self._directory and self.setup.config.replica.checkpoints else None
 
-    def _worker_of(self, services: Services, configured: Configured) -> Worker:
-        name = configured.name
-        if configured.kind == "emitter":
-            self.emitters[name] = RunningEmitter(services, configured, self._kafka)
-            return self.emitters[name].worker
-        job = partial(run_publisher, services, configured, inbox=self.inboxes[name], kafka=self._kafka)
-        # Requests come to whichever replica a load balancer picks, so a publisher that takes them runs on all.
-        return Worker(f"the publisher {name}", job) if configured.paths else LeaderElection(services, name, job)
+    # What runs
+
+    def _wanted(self) -> dict[tuple[str, str], Wanted[_Job]]:
+        """All that the configuration and the registry ask for, by kind and name."""
+        services, caches, setup = self._services, self._caches, self.setup
+        assert services is not None and caches is not None
+        wanted: dict[tuple[str, str], Wanted[_Job]] = {}
+        for topic, stream in services.registry.catalog.by_topic.items():
+            settings = setup.config.cache_of(stream.definition.name)
+            wanted["cache", topic] = Wanted(partial(caches.of_topic, topic, settings, setup.plugins), settings)
+        for one in setup.configured:
+            if one.kind == "publisher":
+                inbox = self.inboxes.setdefault(one.name, Inbox())
+                wanted[one.kind, one.name] = Wanted(partial(RunningPublisher, services, one, inbox), one)
+            elif one.kind == "emitter":
+                wanted[one.kind, one.name] = Wanted(partial(RunningEmitter, services, one), one)
+            else:
+                settings = setup.config.cache_of(one.name)
+                wanted[one.kind, one.name] = Wanted(partial(caches.of_collector, one, settings), (one, settings))
+        if self._checkpoint_dir:
+            interval = setup.config.replica.checkpoint_interval.total_seconds()
+            writer = partial(CheckpointWriter, interval, lambda: [feed.save_checkpoint for feed in self._feeds()])
+            wanted["checkpoints", ""] = Wanted(writer, interval)
+        return wanted
+
+    def _running(self, kind: str) -> dict[str, Any]:
+        return {name: job for (its_kind, name), job in self._supervisor.running.items() if its_kind == kind}
+
+    def _held(self, kind: str, name: str) -> Feed | Stripes:
+        """A stream that was defined a moment ago gets its cache now."""
+        if (kind, name) not in self._supervisor.running:
+            self._supervisor.reconcile()
+        return cast(Feed | Stripes, self._supervisor.running[kind, name])
+
+    def _feeds(self) -> list[Feed]:
+        held = self._running("cache").values()
+        return [feed for one in held for feed in (one.feeds.values() if isinstance(one, Stripes) else [one])]
+
+    def _plugins(self) -> list[_PluginJob]:
+        return [job for kind in ("publisher", "emitter", "collector") for job in self._running(kind).values()]
+
+    @property
+    def emitters(self) -> dict[str, RunningEmitter]:
+        return self._running("emitter")
 
     # Streams
 
@@ -164,7 +182,7 @@ class Bridge:
         if definition.name in self.setup.config.collectors:
             raise DifferentDefinition(f"{definition.name!r} is the name of a collector; choose another")
         stream, is_new = self.services.registry.define(definition)
-        self._held(stream.topic)
+        self._held("cache", stream.topic)
         return stream, is_new
 
     def writable(self, name: str) -> StreamVersion:
@@ -177,10 +195,9 @@ class Bridge:
 
     def _holder(self, name: str) -> Feed | Stripes:
         registry = self.services.registry
-        assert self._caches is not None
         if self.is_derived(name):
-            return self._caches.derived[name.partition(":")[0]]
-        return self._held(registry.find(name).topic)
+            return self._held("collector", name.partition(":")[0])
+        return self._held("cache", registry.find(name).topic)
 
     def stripes(self, name: str, *, required: bool = False) -> Stripes | None:
         """None if every replica holds the stream whole."""
@@ -202,7 +219,7 @@ class Bridge:
         return holder.feed(partition)
 
     def derived(self) -> list[Feed]:
-        return list(self._caches.derived.values()) if self._caches else []
+        return list(self._running("collector").values())
 
     def cache(
         self,
@@ -216,7 +233,7 @@ class Bridge:
         Kafka has now. Raises Unavailable after the query timeout."""
         feed = self.feed(name, partition)
         assert self._caches is not None
-        return self._caches.level(feed, written, latest)
+        return self._caches.caught_up(feed, written, latest)
 
     # Health
 
@@ -228,21 +245,20 @@ class Bridge:
             # A stream that is itself named `kafka` goes by its id.
             one.definition.id if one.definition.name == "kafka" else one.definition.name: problem
             for topic, one in self.services.registry.catalog.by_topic.items()
-            if (problem := self._held(topic).problem())
+            if (problem := self._held("cache", topic).problem())
         }
         return found | ({"kafka": self._main.error} if self._main.error else {})
 
     def failing_plugins(self) -> int:
         """Takes no lock and asks nothing of Kafka."""
-        workers = [*(worker for _, worker in self._plugins), *(feed.worker for feed in self.derived())]
-        return sum(worker.status()["state"] in ("stopped", "retrying") for worker in workers)
+        return sum(job.worker.status()["state"] in ("stopped", "retrying") for job in self._plugins())
 
     def status(self) -> dict[str, Any]:
         problems = self.problems()
         plugins = [
             {"kind": one.kind, "name": one.name, "plugin": one.plugin_name, "stream": one.stream, **worker.status()}
-            for one, worker in [*self._plugins, *((feed.configured, feed.worker) for feed in self.derived())]
+            for one, worker in ((job.configured, job.worker) for job in self._plugins())
         ]
-        held = [*(self._caches.by_topic.values() if self._caches else ()), *self.derived()]
+        held = [*self._running("cache").values(), *self.derived()]
         caches = [{"stream": one.name, "topic": one.topic.name if one.topic else None, **one.status()} for one in held]
         return {"ready": not problems, "problems": problems, "caches": caches, "plugins": plugins}

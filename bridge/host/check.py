@@ -15,23 +15,23 @@ from bridge.plugin import Context, Emitter, Plugin, Publisher, Stop, calling, op
 from bridge.streams import version_order
 
 IN_PART = "tried only in part, since its stream is not defined in this configuration"
-"""No failure."""
+"""A remark, and not a failure."""
 
 
 def try_connections(setup: Setup) -> Iterator[tuple[str, str | None]]:
     """Each thing that was tried, with why it failed, IN_PART or None. All are tried at once, for a bounded time."""
     config, stopping = setup.config, threading.Event()
     timeout = config.timeouts.kafka.total_seconds()
-    trials: dict[str, Callable[[], object]] = {}
+    checks: dict[str, Callable[[], object]] = {}
     if "bootstrap.servers" in config.kafka:
-        trials["kafka"] = lambda: (cluster := Cluster(config.kafka, config.namespace, timeout)).describe(
+        checks["kafka"] = lambda: (cluster := Cluster(config.kafka, config.namespace, timeout)).describe(
             cluster.own_topic("registry")
         )
     if config.registry:
-        trials["registry"] = lambda: ExternalRegistry(config.registry).schema(1)
+        checks["registry"] = lambda: ExternalRegistry(config.registry).schema(1)
     for one in setup.configured:
-        trials[f"{one.kind}s.{one.name}"] = partial(_try_plugin, setup, one, config.kafka, stopping)
-    outcomes = {label: _started(trial) for label, trial in trials.items()}
+        checks[f"{one.kind}s.{one.name}"] = partial(_try_plugin, setup, one, config.kafka, stopping)
+    outcomes = {label: _started(check) for label, check in checks.items()}
     deadline = time.monotonic() + 2 * timeout
     for label, outcome in outcomes.items():
         try:
@@ -41,12 +41,12 @@ def try_connections(setup: Setup) -> Iterator[tuple[str, str | None]]:
     stopping.set()
 
 
-def _started(trial: Callable[[], object]) -> Future[str | None]:
+def _started(check: Callable[[], object]) -> Future[str | None]:
     outcome: Future[str | None] = Future()
 
     def run() -> None:
         try:
-            outcome.set_result(IN_PART if trial() is IN_PART else None)
+            outcome.set_result(IN_PART if check() is IN_PART else None)
         except BaseException as error:
             outcome.set_result(reason_of(error))
 
@@ -62,8 +62,8 @@ def _try_plugin(
         if isinstance(plugin, role) and getattr(type(plugin), method) is getattr(role, method):
             raise Stop(f"{type(plugin).__name__} must define {method}()")
     if known := [one for one in setup.definitions if configured.stream in (one.name, one.id)]:
-        choice = EventFilter(max(known, key=version_order), configured.emitting.keys, configured.emitting.columns)
-        plugin.stream = choice.stream
+        chosen = EventFilter(max(known, key=version_order), configured.emitting.keys, configured.emitting.columns)
+        plugin.stream = chosen.stream
     try:
         with calling(plugin) as run:
             if type(plugin).check is not Plugin.check:

@@ -13,7 +13,7 @@ from bridge.plugin import Retry, Stop
 
 State = Literal["starting", "waiting", "running", "retrying", "standby", "paused", "finished", "stopped"]
 _FIRST_DELAY, _LONGEST_DELAY, _LONGEST_ASKED = 0.2, 30.0, 3600.0
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 _EXPECTED = (BridgeError, Retry, Stop)
 _log = logging.getLogger("bridge")
 
@@ -45,6 +45,10 @@ class Worker:
         # A daemon, so that a plugin which never returns cannot keep the process alive.
         self._thread = threading.Thread(target=self._run, name=label, daemon=True)
 
+    @property
+    def is_alive(self) -> bool:
+        return self._thread.is_alive()
+
     def start(self) -> None:
         if self._thread.ident is None:
             self._thread.start()
@@ -61,7 +65,7 @@ class Worker:
         self.rows += rows
 
     def has_started(self) -> None:
-        """Starting alone is no proof that an earlier failure is over."""
+        """Keeps an earlier error on show, since only progress proves that it is over."""
         if not self._failures or self.state != "retrying":
             self.state, self.error = "running", None
 
@@ -106,5 +110,5 @@ class Worker:
         delay, asked = self._backoff.next_delay(), error.after if isinstance(error, Retry) else None
         deadline = time.monotonic() + (delay if asked is None else min(_LONGEST_ASKED, asked))
         while (left := deadline - time.monotonic()) > 0 and not self._is_hurried and not self.stopping.is_set():
-            self.stopping.wait(min(left, _LOOK_SECONDS))
+            self.stopping.wait(min(left, _POLL_SECONDS))
         self._restarts += 1

@@ -4,6 +4,6 @@ from bridge.kafka.cluster import Cluster, Offsets, Topic, check_settings
 from bridge.kafka.group import Assignment, GroupMember
 from bridge.kafka.internal import DEMAND, Controls, ControlState, DeadLetter, DeadLetters, NamedWriters, Position
 from bridge.kafka.partitioner import partition_of
-from bridge.kafka.reader import BATCH_SIZE, Gap, Reader, Received, TopicReplaced, backlog, has_reached
+from bridge.kafka.reader import BATCH_SIZE, Gap, Reader, Received, TopicReplaced, has_reached, lag_behind
 from bridge.kafka.registry import LEVELS, MAX_REFERENCES, Catalog, ExternalRegistry, Registry, Schema, StreamVersion
 from bridge.kafka.writer import Writer

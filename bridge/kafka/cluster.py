@@ -27,7 +27,7 @@ Offsets = dict[int, int]
 """The next offset, by partition."""
 _Result = TypeVar("_Result")
 
-# Every write ends in a flush, which does not linger, so a long linger only saves requests.
+# Every write ends in a flush, which ignores linger.ms. So a long linger adds no delay, and saves requests.
 _PRODUCER_DEFAULTS = {"compression.type": "lz4", "linger.ms": 100, "message.timeout.ms": 30_000}
 _CONSUMER_DEFAULTS = {"fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 250, "session.timeout.ms": 10_000}
 # The promises rest on these, so the configuration may not change them.
@@ -44,8 +44,8 @@ _CONSUMER_RULES = {
     "auto.offset.reset": "error",
     "allow.auto.create.topics": False,
 }
-_OURS = {**_PRODUCER_RULES, **_CONSUMER_RULES}
-_NEVER_GIVEN = ("group.id", "transactional.id", "request.required.acks", "enable.partition.eof")
+_FIXED = {**_PRODUCER_RULES, **_CONSUMER_RULES}
+_RESERVED = ("group.id", "transactional.id", "request.required.acks", "enable.partition.eof")
 _ADDRESSES = ("bootstrap.servers", "metadata.broker.list")
 _PERMANENT = {
     KafkaError.TOPIC_EXCEPTION,
@@ -60,16 +60,16 @@ _COORDINATOR_MOVED = {
     KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
     KafkaError._TRANSPORT,
 }
-_LEAST_SILENCE_MS, _GLANCE_SECONDS = 3000, 0.5
+_LEAST_TIMEOUT_MS, _REFRESH_SECONDS = 3000, 0.5
 _log = logging.getLogger("bridge.kafka")
-# Even at level 0, librdkafka prints fatal errors, such as being fenced, past the log's format. They are raised too.
-_UNHEARD = logging.Logger("librdkafka", logging.CRITICAL + 1)
+# Even at level 0, librdkafka prints fatal errors, such as being fenced, to stderr. We raise them, so it need not.
+_SILENT_LOG = logging.Logger("librdkafka", logging.CRITICAL + 1)
 
 
 def check_settings(settings: Mapping[str, Any]) -> None:
     """Raises ConfigError for what librdkafka does not know, or the bridge cannot allow. Connects to nothing."""
     for name, value in settings.items():
-        if name in _NEVER_GIVEN or str(_OURS.get(name, value)).lower() != str(value).lower():
+        if name in _RESERVED or str(_FIXED.get(name, value)).lower() != str(value).lower():
             raise ConfigError(f"kafka.{name}: kbridge sets this itself, since its guarantees depend on it")
     offline = {name: value for name, value in settings.items() if name not in _ADDRESSES}
     try:
@@ -96,27 +96,27 @@ class Cluster:
         self.namespace, self.timeout = namespace, timeout
         self.max_message_bytes = int(settings.get("message.max.bytes", 1_000_000))
         self.instance: str | None = None
-        """By which consumer groups know this process again after a restart, if it has a disk to keep that on."""
+        """This process's id as a static member of groups. None if it has no disk to keep one on."""
         self._last_error, self._has_answered = "", False
-        quiet = {} if "debug" in settings else {"log_level": 0, "logger": _UNHEARD}
+        quiet = {} if "debug" in settings else {"log_level": 0, "logger": _SILENT_LOG}
         # A broker whose machine has gone closes no connection. By default librdkafka would wait minutes for it.
-        silence_ms = min(300_000, max(_LEAST_SILENCE_MS, int(1000 * timeout)))
-        self._impatient = {"socket.timeout.ms": silence_ms}
-        self._watchful = self._impatient | {"coordinator.query.interval.ms": silence_ms}
+        timeout_ms = min(300_000, max(_LEAST_TIMEOUT_MS, int(1000 * timeout)))
+        self._timeouts = {"socket.timeout.ms": timeout_ms}
+        self._consumer_timeouts = self._timeouts | {"coordinator.query.interval.ms": timeout_ms}
         self._common: dict[str, Any] = {
             "client.id": namespace,
             "reconnect.backoff.max.ms": 1000,
-            "socket.connection.setup.timeout.ms": silence_ms,
-            "topic.metadata.refresh.interval.ms": silence_ms,
+            "socket.connection.setup.timeout.ms": timeout_ms,
+            "topic.metadata.refresh.interval.ms": timeout_ms,
             "metadata.max.age.ms": 900_000,
             **quiet,
             "error_cb": self._note_error,
         }
-        self._settings = dict(settings)
-        admin = self._common | self._impatient | self._settings | {"allow.auto.create.topics": False}
+        self.settings = dict(settings)
+        admin = self._common | self._timeouts | self.settings | {"allow.auto.create.topics": False}
         self._admin = _client(AdminClient, admin)
-        self._askers: dict[str, Consumer] = {}
-        self._asking: dict[str, threading.Lock] = {}
+        self._offset_readers: dict[str, Consumer] = {}
+        self._offset_locks: dict[str, threading.Lock] = {}
 
     def close(self) -> None:
         """Ends the admin client's threads and connections now, and not when the garbage collector comes by."""
@@ -126,14 +126,11 @@ class Cluster:
         return f"_{self.namespace}.{purpose}"
 
     def producer(self, extra: Mapping[str, Any] | None = None) -> Producer:
-        return Producer(self._common | _PRODUCER_DEFAULTS | self._settings | _PRODUCER_RULES | dict(extra or {}))
+        return Producer(self._common | _PRODUCER_DEFAULTS | self.settings | _PRODUCER_RULES | dict(extra or {}))
 
     def consumer(self, group: str, extra: Mapping[str, Any] | None = None) -> Consumer:
         ours = _CONSUMER_RULES | {"group.id": f"{self.namespace}.{group}"} | dict(extra or {})
-        return _client(Consumer, self._common | _CONSUMER_DEFAULTS | self._watchful | self._settings | ours)
-
-    def setting(self, name: str, default: Any) -> Any:
-        return self._settings.get(name, default)
+        return _client(Consumer, self._common | _CONSUMER_DEFAULTS | self._consumer_timeouts | self.settings | ours)
 
     def describe(self, name: str) -> Topic | None:
         (answer,) = self._admin.describe_topics(TopicCollection([name]), request_timeout=self.timeout).values()
@@ -142,7 +139,7 @@ class Cluster:
         except KafkaException:
             return None
         except Unavailable:
-            self._look_again(name)
+            self._refresh_metadata(name)
             raise
         return Topic(name, str(found.topic_id), len(found.partitions))
 
@@ -184,7 +181,7 @@ class Cluster:
         return topic
 
     def _create(self, name: str, partitions: int, settings: Mapping[str, object], validate_only: bool) -> None:
-        """Only a refusal shows that there are fewer than three brokers: Kafka does not list those that are down."""
+        """Tries three replicas, then fewer. Counting brokers would not do, since Kafka omits those that are down."""
         doing, given = f"create the topic {name!r}", {key: str(value) for key, value in settings.items()}
         for replicas in (3, 2, 1):
             config = given | {"min.insync.replicas": str(1 + replicas // 3)}
@@ -225,15 +222,15 @@ class Cluster:
                 return found
             except Unavailable:
                 # A new partition, or one whose leader has just moved, refuses for a moment.
-                self._look_again(topic)
+                self._refresh_metadata(topic)
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(0.05)
 
-    def _look_again(self, topic: str) -> None:
+    def _refresh_metadata(self, topic: str) -> None:
         """After a failure, the admin client would go on asking the leader and controller that it knew."""
         with suppress(KafkaException):
-            self._admin.list_topics(topic, timeout=min(self.timeout, _GLANCE_SECONDS))
+            self._admin.list_topics(topic, timeout=min(self.timeout, _REFRESH_SECONDS))
 
     def committed(self, group: str, topic: Topic) -> dict[int, tuple[int, str]]:
         """The offset and note that a consumer group has stored, for each partition that has any.
@@ -243,13 +240,13 @@ class Cluster:
         """
         doing, deadline = f"find the position of {group}", time.monotonic() + self.timeout
         places = [TopicPartition(topic.name, partition) for partition in range(topic.partitions)]
-        lock = self._asking.setdefault(group, threading.Lock())
+        lock = self._offset_locks.setdefault(group, threading.Lock())
         if not lock.acquire(timeout=self.timeout):
             raise self.unavailable(doing, "no answer")
         try:
-            if group not in self._askers:
-                self._askers[group] = self.consumer(group)
-            found = _ask_coordinator(self._askers[group], places, deadline)
+            if group not in self._offset_readers:
+                self._offset_readers[group] = self.consumer(group)
+            found = _ask_coordinator(self._offset_readers[group], places, deadline)
         except KafkaException as exception:
             raise self.unavailable(doing, exception.args[0].str()) from None
         finally:

@@ -25,12 +25,12 @@ class Assignment:
 
     def __init__(self, partitions: frozenset[int]) -> None:
         self.partitions = partitions
-        self.ending = threading.Event()
-        """Set when the holder should let go."""
+        self.revoked = threading.Event()
+        """Set when the owner should finish its work on them."""
         self.is_lost = False
         """Whether another member may have these partitions already."""
         self.stored: tuple[Offsets, str] = ({}, "")
-        """The offsets and note that were last given to `store`."""
+        """The offsets and note that were last given to `store`. The note is the commit's metadata."""
 
     def store(self, offsets: Offsets, note: str) -> None:
         """Committed soon, and before the partitions move. Once they have moved, never."""
@@ -38,16 +38,16 @@ class Assignment:
 
 
 class GroupMember:
-    """In the group until `close`. Where the process has a lasting id, its restart after a crash takes its old place
-    at once, and need not wait for its dead self to time out."""
+    """In the group until `close`. Where the process has an instance id, it is a static member: after a crash it gets
+    its partitions back at once, and need not wait for its old session to time out."""
 
     def __init__(self, cluster: Cluster, group: str, topic: Topic, *, sticky: bool = False) -> None:
-        """A `sticky` member's share outlasts a rebalance that leaves it the same partitions, and as few as possible
-        move."""
+        """With `sticky`, as few partitions as possible move, and an assignment outlasts a rebalance that leaves it the
+        same."""
         self.topic = topic
-        self.trouble: str | None = None
+        self.error: str | None = None
         """The last error, until a commit or a rebalance succeeds."""
-        interval_ms = int(cluster.setting("max.poll.interval.ms", 300_000))
+        interval_ms = int(cluster.settings.get("max.poll.interval.ms", 300_000))
         self._handover_seconds = min(_LONGEST_HANDOVER, interval_ms / 2000)
         self._cluster, self._group, self._sticky = cluster, group, sticky
         self._settings = {
@@ -55,11 +55,11 @@ class GroupMember:
             "group.protocol": "classic",
             "partition.assignment.strategy": "cooperative-sticky" if sticky else "roundrobin",
         }
-        # Kafka gives a returning member its old assignment, so on another topic it must be another member.
-        lasting = f"{cluster.instance}-{zlib.crc32(topic.name.encode()):08x}"
-        self._join({"group.instance.id": lasting} if cluster.instance else {})
+        # Kafka gives a returning member its old assignment, so each topic needs an instance id of its own.
+        instance = f"{cluster.instance}-{zlib.crc32(topic.name.encode()):08x}"
+        self._join({"group.instance.id": instance} if cluster.instance else {})
         self._changed = threading.Condition()
-        self._share: Assignment | None = None
+        self._assignment: Assignment | None = None
         self._held: Assignment | None = None
         self._committed: tuple[Offsets, str] = ({}, "")
         self._closing = threading.Event()
@@ -67,12 +67,12 @@ class GroupMember:
         self._thread.start()
 
     @contextmanager
-    def share(self, timeout: float) -> Iterator[Assignment | None]:
+    def assignment(self, timeout: float) -> Iterator[Assignment | None]:
         """None if the group gives none in time. A rebalance waits, for a bounded time, until the block has ended."""
         with self._changed:
-            self._held = share = self._changed.wait_for(lambda: self._share, timeout)
+            self._held = assignment = self._changed.wait_for(lambda: self._assignment, timeout)
         try:
-            yield share
+            yield assignment
         finally:
             with self._changed:
                 self._held = None
@@ -95,15 +95,15 @@ class GroupMember:
             error = self._poll()
             if error is not None and (error.fatal() or error.code() == KafkaError._FATAL):
                 # As when a copied data directory has given two replicas one id.
-                _log.warning("joining the group %s anew, with no lasting id: %s", self._group, error.str())
+                _log.warning("joining the group %s anew, with no instance id: %s", self._group, error.str())
                 self._lost(self._consumer, [])
                 self._consumer.close()
                 self._closing.wait(_LEAVING_SECONDS)
                 self._join({})
-            elif error is not None and error.str() != self.trouble:
-                self.trouble = error.str()
+            elif error is not None and error.str() != self.error:
+                self.error = error.str()
                 _log.warning("in the group that reads %s: %s", self.topic.name, error.str())
-            self._commit(self._share)
+            self._commit(self._assignment)
         self._revoked(self._consumer, [])
         if self._is_static:
             self._leave()
@@ -118,7 +118,7 @@ class GroupMember:
             return error
 
     def _leave(self) -> None:
-        """Closing alone would keep a static member's place until its session ends, with nobody at work in it."""
+        """Closing alone would leave a static member's partitions unread until its session times out."""
         deadline = time.monotonic() + _LEAVING_SECONDS
         with suppress(KafkaException):
             self._consumer.unsubscribe()
@@ -129,36 +129,36 @@ class GroupMember:
         ends = [TopicPartition(self.topic.name, one.partition, OFFSET_END) for one in places]
         (consumer.incremental_assign if self._sticky else consumer.assign)(ends)
         consumer.pause(places)
-        self.trouble = None
+        self.error = None
         self._partitions |= {one.partition for one in places}
-        if self._share is None or self._share.partitions != self._partitions:
-            self._end_share()
+        if self._assignment is None or self._assignment.partitions != self._partitions:
+            self._end_assignment()
             with self._changed:
-                self._share, self._committed = Assignment(self._partitions), ({}, "")
+                self._assignment, self._committed = Assignment(self._partitions), ({}, "")
                 self._changed.notify_all()
 
     def _revoked(self, consumer: Consumer, places: list[TopicPartition]) -> None:
         self._partitions -= {one.partition for one in places}
-        if (share := self._end_share()) is not None:
+        if (assignment := self._end_assignment()) is not None:
             with self._changed:
-                self._changed.wait_for(lambda: self._held is not share, self._handover_seconds)
-            self._commit(share)
-            share.is_lost = True
+                self._changed.wait_for(lambda: self._held is not assignment, self._handover_seconds)
+            self._commit(assignment)
+            assignment.is_lost = True
 
     def _lost(self, consumer: Consumer, places: list[TopicPartition]) -> None:
         self._partitions = frozenset()
-        if (share := self._end_share()) is not None:
-            share.is_lost = True
+        if (assignment := self._end_assignment()) is not None:
+            assignment.is_lost = True
 
-    def _end_share(self) -> Assignment | None:
+    def _end_assignment(self) -> Assignment | None:
         with self._changed:
-            share, self._share = self._share, None
-        if share is not None:
-            share.ending.set()
-        return share
+            assignment, self._assignment = self._assignment, None
+        if assignment is not None:
+            assignment.revoked.set()
+        return assignment
 
-    def _commit(self, share: Assignment | None) -> None:
-        if share is None or (stored := share.stored) == self._committed:
+    def _commit(self, assignment: Assignment | None) -> None:
+        if assignment is None or (stored := assignment.stored) == self._committed:
             return
         offsets, note = stored
         places = [TopicPartition(self.topic.name, partition, offset, note) for partition, offset in offsets.items()]
@@ -166,6 +166,6 @@ class GroupMember:
             errors = [one.error for one in self._consumer.commit(offsets=places, asynchronous=False) if one.error]
         except KafkaException as exception:
             errors = [exception.args[0]]
-        self.trouble = f"Kafka has not stored the position: {errors[0].str()}" if errors else None
+        self.error = f"Kafka has not stored the position: {errors[0].str()}" if errors else None
         if not errors:
             self._committed = stored

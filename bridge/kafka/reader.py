@@ -35,7 +35,7 @@ class Gap:
 
 
 class _Keys(Sequence[bytes | None]):
-    """Few are ever read, since a row holds its own key."""
+    """Messages' keys, fetched on demand. Few are ever needed, since a row holds its own key."""
 
     def __init__(self, raw: list[Message]) -> None:
         self._raw = raw
@@ -102,7 +102,7 @@ class Reader:
         self.error: str | None = None
         """The last error that the consumer reported. It goes on trying by itself."""
         self._cluster = cluster
-        self._lost: set[int] = set()
+        self._out_of_range: set[int] = set()
         named = {"group.id": group_id} if group_id else {}
         self._consumer = cluster.consumer("reader", {"enable.partition.eof": True} | named)
         self._consumer.assign([TopicPartition(topic.name, *place) for place in self.positions.items()])
@@ -120,8 +120,8 @@ class Reader:
         return has_reached(self.positions, offsets)
 
     def read(self, timeout: float, limit: int = BATCH_SIZE) -> Received | None:
-        while self._lost:
-            self._recover(next(iter(self._lost)))
+        while self._out_of_range:
+            self._recover(next(iter(self._out_of_range)))
         raw, events = consume(self._consumer, timeout, limit)
         received = Received(self.topic, raw) if raw else None
         reached = list(received.next_offsets().items()) if received else []
@@ -131,24 +131,24 @@ class Reader:
             if error.code() == KafkaError._PARTITION_EOF:
                 reached.append((partition or 0, event.offset() or 0))
             elif error.code() == KafkaError._AUTO_OFFSET_RESET:
-                self._lost.add(partition or 0)
+                self._out_of_range.add(partition or 0)
             else:
                 self.error = error.str()
                 _log.warning("reading %s: %s", self.topic.name, self.error)
-        # The consumer's position is past a closing marker a whole empty fetch before the end is reported.
+        # The consumer's position passes a last commit marker sooner than the end of the partition is reported.
         places = self._consumer.position([TopicPartition(self.topic.name, one) for one in self.positions])
-        reached += [(one.partition, one.offset) for one in places if one.partition not in self._lost]
+        reached += [(one.partition, one.offset) for one in places if one.partition not in self._out_of_range]
         for partition, offset in reached:
             self.positions[partition] = max(self.positions[partition], offset)
         return received
 
-    def read_until(self, offsets: Offsets, patience: float) -> Iterator[Received]:
-        """Raises Unavailable if nothing comes for `patience` seconds."""
-        deadline = time.monotonic() + patience
+    def read_until(self, offsets: Offsets, timeout: float) -> Iterator[Received]:
+        """Raises Unavailable if nothing comes for `timeout` seconds."""
+        deadline = time.monotonic() + timeout
         while not self.has_reached(offsets):
             if received := self.read(0.1):
                 yield received
-                deadline = time.monotonic() + patience
+                deadline = time.monotonic() + timeout
             elif time.monotonic() > deadline:
                 raise Unavailable(f"cannot read {self.topic.name} to its end: Kafka is away, or a transaction is open")
 
@@ -163,13 +163,13 @@ class Reader:
         self.positions[partition] = max(position, start)
         self._consumer.incremental_unassign([TopicPartition(name, partition)])
         self._consumer.incremental_assign([TopicPartition(name, partition, self.positions[partition])])
-        self._lost.remove(partition)
+        self._out_of_range.remove(partition)
 
 
 def has_reached(positions: Offsets, offsets: Offsets) -> bool:
     return all(positions.get(partition, 0) >= offset for partition, offset in offsets.items())
 
 
-def backlog(positions: Offsets, target: Offsets) -> int:
-    """Counts offsets, so markers and compacted messages too."""
+def lag_behind(positions: Offsets, target: Offsets) -> int:
+    """The lag in offsets, which transaction markers and compacted messages take up too."""
     return sum(max(0, offset - positions.get(partition, 0)) for partition, offset in target.items())

@@ -18,7 +18,7 @@ Write = Mapping[str, Messages]
 
 FENCED = "another bridge has taken over this publisher, or its transaction timed out; send again"
 _POOL_SIZE = 8
-_FEW = 500
+_MOST_REPORTS = 500
 """Up to this many messages, a report for each costs less than asking Kafka where the topic now ends."""
 _CONNECT_SECONDS = 0.5
 
@@ -50,7 +50,7 @@ class ExclusiveProducer:
                 self.producer.list_topics(topic, timeout=_CONNECT_SECONDS)
 
     def send(self, write: Write) -> None:
-        """Returns once every message is acknowledged. After an error, the channel is good only for `close`."""
+        """Returns once every message is acknowledged. After an error, only `close` may be called."""
         try:
             for topic, messages in write.items():
                 self.connect(topic)
@@ -119,42 +119,42 @@ class Writer:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._turns = threading.BoundedSemaphore(_POOL_SIZE)
+        self._slots = threading.BoundedSemaphore(_POOL_SIZE)
         self._idle: dict[bool, list[ExclusiveProducer]] = {False: [], True: []}
         """By whether they report successes too."""
 
     def write(self, write: Write) -> None:
-        with self._channel(reports_all=False) as channel:
-            channel.send(write)
+        with self._borrowed(reports_all=False) as producer:
+            producer.send(write)
 
     def write_and_locate(self, topic: str, messages: Messages) -> int | None:
         """For a topic of one partition. Gives the offset past the last message, where that is cheap to know."""
-        with self._channel(reports_all=len(messages) <= _FEW) as channel:
-            channel.send({topic: messages})
+        with self._borrowed(reports_all=len(messages) <= _MOST_REPORTS) as producer:
+            producer.send({topic: messages})
             # A message that Kafka recognized as sent twice may be acknowledged without an offset.
-            offset = channel.delivered[-1].offset() if channel.delivered else None
-            if any(map(Message.partition, channel.delivered)):  # someone has added partitions to the topic
+            offset = producer.delivered[-1].offset() if producer.delivered else None
+            if any(map(Message.partition, producer.delivered)):  # someone has added partitions to the topic
                 offset = None
-            channel.delivered.clear()
+            producer.delivered.clear()
         return None if offset is None or offset < 0 else offset + 1
 
     @contextmanager
-    def _channel(self, reports_all: bool) -> Iterator[ExclusiveProducer]:
-        if not self._turns.acquire(timeout=self._cluster.timeout):
+    def _borrowed(self, reports_all: bool) -> Iterator[ExclusiveProducer]:
+        if not self._slots.acquire(timeout=self._cluster.timeout):
             raise self._cluster.unavailable("take the write", f"{_POOL_SIZE} others are waiting for it")
         try:
             try:
-                channel = self._idle[reports_all].pop()
+                producer = self._idle[reports_all].pop()
             except IndexError:
-                channel = ExclusiveProducer(self._cluster, {"delivery.report.only.error": not reports_all})
+                producer = ExclusiveProducer(self._cluster, {"delivery.report.only.error": not reports_all})
             try:
-                yield channel
+                yield producer
             except BaseException:
-                channel.close()
+                producer.close()
                 raise
-            self._idle[reports_all].append(channel)
+            self._idle[reports_all].append(producer)
         finally:
-            self._turns.release()
+            self._slots.release()
 
     def close(self) -> None:
         for idle in self._idle.values():

@@ -16,7 +16,7 @@ _GRACE_SECONDS, _LOOP_END_SECONDS = 0.2, 5
 
 
 class Invoker:
-    """Turns what a method returned into its result. The event loop starts at need, and runs between calls too."""
+    """Turns what a method returned into its result. The event loop starts on demand, and runs between calls."""
 
     def __init__(self, name: str, stopping: threading.Event) -> None:
         self._name, self._stopping = name, stopping
@@ -75,7 +75,7 @@ def calling(plugin: Plugin) -> Iterator[Invoker]:
 
 
 def open_or_close(plugin: Plugin, run: Invoker) -> None:
-    """A plugin that is half open is closed. That it then misses what it never got is not worth a word."""
+    """If `open` fails, `close` is called, and its own errors are ignored: it may lack what `open` never set."""
     try:
         run(plugin.open())
     except BaseException:

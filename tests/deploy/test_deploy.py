@@ -11,7 +11,8 @@ from pyarrow import flight
 
 from bridge import __version__
 from bridge.broker.jars import locked_jars
-from bridge.config.loading import Config, load_setup
+from bridge.config.loading import load_setup
+from bridge.config.models import Config
 from bridge.documents import load_document
 from tests.conftest import unique
 from tests.deploy.cluster import CHART, Cluster, Release, documents

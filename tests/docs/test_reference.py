@@ -10,7 +10,8 @@ import typer.main
 import bridge.plugin
 import bridge.testing
 from bridge.cli.app import app
-from bridge.config.loading import CacheSettings, Config, Timeouts, load_setup
+from bridge.config.loading import load_setup
+from bridge.config.models import CacheSettings, Config, Timeouts
 from bridge.documents import load_document
 from bridge.plugin.discovery import ROLES, Hooks, Plugins
 from bridge.plugin.roles import Plugin

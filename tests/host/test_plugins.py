@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from bridge.config.loading import load_setup
-from bridge.errors import BadRequest, ConfigError
+from bridge.errors import BadRequest, ConfigError, Unavailable
 from bridge.plugin import Batch, CollectorPlugin, Emitter, PluginConfig, Publisher, Stop
 from tests.support import eventually
 
@@ -182,3 +182,19 @@ def test_paths_start_at_the_configuration_and_variables_stay_text(tmp_path, monk
     )
     setup = load_setup(tmp_path / "bridge.yaml")
     assert (setup.definitions[0].id, setup.configured[0].config.path) == ("s:1.0.0", str(tmp_path / "a: [b" / "x${y}"))
+
+
+def test_a_batch_that_a_collector_met_an_outage_on_is_offered_again(start_bridge, name):
+    outages = [Unavailable("away")]
+
+    class Flaky(CollectorPlugin):
+        def collect(self, events, into):
+            if outages:
+                raise outages.pop()
+            into.process(events)
+
+    stream = {"name": name, "key": "k", "fields": {"k": "string", "v": "long"}}
+    config = {"streams": [stream], "collectors": {"copy": {"plugin": "flaky", "stream": name}}}
+    bridge = start_bridge(config, plugins={"flaky": Flaky})
+    bridge.post(name, {"k": "A", "v": 1})
+    assert (bridge.rows("copy"), outages) == ([{"k": "A", "v": 1}], [])

@@ -1,7 +1,8 @@
 """Keeping collectors caught up with their topics: feeds, checkpoints and stripes."""
 
+from bridge.host.caching.cache import Cache
 from bridge.host.caching.caches import Caches
-from bridge.host.caching.checkpoints import Checkpoints
-from bridge.host.caching.feed import Cache, Feed
+from bridge.host.caching.checkpoints import CheckpointWriter
+from bridge.host.caching.feed import Feed
 from bridge.host.caching.replay import Replay
 from bridge.host.caching.stripes import HERE, Stripes

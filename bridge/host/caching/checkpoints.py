@@ -1,26 +1,24 @@
 """Writing caches to disk, and judging at a start whether what is there still agrees with Kafka."""
 
-from __future__ import annotations
-
 import logging
 import time
 import zipfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from bridge.cache import freeze, restore
+from bridge.config import CacheSettings
 from bridge.errors import Unavailable
+from bridge.host.caching.cache import Cache, may_lack_deletes
 from bridge.host.caching.checkpoint_file import Unusable, read_about, read_image, write_checkpoint
+from bridge.host.services import Services
 from bridge.host.worker import Worker
-from bridge.kafka import Cluster, Offsets, Topic
+from bridge.kafka import Offsets
 from bridge.streams import dump_json, native_form
-
-if TYPE_CHECKING:
-    from bridge.host.caching.feed import Cache, Feed
 
 _LOCK_SECONDS = 2
 _REWRITE_SECONDS = 3600
@@ -31,97 +29,102 @@ _CLOCK_SKEW_SECONDS = 10
 _log = logging.getLogger("bridge")
 
 
-def may_lack_deletes(cluster: Cluster, topic: Topic, whole_at: float) -> bool:
-    """Whether compaction may have removed tombstones that were written after this moment."""
-    settings = cluster.topic_settings(topic.name)
-    age_ms = (time.time() - whole_at) * 1000
-    return "compact" in settings["cleanup.policy"] and age_ms >= int(settings["delete.retention.ms"])
+class CheckpointWriter:
+    """One thread writes all checkpoints, one after another, while the caches go on reading. It does so once more
+    when it is stopped."""
 
-
-@dataclass(frozen=True)
-class Saved:
-    """What a cache's file on disk holds."""
-
-    positions: Offsets
-    whole_at: float
-
-
-class Checkpoints:
-    """One thread writes them all, one after another, while the caches go on reading."""
-
-    def __init__(self, cluster: Cluster, directory: Path, interval: float, feeds: Callable[[], Iterable[Feed]]) -> None:
+    def __init__(self, interval: float, saves: Callable[[], Iterable[Callable[[], None]]]) -> None:
         self.worker = Worker("the writer of checkpoints", self._run)
-        self._cluster, self._directory, self._interval, self._feeds = cluster, directory, interval, feeds
-
-    def _path(self, feed: Feed, cache: Cache) -> Path:
-        stripe = "" if feed.partition is None else f"@{feed.partition}"
-        return self._directory / f"{cache.topic.name[:220]}{stripe}.checkpoint"
-
-    # Writing
+        self._interval, self._saves = interval, saves
 
     def _run(self, worker: Worker) -> None:
         rest, is_last = self._interval, False
         while not is_last:
             is_last, began = worker.stopping.wait(rest), time.monotonic()
-            for feed in self._feeds():
-                if feed.checkpoints is self and (cache := feed.cache) is not None and _is_due(cache):
-                    self._save(feed, cache)
+            for save in self._saves():
+                save()
             rest = max(self._interval, _REST_PER_WORK * (time.monotonic() - began))
 
-    def _save(self, feed: Feed, cache: Cache) -> None:
-        if not cache.lock.acquire(timeout=_LOCK_SECONDS):
+
+@dataclass
+class Checkpoint:
+    """The file of one stream's cache, or of one partition of it."""
+
+    services: Services
+    directory: Path
+    settings: CacheSettings
+    partition: int | None
+    label: str
+    error: str | None = None
+    """Why the last write failed."""
+
+    def save(self, cache: Cache) -> None:
+        """Does nothing if the file is up to date, or the cache is busy."""
+        if not _is_due(cache) or not cache.lock.acquire(timeout=_LOCK_SECONDS):
             return
         try:
             if cache.is_torn:
                 return
-            saved, develop = Saved(cache.positions, cache.whole_at), freeze(cache.collector)
+            positions, whole_at, make_image = cache.positions, cache.whole_at, freeze(cache.collector)
             about = {
-                **_identity(feed, cache),
-                "positions": sorted(saved.positions.items()),
-                "whole_at": saved.whole_at,
+                **self._identity(cache),
+                "positions": sorted(positions.items()),
+                "whole_at": whole_at,
                 "written_at": time.time(),
                 "unreadable": cache.unreadable,
             }
         finally:
             cache.lock.release()
         try:
-            write_checkpoint(self._path(feed, cache), about, cache.collector.definition, develop())
-            cache.saved, feed.checkpoint_error = saved, None
+            write_checkpoint(self._path(cache), about, cache.collector.definition, make_image())
+            cache.saved_positions, cache.saved_whole_at, self.error = positions, whole_at, None
         except Exception as error:
-            if str(error) != feed.checkpoint_error:
+            if str(error) != self.error:
                 trace = None if isinstance(error, OSError) else error
-                _log.warning("the checkpoint of %s was not written: %s", feed.label, error, exc_info=trace)
-            feed.checkpoint_error = str(error)
+                _log.warning("the checkpoint of %s was not written: %s", self.label, error, exc_info=trace)
+            self.error = str(error)
 
-    # Reading
-
-    def load(self, feed: Feed, cache: Cache) -> bool:
+    def load(self, cache: Cache) -> bool:
         """Fill a new cache, whose positions are its topic's start. False if it has no checkpoint.
 
-        Raises Unavailable, or Unusable, after which the file is gone and the cache is good for nothing.
+        Raises Unavailable, or Unusable, after which the file is gone and the cache must be thrown away.
         """
-        path = self._path(feed, cache)
         try:
-            with zipfile.ZipFile(path) as archive:
-                self._fill(feed, cache, archive)
+            with zipfile.ZipFile(self._path(cache)) as archive:
+                self._fill(cache, archive)
             return True
         except FileNotFoundError:
             return False
         except Unavailable:
             raise
         except Exception as error:
-            self.discard(feed, cache)
+            self.discard(cache)
             raise error if isinstance(error, Unusable) else Unusable(f"it cannot be read ({error})") from None
 
-    def discard(self, feed: Feed, cache: Cache) -> None:
+    def discard(self, cache: Cache) -> None:
         try:
-            self._path(feed, cache).unlink(missing_ok=True)
+            self._path(cache).unlink(missing_ok=True)
         except OSError as error:
-            _log.warning("the checkpoint of %s could not be removed: %s", feed.label, error)
+            _log.warning("the checkpoint of %s could not be removed: %s", self.label, error)
 
-    def _fill(self, feed: Feed, cache: Cache, archive: zipfile.ZipFile) -> None:
+    def _path(self, cache: Cache) -> Path:
+        stripe = "" if self.partition is None else f"@{self.partition}"
+        return self.directory / f"{cache.topic.name[:220]}{stripe}.checkpoint"
+
+    def _identity(self, cache: Cache) -> dict[str, str]:
+        """All that decides what the cache holds, besides the messages."""
+        listing_timeout = self.services.timeouts.listing.total_seconds()
+        parts = {
+            "topic": [cache.topic.id, cache.topic.partitions, self.partition],
+            "definition": native_form(cache.source.definition),
+            "cache settings": self.settings.model_dump(mode="json", exclude_defaults=True),
+            "listing timeout": listing_timeout if cache.collector.contract == "history" else None,
+        }
+        return {name: dump_json(part).decode() for name, part in parts.items()}
+
+    def _fill(self, cache: Cache, archive: zipfile.ZipFile) -> None:
         about, count = read_about(archive), cache.topic.partitions
-        for name, value in _identity(feed, cache).items():
+        for name, value in self._identity(cache).items():
             if about[name] != value:
                 raise Unusable(f"the {name} changed since it was written")
         positions: Offsets = dict(about["positions"])
@@ -134,34 +137,20 @@ class Checkpoints:
             lambda sequences: sequences // count >= starts[sequences % count],
         )
         cache.positions, cache.whole_at, cache.unreadable = positions, about["whole_at"], about["unreadable"]
-        cache.saved = Saved(positions, cache.whole_at)
+        cache.saved_positions, cache.saved_whole_at = positions, cache.whole_at
 
     def _require_continuation(self, cache: Cache, positions: Offsets, about: dict[str, Any]) -> None:
-        topic = cache.topic
+        cluster, topic = self.services.cluster, cache.topic
         if any(positions[partition] < start for partition, start in cache.positions.items()):
             raise Unusable("Kafka has deleted messages that came after it")
-        # A log that lost its end and has grown again has messages among those read that are newer than the file.
-        after = int((about["written_at"] + _CLOCK_SKEW_SECONDS) * 1000)
-        newer = self._cluster.offsets(topic.name, topic.partitions, after)
+        # If the log was truncated and has grown again, some offsets that were read now hold newer messages.
+        newer = cluster.offsets(topic.name, topic.partitions, int((about["written_at"] + _CLOCK_SKEW_SECONDS) * 1000))
         if any(cache.target[one] < offset or 0 <= newer[one] < offset for one, offset in positions.items()):
             raise Unusable("Kafka no longer has the messages that it was made from")
-        if may_lack_deletes(self._cluster, topic, about["whole_at"]):
+        if may_lack_deletes(cluster, topic, about["whole_at"]):
             raise Unusable("it is older than the topic's delete.retention.ms, so it may hold deleted keys")
 
 
-def _identity(feed: Feed, cache: Cache) -> dict[str, str]:
-    """All that decides what the cache holds, besides the messages."""
-    parts = {
-        "topic": [cache.topic.id, cache.topic.partitions, feed.partition],
-        "definition": native_form(cache.source.definition),
-        "cache settings": feed.settings.model_dump(mode="json", exclude_defaults=True),
-        "listing timeout": feed.listing_timeout if cache.collector.contract == "history" else None,
-    }
-    return {name: dump_json(part).decode() for name, part in parts.items()}
-
-
 def _is_due(cache: Cache) -> bool:
-    saved = cache.saved
-    if saved is None or saved.positions != cache.positions:
-        return True
-    return cache.collector.contract == "ticker" and cache.whole_at - saved.whole_at > _REWRITE_SECONDS
+    is_old = cache.collector.contract == "ticker" and cache.whole_at - cache.saved_whole_at > _REWRITE_SECONDS
+    return is_old or cache.saved_positions != cache.positions

@@ -1,50 +1,32 @@
-"""Keeping one collector level with its topic."""
+"""Keeping one collector caught up with its topic."""
 
 import logging
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from bridge.cache import Collector, Limits, is_watched
 from bridge.config import CacheSettings, Configured
 from bridge.errors import Unavailable
+from bridge.host.caching.cache import Cache, may_lack_deletes
 from bridge.host.caching.checkpoint_file import Unusable
-from bridge.host.caching.checkpoints import Checkpoints, Saved, may_lack_deletes
+from bridge.host.caching.checkpoints import Checkpoint
 from bridge.host.caching.progress import Progress
 from bridge.host.decoder import Decoder
 from bridge.host.services import Services
+from bridge.host.stream_reader import NewVersion, StreamReader
 from bridge.host.worker import Worker
-from bridge.kafka import Gap, Offsets, Reader, StreamVersion, Topic, TopicReplaced, backlog, has_reached
+from bridge.kafka import Offsets, StreamVersion, Topic, TopicReplaced, has_reached, lag_behind
 from bridge.plugin import CollectorPlugin, Context, opened
 from bridge.streams import Events, StreamDefinition
 
 _CHECK_SECONDS = 1.0
-_GATHER_SECONDS, _WORTH_A_TURN = 0.1, 10_000
+_GATHER_SECONDS, _FULL_BATCH = 0.1, 10_000
 _log = logging.getLogger("bridge")
-
-
-@dataclass
-class Cache:
-    """A collector, and how much of which topic it holds. A rebuild makes a new one."""
-
-    collector: Collector
-    source: StreamVersion
-    topic: Topic
-    positions: Offsets
-    target: Offsets
-    """Where the topic ended when the rebuild began."""
-    gaps: list[Gap] = field(default_factory=list)
-    """The last few stretches that Kafka deleted before they were read."""
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    """Held while the collector and `positions` move together."""
-    whole_at: float = field(default_factory=time.time)
-    """Each delete that Kafka had at this moment has been applied, or concerns nothing that was read."""
-    unreadable: int = 0
-    is_torn: bool = False
-    """A batch failed half way, so the collector is ahead of `positions`."""
-    saved: Saved | None = None
 
 
 class _TopicEnd(NamedTuple):
@@ -66,27 +48,29 @@ class Feed:
         settings: CacheSettings,
         source: Callable[[], StreamVersion],
         on_cache: Callable[[Cache], None],
+        checkpoint_dir: Path | None,
         *,
-        is_derived: bool,
-        checkpoints: Checkpoints | None = None,
+        is_derived: bool = False,
         partition: int | None = None,
     ) -> None:
         """With a `partition`, it holds that one alone."""
         self.name, self.configured, self.is_derived = configured.name, configured, is_derived
-        self.settings, self.partition, self.checkpoints = settings, partition, checkpoints
+        self.settings, self.partition = settings, partition
         self.label = self.name if partition is None else f"partition {partition} of {self.name}"
-        self.listing_timeout = services.timeouts.listing.total_seconds()
+        self._listing_timeout = services.timeouts.listing.total_seconds()
         self.worker = Worker(f"the cache of {self.label}", self._run)
         self.cache: Cache | None = None
-        self.checkpoint_error: str | None = None
-        self.has_been_level = False
+        self.has_caught_up = False
         self._services, self._source, self._on_cache = services, source, on_cache
+        self._checkpoint = (
+            Checkpoint(services, checkpoint_dir, settings, partition, self.label) if checkpoint_dir else None
+        )
         self._changed = threading.Condition()
         self._asked = threading.Event()
         """Set by each query, and cleared once a second."""
-        self._level_at: float | None = None
+        self._caught_up_at: float | None = None
         """The last moment as of which the cache is known to have held all that Kafka had."""
-        self._trouble: str | None = None
+        self._outage: str | None = None
         self._progress = Progress(self.label)
         self._end: Offsets = {}
         self._messages = 0
@@ -99,46 +83,50 @@ class Feed:
 
     def problem(self) -> str | None:
         """Why the cache may not be trusted now, or None."""
-        cache, level_at = self.cache, self._level_at
-        if level_at is None or cache is None:
-            return self.worker.error or self._trouble or str(self._progress)
+        cache, caught_up_at = self.cache, self._caught_up_at
+        if caught_up_at is None or cache is None:
+            return self.worker.error or self._outage or str(self._progress)
         if cache.source != self._source():
             return "it is being read again for a new version"
-        behind = time.monotonic() - level_at
+        behind = time.monotonic() - caught_up_at
         if behind > self._services.timeouts.stale.total_seconds():
-            return self._trouble or f"it is {behind:.0f} s behind Kafka"
+            return self._outage or f"it is {behind:.0f} s behind Kafka"
         return None
 
     def own(self, offsets: Offsets) -> Offsets:
         """Those of the partitions that it holds."""
         return {one: offset for one, offset in offsets.items() if self.partition in (None, one)}
 
-    def level_cache(self, offsets: Offsets, timeout: float) -> Cache:
-        """The cache, once it is sound and has passed `offsets`. Raises Unavailable."""
+    def caught_up(self, offsets: Offsets, timeout: float) -> Cache:
+        """The cache, once it has no problem and has passed `offsets`. Raises Unavailable."""
         offsets = self.own(offsets)
 
-        def is_level() -> bool:
+        def is_caught_up() -> bool:
             self._asked.set()
             return self.problem() is None and self.cache is not None and has_reached(self.cache.positions, offsets)
 
         with self._changed:
-            if self._changed.wait_for(is_level, timeout) and self.cache is not None:
+            if self._changed.wait_for(is_caught_up, timeout) and self.cache is not None:
                 return self.cache
         why = self.problem() or "it has not yet reached a recent write, which an open transaction may hold back"
         raise Unavailable(f"the cache of {self.name!r} is not caught up: {why}")
 
+    def save_checkpoint(self) -> None:
+        if (checkpoint := self._checkpoint) and (cache := self.cache):
+            checkpoint.save(cache)
+
     def status(self) -> dict[str, Any]:
-        cache, problem, level_at = self.cache, self.problem(), self._level_at
+        cache, problem, caught_up_at = self.cache, self.problem(), self._caught_up_at
         held = {"gaps": list(map(str, cache.gaps)), **cache.collector.stats()} if cache else {}
         return {
             "ready": problem is None,
             "problem": problem,
             "unreadable": cache.unreadable if cache else 0,
             "messages": self._messages,
-            "lag": backlog(cache.positions, self._end) if cache else None,
-            "behind_seconds": None if level_at is None else time.monotonic() - level_at,
+            "lag": lag_behind(cache.positions, self._end) if cache else None,
+            "behind_seconds": None if caught_up_at is None else time.monotonic() - caught_up_at,
             "restore": self._progress.status(),
-            "checkpoint_error": self.checkpoint_error,
+            "checkpoint_error": self._checkpoint and self._checkpoint.error,
             **held,
         }
 
@@ -148,13 +136,14 @@ class Feed:
         try:
             while not worker.stopping.is_set():
                 try:
-                    self._build_and_follow(worker)
+                    with suppress(NewVersion):
+                        self._build_and_follow(worker)
                 except TopicReplaced:
                     self._services.ingest.forget(self._source().topic)
                     raise
                 finally:
                     with self._changed:
-                        self._level_at = None
+                        self._caught_up_at = None
         finally:
             if worker.stopping.is_set() and self.cache is not None:
                 self.cache.collector.close()
@@ -173,13 +162,13 @@ class Feed:
         needs_arrival = cache.collector.event_time or source.definition.same_time == "replace"
         decoder = Decoder(services.registry, source, with_arrival=needs_arrival, ingest=ingest, newest=self._source)
         decoder.unreadable = cache.unreadable
-        self._progress.note(backlog(cache.positions, cache.target))
-        with opened(plugin) as run, Reader(services.cluster, cache.topic, cache.positions) as reader:
+        self._progress.note(lag_behind(cache.positions, cache.target))
+        with opened(plugin) as run, StreamReader(services.cluster, cache.topic, cache.positions, decoder) as reader:
             previous, self.cache, self._end = self.cache, cache, cache.target
             if previous is not None:
                 previous.collector.close()
             self._on_cache(cache)
-            self._follow(worker, cache, lambda events: run(plugin.collect(events, cache.collector)), reader, decoder)
+            self._follow(worker, cache, lambda events: run(plugin.collect(events, cache.collector)), reader)
 
     def _starting_cache(self, source: StreamVersion, held: StreamDefinition) -> Cache:
         cluster, topic = self._services.cluster, self._services.registry.topic_of(source)
@@ -187,13 +176,13 @@ class Feed:
         start, target = (self.own(cluster.offsets(topic.name, topic.partitions, at)) for at in ("start", "end"))
         cache = Cache(self._collector(held), source, topic, start, target)
         if self.settings.store_everything is False and held.contract != "stream" and not self.is_derived:
-            self.checkpoints = None
+            self._checkpoint = None
             return replace(cache, positions=target)
-        if self.checkpoints is not None and self.cache is not None:
-            self.checkpoints.discard(self, cache)  # it may be why the last cache failed
-        elif self.checkpoints is not None:
+        if self._checkpoint and self.cache is not None:
+            self._checkpoint.discard(cache)  # it may be why the last cache failed
+        elif self._checkpoint:
             try:
-                self._progress.from_checkpoint = self.checkpoints.load(self, cache)
+                self._progress.from_checkpoint = self._checkpoint.load(cache)
             except Unusable as reason:
                 _log.warning("the checkpoint of %s is not used, and Kafka is read instead: %s", self.label, reason)
                 self._progress.refusal = str(reason)
@@ -208,71 +197,67 @@ class Feed:
             store_everything=settings.store_everything,
             limits=Limits(settings.max_points, settings.max_bytes, settings.tail),
             event_time=settings.event_time or bool(by_arrival),
-            listing_timeout=self.listing_timeout,
+            listing_timeout=self._listing_timeout,
         )
 
-    def _follow(
-        self, worker: Worker, cache: Cache, collect: Callable[[Events], None], reader: Reader, decoder: Decoder
-    ) -> None:
+    def _follow(self, worker: Worker, cache: Cache, collect: Callable[[Events], None], reader: StreamReader) -> None:
         """Returns when the cache must be built anew."""
-        mark: _TopicEnd | None = _TopicEnd(cache.target, time.monotonic(), time.time())
+        end: _TopicEnd | None = _TopicEnd(cache.target, time.monotonic(), time.time())
         next_check = next_release = time.monotonic() + _CHECK_SECONDS
-        received, heard_at = None, 0.0
+        unapplied, received_at = None, 0.0
         while not worker.stopping.is_set():
             is_trickle = False
             try:
-                # A transaction's marker comes just after its rows and ends no wait, yet a query may wait for it.
-                patience = 0.01 if time.monotonic() - heard_at < 0.1 else 0.1
-                received = received or reader.read(0 if mark and reader.has_reached(mark.offsets) else patience)
-                heard_at = time.monotonic() if received else heard_at
-                is_trickle = received is not None and len(received) < _WORTH_A_TURN
-                events = decoder.events(received) if received else None
-                if decoder.is_outdated():
-                    return
+                # A commit marker follows its rows closely and does not wake a poll, yet a query may be waiting for it.
+                timeout = 0.01 if time.monotonic() - received_at < 0.1 else 0.1
+                is_at_end = end is not None and has_reached(reader.positions, end.offsets)
+                events, gaps, received = unapplied = unapplied or reader.read(0 if is_at_end else timeout)
+                if received:
+                    received_at, is_trickle = time.monotonic(), len(received) < _FULL_BATCH
                 with cache.lock:
                     cache.is_torn = True
                     if events:
                         collect(events)
                         self._messages += len(events)
-                    cache.gaps, cache.positions, received = reader.gaps[-10:], dict(reader.positions), None
-                    cache.is_torn, cache.unreadable = False, decoder.unreadable
-                self._progress.note(backlog(cache.positions, cache.target))
-                if mark and reader.has_reached(mark.offsets):
+                    cache.gaps, cache.positions = [*cache.gaps, *gaps][-10:], reader.positions
+                    cache.is_torn, cache.unreadable, unapplied = False, reader.decoder.unreadable, None
+                self._progress.note(lag_behind(cache.positions, cache.target))
+                if end and has_reached(cache.positions, end.offsets):
                     if self._may_have_missed_deletes(cache):
                         _log.warning("%s was behind for longer than delete.retention.ms, and is read anew", self.label)
                         return
-                    self._now_level(worker, cache, mark)
-                    mark = None
+                    self._note_caught_up(worker, cache, end)
+                    end = None
                 if (now := time.monotonic()) >= next_check:
                     next_check = now + _CHECK_SECONDS
                     self._asked.clear()
                     self._evict_by_age(cache.collector)
                     if now >= next_release:
-                        next_release = now + self.listing_timeout
+                        next_release = now + self._listing_timeout
                         cache.collector.release_stalled()
                     wall, self._end = time.time(), self._stable_end(cache)
-                    mark = mark or _TopicEnd(self._end, now, wall)
+                    end = end or _TopicEnd(self._end, now, wall)
             except Unavailable as error:
-                self._trouble = str(error)
+                self._outage = str(error)
                 worker.stopping.wait(0.2)
             with self._changed:
                 self._changed.notify_all()
-            if is_trickle and self._level_at is not None and not is_watched(cache.collector):
-                # A small batch costs as much as a thousand rows, so they gather while nobody is looking.
+            if is_trickle and self._caught_up_at is not None and not is_watched(cache.collector):
+                # A small batch costs as much as a thousand rows, so let rows gather while nobody is waiting for them.
                 self._asked.wait(_GATHER_SECONDS)
 
     def _may_have_missed_deletes(self, cache: Cache) -> bool:
-        is_replay = self._level_at is None and not self._progress.from_checkpoint
+        is_replay = self._caught_up_at is None and not self._progress.from_checkpoint
         was_away = time.time() - cache.whole_at > self._services.timeouts.stale.total_seconds()
         return was_away and not is_replay and may_lack_deletes(self._services.cluster, cache.topic, cache.whole_at)
 
-    def _now_level(self, worker: Worker, cache: Cache, mark: _TopicEnd) -> None:
-        if self._level_at is None:
+    def _note_caught_up(self, worker: Worker, cache: Cache, end: _TopicEnd) -> None:
+        if self._caught_up_at is None:
             self._evict_by_age(cache.collector)
             self._progress.finish()
-            mark = _TopicEnd(mark.offsets, time.monotonic(), time.time())
-        self.has_been_level = True
-        self._level_at, cache.whole_at, self._trouble = mark.monotonic, mark.wall, None
+            end = _TopicEnd(end.offsets, time.monotonic(), time.time())
+        self.has_caught_up = True
+        self._caught_up_at, cache.whole_at, self._outage = end.monotonic, end.wall, None
         worker.made_progress()
 
     def _stable_end(self, cache: Cache) -> Offsets:

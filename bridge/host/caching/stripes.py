@@ -1,26 +1,29 @@
 """A stream whose partitions are spread over the replicas by a consumer group.
 
 Each partition has a feed of its own, which follows it in full and knows whether it is caught up. So an answer is right
-whoever gives it, and the group only decides who takes the trouble. An owner commits its address as the note
+whoever gives it, and the group only decides who does the work. An owner commits its address as the metadata
 of its partitions' offsets, which Kafka takes only from a current member.
 """
 
 import logging
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from bridge.errors import Unavailable
 from bridge.host.caching.feed import Feed
+from bridge.host.ownership import POLL_SECONDS, PartitionOwner
 from bridge.host.services import Services
+from bridge.host.supervisor import Supervisor, Wanted
 from bridge.host.worker import Worker
-from bridge.kafka import Assignment, GroupMember, StreamVersion, Topic, partition_of
+from bridge.kafka import Assignment, StreamVersion, Topic, partition_of
 from bridge.streams import Key, check_rows, json_keys, keys_of
 
 HERE = "here"
 """The owner of the partitions that this replica holds."""
-_LOOK_SECONDS, _ASK_SECONDS, _SAMPLE_SECONDS = 0.05, 0.5, 60.0
+_ASK_SECONDS, _SAMPLE_SECONDS = 0.5, 60.0
 _SAMPLED_KEYS = 32
 _NOTE_FORMAT = "kbridge.stripe.1"
 _COMMIT_SECONDS = 5.0
@@ -36,19 +39,25 @@ class Stripes:
         self, services: Services, source: Callable[[], StreamVersion], url: str | None, feed_of: Callable[[int], Feed]
     ) -> None:
         self.source, self.name = source, source().definition.name
-        self.worker = Worker(f"the stripes of {self.name}", self._run, at_end=self._stop_feeds)
-        self.feeds: dict[int, Feed] = {}
-        """By partition. Replaced and never changed, so that any thread may read it."""
+        self.worker = Worker(f"the stripes of {self.name}", self._run, at_end=self._close)
         self.topic: Topic | None = None
         self._services, self._url, self._feed_of = services, url, feed_of
+        self._owner = PartitionOwner(services.cluster, f"stripes.{source().topic}", self.worker.stopping, sticky=True)
+        self._supervisor = Supervisor(self._wanted_feeds, services.timeouts.shutdown.total_seconds())
+        self._assigned: frozenset[int] = frozenset()
         self._holders: dict[int, str] = {}
         self._has_been_ready = False
         self._joined_at: float | None = None
-        self._next_commit = 0.0
+        self._next_commit = self._next_ask = 0.0
         self._next_sample: dict[int, float] = {}
         self._warning: str | None = None
 
     # For other threads
+
+    @property
+    def feeds(self) -> dict[int, Feed]:
+        """By partition."""
+        return self._supervisor.running
 
     def partitions_of(self, keys: Sequence[Key]) -> list[int]:
         stream = self.source()
@@ -85,7 +94,7 @@ class Stripes:
                 f"its partitions are being shared out; if this lasts, see that no other replica is at {self._url}"
             )
         for partition, feed in self.feeds.items():
-            if (feed.has_been_level or not self._has_been_ready) and (problem := feed.problem()):
+            if (feed.has_caught_up or not self._has_been_ready) and (problem := feed.problem()):
                 return f"partition {partition}: {problem}"
         return None
 
@@ -118,38 +127,48 @@ class Stripes:
 
     def _run(self, worker: Worker) -> None:
         self.topic = topic = self._services.registry.topic_of(self.source())
-        group, next_ask = f"stripes.{topic.name}", 0.0
-        with closing(GroupMember(self._services.cluster, group, topic, sticky=True)) as member:
-            while not worker.stopping.wait(_LOOK_SECONDS):
-                # Without a share, as during an outage, the feeds stay: they are as good as before.
-                with member.share(0) as share:
-                    if share is not None and share.partitions != set(self.feeds):
-                        self._hold(share.partitions)
-                        next_ask = 0.0
-                    if share is not None:
-                        self._joined_at = self._joined_at or time.monotonic()
-                        self._announce(share, self.topic)
-                if time.monotonic() >= next_ask:
-                    self._ask(worker, group)
-                    next_ask = time.monotonic() + (_ASK_SECONDS if self._has_been_ready else 2 * _LOOK_SECONDS)
-                self._has_been_ready = self._has_been_ready or self.problem() is None
-                self._sample()
 
-    def _announce(self, share: Assignment, topic: Topic) -> None:
+        def prepare() -> Topic:
+            if time.monotonic() >= self._next_ask:
+                self._ask_for_owners(worker)
+                self._next_ask = time.monotonic() + (_ASK_SECONDS if self._has_been_ready else 2 * POLL_SECONDS)
+            self._has_been_ready = self._has_been_ready or self.problem() is None
+            self._check_partitioner()
+            worker.stopping.wait(POLL_SECONDS)
+            return topic
+
+        self._owner.run(prepare, self._take_up, patience=0)
+
+    def _take_up(self, assignment: Assignment | None) -> None:
+        """Without an assignment, as during an outage, the feeds stay: their answers are still right."""
+        if assignment is None or self.topic is None:
+            return
+        if assignment.partitions != self._assigned:
+            self._assigned, self._next_ask = assignment.partitions, 0.0
+            self._next_sample = {one: due for one, due in self._next_sample.items() if one in self._assigned}
+            self._supervisor.reconcile()
+            _log.info("of %s, this replica holds the partitions %s", self.name, sorted(self._assigned))
+        self._joined_at = self._joined_at or time.monotonic()
+        self._announce(assignment, self.topic)
+
+    def _wanted_feeds(self) -> dict[int, Wanted[Feed]]:
+        return {one: Wanted(partial(self._feed_of, one)) for one in sorted(self._assigned)}
+
+    def _announce(self, assignment: Assignment, topic: Topic) -> None:
         """Nothing resumes from the offsets. They keep the group's lag true for those who watch it."""
-        # Kafka forgets the notes of a deleted topic, and the id makes them new again.
+        # Kafka drops a deleted topic's offsets. The topic's id changes the note, so that it is committed again.
         note = f"{_NOTE_FORMAT} {topic.id} {self._url or ''}"
-        if self.feeds and (share.stored[1] != note or time.monotonic() >= self._next_commit):
+        if self.feeds and (assignment.stored[1] != note or time.monotonic() >= self._next_commit):
             self._next_commit = time.monotonic() + _COMMIT_SECONDS
             caches = {one: feed.cache for one, feed in self.feeds.items()}
-            share.store({one: cache.positions[one] if cache else 0 for one, cache in caches.items()}, note)
+            assignment.store({one: cache.positions[one] if cache else 0 for one, cache in caches.items()}, note)
 
-    def _ask(self, worker: Worker, group: str) -> None:
+    def _ask_for_owners(self, worker: Worker) -> None:
         try:
             before, self.topic = self.topic, self._services.registry.topic_of(self.source())
             if before != self.topic:
                 self._services.ingest.forget(self.topic.name)
-            notes = self._services.cluster.committed(group, self.topic)
+            notes = self._services.cluster.committed(self._owner.group, self.topic)
             self._holders = {
                 one: note.rpartition(" ")[2] for one, (_, note) in notes.items() if note.startswith(f"{_NOTE_FORMAT} ")
             }
@@ -157,24 +176,14 @@ class Stripes:
         except Unavailable as error:
             worker.error = str(error)
 
-    def _hold(self, partitions: frozenset[int]) -> None:
-        before = self.feeds
-        self.feeds = {one: before.get(one) or self._feed_of(one) for one in sorted(partitions)}
-        for partition in before.keys() - partitions:
-            before[partition].worker.stopping.set()
-            self._next_sample.pop(partition, None)
-        for feed in self.feeds.values():
-            feed.worker.start()
-        _log.info("of %s, this replica holds the partitions %s", self.name, sorted(partitions))
+    def _close(self) -> None:
+        self._supervisor.close()
+        self._owner.leave()
 
-    def _stop_feeds(self) -> None:
-        for feed in self.feeds.values():
-            feed.worker.stopping.set()
-
-    def _sample(self) -> None:
+    def _check_partitioner(self) -> None:
         """Keys that a producer placed with another partitioner would be sought in the wrong place."""
         for partition, feed in self.feeds.items():
-            if feed.cache and feed.has_been_level and time.monotonic() >= self._next_sample.get(partition, 0):
+            if feed.cache and feed.has_caught_up and time.monotonic() >= self._next_sample.get(partition, 0):
                 self._next_sample[partition] = time.monotonic() + _SAMPLE_SECONDS
                 collector = feed.cache.collector
                 keys = keys_of(collector.definition, collector.latest(limit=_SAMPLED_KEYS).rows)

@@ -1,4 +1,4 @@
-"""Handing batches to one emitter, and knowing how far they are safe. No I/O and no clock of its own."""
+"""Handing batches to one emitter, and tracking which offsets may be committed. No I/O and no clock of its own."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,7 +10,7 @@ from bridge.plugin import Delivery, Emitter, Held, Invoker, Reject, Stop, in_sec
 
 
 class AckTracker:
-    """`safe` moves only past events that the emitter has acknowledged, or that `set_aside` has kept."""
+    """`safe` moves only past events that the emitter has acknowledged, or that `set_aside` made dead letters of."""
 
     def __init__(
         self,

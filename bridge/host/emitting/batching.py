@@ -50,7 +50,7 @@ class _PartitionQueue:
 
 
 class BatchAccumulator:
-    """Due as a whole once it has the rows or bytes of one batch, or its oldest event has waited long enough."""
+    """Waiting events. All are due once they fill one batch, or the oldest has waited long enough."""
 
     def __init__(self, limits: Batching, partitions: int) -> None:
         self._limits, self._partitions = limits, partitions

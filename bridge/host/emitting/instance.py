@@ -1,31 +1,27 @@
 """One instance of an emitter, fed from Kafka until it fails or its partitions or plan change."""
 
 import time
-from collections.abc import Callable, Mapping
-from typing import Any
-
-import numpy as np
+from collections.abc import Callable
 
 from bridge.config import Configured, redact
 from bridge.host.decoder import Decoder
 from bridge.host.emitting.acknowledgements import AckTracker
 from bridge.host.emitting.batching import BatchAccumulator, EventFilter, delivery_of
 from bridge.host.emitting.plan import Plan, offsets_at
+from bridge.host.ownership import PartitionOwner
 from bridge.host.services import Services
+from bridge.host.stream_reader import NewVersion, StreamReader
 from bridge.host.worker import Worker
 from bridge.kafka import (
     BATCH_SIZE,
     Assignment,
     DeadLetter,
-    GroupMember,
     Offsets,
-    Reader,
-    Received,
     TopicReplaced,
     has_reached,
 )
 from bridge.plugin import Context, Delivery, Emitter, Stop, opened
-from bridge.streams import Int64s, dump_json
+from bridge.streams import dump_json
 
 _READ_SECONDS = 0.05
 
@@ -37,7 +33,7 @@ class EmitterInstance:
         self._services, self._configured = services, configured
         self._worker, self._plan, self._warn = worker, plan, warn
         self._settings = settings = configured.emitting
-        self._choice = EventFilter(plan.stream.definition, settings.keys, settings.columns)
+        self._filter = EventFilter(plan.stream.definition, settings.keys, settings.columns)
         self._decoder = Decoder(
             services.registry,
             plan.stream,
@@ -45,99 +41,87 @@ class EmitterInstance:
             ingest=services.ingest,
             newest=lambda: services.stream_to_read(plan.stream.definition.id),
         )
-        self._backlog = BatchAccumulator(settings.batch, plan.topic.partitions)
+        self._accumulator = BatchAccumulator(settings.batch, plan.topic.partitions)
 
-    def deliver(
-        self, member: GroupMember, share: Assignment, kafka: Mapping[str, Any], goes_on: Callable[[], bool]
-    ) -> None:
+    def deliver(self, owner: PartitionOwner, assignment: Assignment, goes_on: Callable[[], bool]) -> None:
         """What the emitter holds is flushed when `goes_on` turns false. After a failure it is delivered again."""
-        configured, worker, plan = self._configured, self._worker, self._plan
+        configured, worker, plan, cluster = self._configured, self._worker, self._plan, self._services.cluster
         # Stored at once, so that a crash cannot move a start at `latest`, and a later gap is noticed.
-        share.store(start := self._start(share), plan.note)
-        plugin = configured.plugin(configured.config, Context(configured.name, worker.stopping, kafka=kafka))
+        assignment.store(start := self._start(assignment), plan.note)
+        plugin = configured.plugin(configured.config, Context(configured.name, worker.stopping, kafka=cluster.settings))
         assert isinstance(plugin, Emitter)
-        plugin.stream = self._choice.stream
-        with opened(plugin) as run, Reader(self._services.cluster, plan.topic, start) as reader:
-            courier = AckTracker(plugin, run, start, self._set_aside, time.monotonic)
+        plugin.stream = self._filter.stream
+        with opened(plugin) as run, StreamReader(cluster, plan.topic, start, self._decoder) as reader:
+            acks = AckTracker(plugin, run, start, self._set_aside, time.monotonic)
             worker.has_started()
-            if worker.state == "retrying" and has_reached(start, self._ends(share)):
-                worker.made_progress()  # no row is left by which it could show that it is well
+            if worker.state == "retrying" and has_reached(start, self._ends(assignment)):
+                worker.made_progress()  # there is no row to deliver, which would otherwise clear the error
 
-            def record() -> None:
-                if courier.safe != share.stored[0]:
-                    share.store(courier.safe, plan.note)
-                    worker.made_progress(courier.take_delivered())
+            def store_offsets() -> None:
+                if acks.safe != assignment.stored[0]:
+                    assignment.store(acks.safe, plan.note)
+                    worker.made_progress(acks.take_delivered())
                 if worker.state == "running":
-                    worker.error = member.trouble
+                    worker.error = owner.error
 
-            def empty_backlog() -> bool:
-                parts = [delivery_of(plugin.stream, one, plan.topic, plan.rewind) for one in self._backlog.take()]
+            def deliver_batches() -> bool:
+                parts = [delivery_of(plugin.stream, one, plan.topic, plan.rewind) for one in self._accumulator.take()]
                 while parts and goes_on():
-                    parts[:1] = courier.offer(parts[0])
-                    courier.flush(only_if_due=True)
-                    record()
+                    parts[:1] = acks.offer(parts[0])
+                    acks.flush(only_if_due=True)
+                    store_offsets()
                 return not parts
 
             stop: Stop | None = None
             while goes_on():
                 try:
-                    if not self._read(reader):
-                        break
+                    self._read(reader)
+                except NewVersion:
+                    break
                 except Stop as error:
                     # What has been read may no longer be in Kafka, so this is its last chance.
                     stop = error
-                    empty_backlog()
+                    deliver_batches()
                     break
-                if self._backlog.due_in(time.monotonic()) == 0 and not empty_backlog():
+                if self._accumulator.due_in(time.monotonic()) == 0 and not deliver_batches():
                     break
-                for partition, offset in () if self._backlog else reader.positions.items():
-                    courier.pass_to(partition, offset)
-                courier.flush(only_if_due=True)
-                record()
+                for partition, offset in () if self._accumulator else reader.positions.items():
+                    acks.pass_to(partition, offset)
+                acks.flush(only_if_due=True)
+                store_offsets()
             # Once the handover's time is up, another replica is delivering what is held here.
-            if not share.is_lost:
-                courier.flush()
-                record()
+            if not assignment.is_lost:
+                acks.flush()
+                store_offsets()
             if stop is not None:
                 raise stop
 
-    def _ends(self, share: Assignment) -> Offsets:
+    def _ends(self, assignment: Assignment) -> Offsets:
         ends = offsets_at(self._services.cluster, self._plan.topic, "end")
-        return {partition: ends[partition] for partition in share.partitions}
+        return {partition: ends[partition] for partition in assignment.partitions}
 
-    def _start(self, share: Assignment) -> Offsets:
-        stored, note = share.stored
+    def _start(self, assignment: Assignment) -> Offsets:
+        stored, note = assignment.stored
         if stored and self._plan.is_own(note):
             return stored
         positions = self._plan.positions(self._services.cluster, self._settings.start)
-        return {partition: positions[partition] for partition in share.partitions}
+        return {partition: positions[partition] for partition in assignment.partitions}
 
-    def _read(self, reader: Reader) -> bool:
-        """Adds to the backlog. Returns False if what was read needs a later version of the stream."""
-        due_in = self._backlog.due_in(time.monotonic())
+    def _read(self, reader: StreamReader) -> None:
+        due_in = self._accumulator.due_in(time.monotonic())
         timeout = _READ_SECONDS if due_in is None else min(due_in, _READ_SECONDS)
         try:
-            received = reader.read(timeout, min(BATCH_SIZE, self._backlog.room))
+            fetched = reader.read(timeout, min(BATCH_SIZE, self._accumulator.room))
         except TopicReplaced as error:
             raise Stop(f"{error}, so the position is past its end. {self._cure('a time or earliest')}") from None
-        while reader.gaps:
-            gap = reader.gaps.pop(0)
+        for gap in fetched.gaps:
             lost = f"{gap.stop - gap.start:,} events are lost: {gap}"
             if self._settings.on_gap == "stop":
                 raise Stop(f"{lost}. {self._cure('earliest')}, and so does `on_gap: continue`")
             self._warn(lost)
-        if received is None:
-            return True
-        events = self._decoder.events(received)
-        if self._decoder.is_outdated():
-            return False
-        assert events.sequence is not None
-        sizes = _sizes(received)
-        if len(events) < len(received):
-            sizes = sizes[np.isin(received.sequences(), events.sequence)]
-        chosen, positions = self._choice.of(events)
-        self._backlog.add(chosen, sizes[positions], time.monotonic())
-        return True
+        if fetched.events:
+            chosen, positions = self._filter.of(fetched.events)
+            self._accumulator.add(chosen, fetched.sizes()[positions], time.monotonic())
 
     def _cure(self, place: str) -> str:
         return f"`kbridge emitters rewind {self._configured.name} --to {place}` goes on from what is there"
@@ -152,11 +136,3 @@ class EmitterInstance:
         self._services.ingest.set_aside(letters)
         self._worker.details["rejected"] += len(letters)
         self._warn("it has rejected rows, which are now dead letters")
-
-
-def _sizes(received: Received) -> Int64s:
-    values = received.messages.values
-    try:
-        return np.fromiter(map(len, values), np.int64, len(values))  # type: ignore[arg-type]
-    except TypeError:
-        return np.fromiter((len(value or b"") for value in values), np.int64, len(values))

@@ -1,11 +1,11 @@
-"""Where an emitter stands according to Kafka, and so what it should read."""
+"""Which topic an emitter should read, and from which offsets, according to what Kafka has stored."""
 
 import time
 from dataclasses import dataclass, field
 
-from bridge.config import Place
+from bridge.config import StartPoint
 from bridge.host.services import Services
-from bridge.kafka import Cluster, ControlState, Offsets, StreamVersion, Topic, backlog
+from bridge.kafka import Cluster, ControlState, Offsets, StreamVersion, Topic, lag_behind
 from bridge.streams import version_order
 
 _NOTE_FORMAT = "k1"
@@ -17,29 +17,29 @@ class Plan:
 
     stream: StreamVersion
     topic: Topic
-    orders: ControlState
+    control: ControlState
     committed: Offsets = field(compare=False)
-    """Where the group goes on, for each partition that has such a place."""
+    """The offset to go on from, for each partition that has one."""
     began: float = field(compare=False)
     """When the emitter first read this topic, or was last rewound."""
     is_continuation: bool = field(compare=False)
-    """Whether it has read an earlier topic of the stream, so that this one is owed from its start."""
+    """Whether it has read an earlier topic of the stream, and so must read this one from its start."""
 
     @property
     def rewind(self) -> int:
-        rewind = self.orders.rewinds.get(self.topic.id)
+        rewind = self.control.rewinds.get(self.topic.id)
         return rewind.id if rewind else 0
 
     @property
     def note(self) -> str:
-        """Committed with each offset."""
+        """The metadata that is committed with each offset."""
         return f"{_NOTE_FORMAT} {self.rewind} {self.began:.0f} {self.topic.id}"
 
     def is_own(self, note: str) -> bool:
         """Whether an offset with this note still counts. One that was set with Kafka's own tools does."""
         return not _is_ours(note) or (note.split()[1] == str(self.rewind) and not _is_of_other(self.topic, note))
 
-    def positions(self, cluster: Cluster, start: Place) -> Offsets:
+    def positions(self, cluster: Cluster, start: StartPoint) -> Offsets:
         if len(self.committed) == self.topic.partitions:
             return self.committed
         return offsets_at(cluster, self.topic, "start" if self.is_continuation else start) | self.committed
@@ -54,24 +54,24 @@ def _is_of_other(topic: Topic, note: str) -> bool:
     return _is_ours(note) and note.split()[3:4] not in ([], [topic.id])
 
 
-def plan_of(services: Services, stream: str, group: str, orders: ControlState, last: Plan | None) -> Plan:
+def plan_of(services: Services, stream: str, group: str, control: ControlState, last: Plan | None) -> Plan:
     """A bare name is followed to a new major version's topic only once all of the earlier topic is delivered."""
     newest, catalog = services.stream_to_read(stream), services.registry.catalog
     earlier = {one.topic for one in catalog.streams.values() if one.definition.name == stream} - {newest.topic}
     has_begun = False
     for one in sorted(map(catalog.by_topic.__getitem__, earlier), key=lambda one: version_order(one.definition)):
-        plan = _plan_on(services, one, group, orders, has_begun, last)
+        plan = _plan_on(services, one, group, control, has_begun, last)
         has_begun = has_begun or bool(plan.committed)
         if has_begun and lag_of(services.cluster, plan.topic, plan.positions(services.cluster, "start")):
             return plan
-    return _plan_on(services, newest, group, orders, has_begun, last)
+    return _plan_on(services, newest, group, control, has_begun, last)
 
 
 def _plan_on(
     services: Services,
     stream: StreamVersion,
     group: str,
-    orders: ControlState,
+    control: ControlState,
     is_continuation: bool,
     last: Plan | None,
 ) -> Plan:
@@ -80,15 +80,15 @@ def _plan_on(
     is_continuation |= any(_is_of_other(topic, note) for _, note in committed.values())
     if last is not None and last.topic.name == topic.name:
         is_continuation |= last.is_continuation or last.topic != topic
-    blank = Plan(stream, topic, orders, {}, time.time(), is_continuation)
+    blank = Plan(stream, topic, control, {}, time.time(), is_continuation)
     stored = {one: found for one, found in committed.items() if blank.is_own(found[1])}
-    rewound = dict(enumerate(orders.rewinds[topic.id].offsets)) if blank.rewind else {}
+    rewound = dict(enumerate(control.rewinds[topic.id].offsets)) if blank.rewind else {}
     began = [float(note.split()[2]) for _, note in stored.values() if _is_ours(note)]
     positions = rewound | {partition: offset for partition, (offset, _) in stored.items()}
-    return Plan(stream, topic, orders, positions, min(began, default=blank.began), is_continuation)
+    return Plan(stream, topic, control, positions, min(began, default=blank.began), is_continuation)
 
 
-def offsets_at(cluster: Cluster, topic: Topic, place: Place) -> Offsets:
+def offsets_at(cluster: Cluster, topic: Topic, place: StartPoint) -> Offsets:
     # The end is asked for first, so that what arrives between the two questions is not passed over.
     end = cluster.offsets(topic.name, topic.partitions, "stable")
     found = end if place == "end" else cluster.offsets(topic.name, topic.partitions, place)
@@ -96,8 +96,7 @@ def offsets_at(cluster: Cluster, topic: Topic, place: Place) -> Offsets:
 
 
 def lag_of(cluster: Cluster, topic: Topic, positions: Offsets) -> int:
-    """In offsets, which transaction markers and compacted events take up too."""
-    return backlog(positions, offsets_at(cluster, topic, "end"))
+    return lag_behind(positions, offsets_at(cluster, topic, "end"))
 
 
 def may_miss_deletes(cluster: Cluster, plan: Plan, positions: Offsets) -> bool:

@@ -1,5 +1,4 @@
 """Running publisher plugins, each on one replica, and telling them subscribers' demand."""
 
 from bridge.host.publishing.demand import MAX_KEY_LENGTH, DemandAnnouncer
-from bridge.host.publishing.instance import run_publisher
-from bridge.host.publishing.leader import LeaderElection
+from bridge.host.publishing.leader import RunningPublisher

@@ -1,7 +1,7 @@
 """Demand, carried through Kafka from the subscribers of any bridge to the publishers of any bridge.
 
-Each process says what its subscribers want whenever that changes, and says all of it again three times a lease.
-What is not said again expires, so a process that dies needs no clean-up.
+Each process announces the keys that its subscribers want whenever they change, and renews all of them three times per
+lease. What is not renewed expires, so a process that dies needs no clean-up.
 """
 
 import threading
@@ -31,7 +31,7 @@ def demand_topic(cluster: Cluster) -> Topic:
 
 
 class DemandAnnouncer:
-    """Says what this process's subscribers want."""
+    """Writes what this process's subscribers want to the demand topic."""
 
     def __init__(self, cluster: Cluster, writer: Writer, lease: float) -> None:
         self.worker = Worker("the demand announcer", self._run)

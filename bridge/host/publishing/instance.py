@@ -1,9 +1,7 @@
 """One run of a publisher, from making the plugin until it ends or fails."""
 
-from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
 
 from bridge.config import Configured
 from bridge.errors import UnknownStream
@@ -16,14 +14,12 @@ from bridge.plugin import Batch, Context, Inbox, Publisher, Stop, opened
 from bridge.streams import Events, dump_json, parse_json
 
 
-def run_publisher(
-    services: Services, configured: Configured, worker: Worker, *, inbox: Inbox, kafka: Mapping[str, Any]
-) -> None:
+def run_publisher(services: Services, configured: Configured, inbox: Inbox, worker: Worker) -> None:
     """Each version of the stream gets an instance of its own."""
     lease, is_outdated = services.timeouts.demand_lease.total_seconds(), True
     while is_outdated and not worker.stopping.is_set():
         with closing(DemandListener(services.cluster, lease, worker.stopping)) as demand:
-            context = Context(configured.name, worker.stopping, demand.poll, inbox.take, kafka)
+            context = Context(configured.name, worker.stopping, demand.poll, inbox.take, services.cluster.settings)
             plugin = configured.plugin(configured.config, context)
             assert isinstance(plugin, Publisher)
             try:
@@ -37,7 +33,7 @@ def _pull(services: Services, configured: Configured, worker: Worker, plugin: Pu
     """Stores the plugin's batches. Returns whether it left off because the stream has a new version."""
     name, ingest = f"plugin:{configured.name}", services.ingest
     plugin.stream = stream.definition
-    # Opening the session settles a transaction that a crash left open, so the position read here is final.
+    # Opening the session ends any transaction that a crash left open, so the position read here is final.
     with ingest.named.session(stream.topic, name, fresh=True) as session:
         resume = session.position.resume
     worker.details["position"] = after = None if resume is None else parse_json(resume, exact=False)

@@ -23,21 +23,21 @@ class ControlState:
     rewinds: Mapping[str, Rewind] = field(default_factory=dict)
     """The last of each topic, by its id. Offsets that were committed there before it are void."""
     count: int = 0
-    """Rises with each order, also with one that changes nothing."""
+    """Rises with each pause, resume and rewind, also with one that changes nothing."""
 
 
 class Controls:
-    """Those of one emitter. The pause and each topic's rewind have a record each, so that none can undo another."""
+    """One emitter's. The pause and each topic's rewind have a record each, so that none can undo another."""
 
     def __init__(self, cluster: Cluster, emitter: str) -> None:
-        self._orders = ControlState()
+        self._state = ControlState()
         self._prefix = f"{emitter}/".encode()
         self._log = InternalLog(cluster, "controls", COMPACTED, self._apply)
         self._writer = Writer(cluster)
 
-    def orders(self) -> ControlState:
+    def read(self) -> ControlState:
         self._log.catch_up()
-        return self._orders
+        return self._state
 
     def pause(self, is_paused: bool) -> None:
         self._write("pause", PAUSE.write({"paused": is_paused}))
@@ -56,9 +56,9 @@ class Controls:
     def _apply(self, key: bytes | None, value: bytes | None) -> None:
         if key is None or not key.startswith(self._prefix):
             return
-        orders = replace(self._orders, count=self._orders.count + 1)
+        state = replace(self._state, count=self._state.count + 1)
         if key.endswith(b"/pause") and (record := PAUSE.read(value)):
-            self._orders = replace(orders, is_paused=record["paused"])
+            self._state = replace(state, is_paused=record["paused"])
         elif key.endswith(b"/rewind") and (record := REWIND.read(value)):
             rewind = Rewind(record["id"], tuple(record["offsets"]))
-            self._orders = replace(orders, rewinds={**orders.rewinds, record["topic_id"]: rewind})
+            self._state = replace(state, rewinds={**state.rewinds, record["topic_id"]: rewind})

@@ -10,7 +10,7 @@ from bridge.kafka.reader import Reader, TopicReplaced
 FOR_EVER = {"cleanup.policy": "delete", "retention.ms": -1, "retention.bytes": -1}
 COMPACTED = {"cleanup.policy": "compact", "segment.bytes": 64 << 20}
 # Long enough for the open transaction of a crashed publisher to time out.
-_PATIENCE = 20
+_TIMEOUT = 20
 
 
 class InternalLog:
@@ -35,12 +35,12 @@ class InternalLog:
     def catch_up(self) -> None:
         """On return, all that was acknowledged before the call has been applied. Raises Unavailable."""
         end = self._cluster.offsets(self.name, 1, "end")
-        if not self._lock.acquire(timeout=_PATIENCE):
+        if not self._lock.acquire(timeout=_TIMEOUT):
             raise Unavailable(f"cannot read {self.name} to its end: Kafka is away, or a transaction is open")
         try:
             if self._broken:
                 raise self._broken
-            for received in self._reader.read_until(end, _PATIENCE):
+            for received in self._reader.read_until(end, _TIMEOUT):
                 for key, value in zip(received.messages.keys, received.messages.values, strict=True):
                     self._apply(key, value)
         except (StartError, TopicReplaced) as error:

@@ -33,28 +33,28 @@ class PublisherSession:
     def __init__(self, cluster: Cluster, log: InternalLog, name: str) -> None:
         self.position = Position()
         self._cluster, self._log, self._name = cluster, log, name
-        timeout = cluster.setting("transaction.timeout.ms", 10_000)
+        timeout = cluster.settings.get("transaction.timeout.ms", 10_000)
         timeouts = {"transaction.timeout.ms": timeout, "message.timeout.ms": timeout}
-        self._channel = ExclusiveProducer(cluster, {"transactional.id": f"{cluster.namespace}/{name}", **timeouts})
+        self._exclusive = ExclusiveProducer(cluster, {"transactional.id": f"{cluster.namespace}/{name}", **timeouts})
 
     def open(self) -> None:
-        self._channel.connect(self._log.name)
+        self._exclusive.connect(self._log.name)
         with self._explained():
-            self._channel.producer.init_transactions(2 * self._cluster.timeout)
+            self._exclusive.producer.init_transactions(2 * self._cluster.timeout)
 
     def commit(self, write: Write, position: Position) -> None:
         """All or nothing. After an error, only the position that a new session reads tells which."""
         record = Messages([self._name.encode()], [POSITION.write(asdict(position))])
         with self._explained():
-            self._channel.producer.begin_transaction()
+            self._exclusive.producer.begin_transaction()
             try:
-                self._channel.send({**write, self._log.name: record})
+                self._exclusive.send({**write, self._log.name: record})
             except BridgeError:
                 # Left open, it would hold readers back until its timeout.
                 with suppress(KafkaException):
-                    self._channel.producer.abort_transaction(_ABORT_SECONDS)
+                    self._exclusive.producer.abort_transaction(_ABORT_SECONDS)
                 raise
-            self._channel.producer.commit_transaction(self._cluster.timeout)
+            self._exclusive.producer.commit_transaction(self._cluster.timeout)
         self.position = position
 
     @contextmanager
@@ -68,10 +68,10 @@ class PublisherSession:
             raise self._cluster.unavailable("commit the write", error.str()) from None
 
     def close(self) -> None:
-        self._channel.close()
+        self._exclusive.close()
 
 
-class _Turn:
+class _NameLock:
     def __init__(self) -> None:
         self.lock = threading.Lock()
 
@@ -85,7 +85,7 @@ class NamedWriters:
         self._log = InternalLog(cluster, "positions", COMPACTED, self._apply)
         self._lock = threading.Lock()
         self._active = threading.BoundedSemaphore(_MAX_ACTIVE)
-        self._turns: WeakValueDictionary[str, _Turn] = WeakValueDictionary()
+        self._name_locks: WeakValueDictionary[str, _NameLock] = WeakValueDictionary()
         self._idle: OrderedDict[str, PublisherSession] = OrderedDict()
 
     def _apply(self, key: bytes | None, value: bytes | None) -> None:
@@ -104,8 +104,8 @@ class NamedWriters:
         """With `fresh`, it fences other holders and reads the position anew, even if this bridge had the name last."""
         name = f"{topic}/{publisher}"
         with self._lock:
-            turn = self._turns.setdefault(name, _Turn())
-        with self._holding(turn.lock, name), self._holding(self._active, name):
+            name_lock = self._name_locks.setdefault(name, _NameLock())
+        with self._holding(name_lock.lock, name), self._holding(self._active, name):
             with self._lock:
                 session = self._idle.pop(name, None)
             if fresh and session is not None:

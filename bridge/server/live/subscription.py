@@ -191,7 +191,7 @@ class Subscriber:
     def _attach_again(self) -> None:
         """A bare name may by now mean a new major version, with a feed of its own."""
         self._feed = self._bridge.feed(self._stream, self._partition)
-        self._attach(self._feed.level_cache({}, 0))
+        self._attach(self._feed.caught_up({}, 0))
 
     def _plan_opening(self, cache: Cache) -> None:
         before, now = self._delivered_to, dict(cache.positions)
@@ -247,12 +247,12 @@ class Subscriber:
             return
         keys = None if ALL in self._wanted else self._wanted
         with Replay(self._bridge.services, self._cache, *missed, keys) as replay:
-            while step := await run_in_threadpool(replay.step, _EVENTS_PER_MESSAGE):
-                for gap in step.gaps:
+            while batch := await run_in_threadpool(replay.read, _EVENTS_PER_MESSAGE):
+                for gap in batch.gaps:
                     yield {"type": "gap", "detail": str(gap)}
-                self._delivered_to = (self._cache.topic.id, step.offsets)
-                if len(step.events):
-                    events = as_events(definition, step.events, self._render)
+                self._delivered_to = (self._cache.topic.id, batch.offsets)
+                if batch.events:
+                    events = as_events(definition, batch.events, self._render)
                     yield {"type": "events", "events": self._listed(events), **self._resume()}
 
     async def _follow(self, agent: Agent) -> AsyncGenerator[Message]:

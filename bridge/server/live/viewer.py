@@ -91,7 +91,7 @@ class Viewer(ABC):
         while not self._is_closing():
             feed = self._feed()
             with suppress(Unavailable):
-                return feed.level_cache({}, 0)
+                return feed.caught_up({}, 0)
             await self.checked(feed.problem() or "it is being read from Kafka")
             await asyncio.sleep(_CHECK_SECONDS)
         return None

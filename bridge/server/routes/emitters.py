@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
-from bridge.config import parse_place
+from bridge.config import parse_start_point
 from bridge.documents import did_you_mean
 from bridge.errors import BadRequest, UnknownEmitter
 from bridge.host import Bridge, RunningEmitter
@@ -87,7 +87,7 @@ def rewind_emitter(
     """All that arrived from then on is delivered again, and nothing before it."""
     refuse_unknown_parameters(request, "to")
     try:
-        place = parse_place(to)
+        place = parse_start_point(to)
     except ValueError as error:
         raise BadRequest(f"to: {error}") from None
     (emitter := _find(bridge, name)).rewind(place)

@@ -27,7 +27,7 @@ def events(numbers):
     return replace(check_all(STREAM, rows).events, sequence=np.array(numbers, np.int64))
 
 
-def courier_of(emit, flush=None, set_aside=None, clock=lambda: 0):
+def tracker_of(emit, flush=None, set_aside=None, clock=lambda: 0):
     methods = {"__init__": lambda self: None, "emit": lambda self, batch: emit(batch)}
     emitter = type("Sink", (Emitter,), methods | ({"flush": lambda self: flush()} if flush else {}))()
     return AckTracker(emitter, lambda result: result, {0: 0}, set_aside, clock)
@@ -50,27 +50,25 @@ def test_the_safe_offset_never_passes_a_row_that_is_neither_durable_nor_set_asid
         held.extend(numbers)
         return Held(1) if data.draw(st.booleans()) else flush()
 
-    courier = courier_of(emit, flush, lambda batch, reason: aside.extend(batch.offsets.tolist()))
+    acks = tracker_of(emit, flush, lambda batch, reason: aside.extend(batch.offsets.tolist()))
     cuts = sorted({0, 30} | data.draw(st.sets(st.integers(1, 29), max_size=4)))
     parts = [delivery_of(STREAM, events(range(*ends)), TOPIC) for ends in pairwise(cuts)]
     while parts:
-        parts[:1] = courier.offer(parts[0])
-        assert set(range(courier.safe[0])) <= {*durable, *aside}
-    courier.pass_to(0, 31)
-    courier.flush()
+        parts[:1] = acks.offer(parts[0])
+        assert set(range(acks.safe[0])) <= {*durable, *aside}
+    acks.pass_to(0, 31)
+    acks.flush()
     assert (durable, sorted(aside)) == ([n for n in range(30) if n not in bad], sorted(bad))
-    assert (courier.safe, courier.take_delivered()) == ({0: 31}, len(durable))
+    assert (acks.safe, acks.take_delivered()) == ({0: 31}, len(durable))
 
 
 def test_held_rows_are_flushed_when_the_first_of_them_is_due():
     now, flushes = [0], []
-    courier = courier_of(
-        lambda batch: Held(timedelta(seconds=10)), lambda: flushes.append(now[0]), clock=lambda: now[0]
-    )
+    acks = tracker_of(lambda batch: Held(timedelta(seconds=10)), lambda: flushes.append(now[0]), clock=lambda: now[0])
     for now[0] in range(0, 26, 5):
-        courier.flush(only_if_due=True)
-        courier.offer(delivery_of(STREAM, events([now[0]]), TOPIC))
-    assert (flushes, courier.safe) == ([10, 20], {0: 16})
+        acks.flush(only_if_due=True)
+        acks.offer(delivery_of(STREAM, events([now[0]]), TOPIC))
+    assert (flushes, acks.safe) == ([10, 20], {0: 16})
 
 
 def test_a_dead_letter_has_the_row_as_it_was_and_only_emit_may_reject():
@@ -80,13 +78,13 @@ def test_a_dead_letter_has_the_row_as_it_was_and_only_emit_may_reject():
         raise Reject("bad")
 
     aside = []
-    courier = courier_of(refuse, set_aside=lambda batch, reason: aside.extend(batch.json_rows))
-    courier.offer(delivery_of(STREAM, events([0]), TOPIC))
+    acks = tracker_of(refuse, set_aside=lambda batch, reason: aside.extend(batch.json_rows))
+    acks.offer(delivery_of(STREAM, events([0]), TOPIC))
     assert aside == [{"k": "k0", "n": 0, "note": None}]
-    (courier := courier_of(lambda batch: Held(1), refuse)).offer(delivery_of(STREAM, events([0]), TOPIC))
+    (acks := tracker_of(lambda batch: Held(1), refuse)).offer(delivery_of(STREAM, events([0]), TOPIC))
     with pytest.raises(Stop, match="only emit"):
-        courier.flush()
-    assert courier.safe == {0: 0}
+        acks.flush()
+    assert acks.safe == {0: 0}
 
 
 def reject_outside(batch):
@@ -98,23 +96,23 @@ def reject_outside(batch):
     [(lambda batch: Held(1), "no flush"), (lambda batch: False, "not bool"), (reject_outside, "of a batch of 1")],
 )
 def test_an_answer_that_makes_no_sense_is_no_acknowledgement(emit, message):
-    courier = courier_of(emit)
+    acks = tracker_of(emit)
     with pytest.raises(Stop, match=message):
-        courier.offer(delivery_of(STREAM, events([0]), TOPIC))
-    assert courier.safe == {0: 0}
+        acks.offer(delivery_of(STREAM, events([0]), TOPIC))
+    assert acks.safe == {0: 0}
 
 
 def test_a_backlog_is_due_by_rows_bytes_or_time_and_splits_by_partition_and_size():
-    backlog = BatchAccumulator(Batching(rows=8, bytes=100, wait="2s"), partitions=2)
-    assert backlog.due_in(0) is None
-    backlog.add(events([0, 1]), np.array([10, 10]), now=5)
-    backlog.add(events([2]), np.array([10]), now=6)
-    assert (backlog.due_in(6), backlog.due_in(7), backlog.room) == (1, 0, 5)
-    backlog.add(events([4, 6, 8]), np.array([500, 60, 40]), now=6)
-    assert backlog.due_in(6) == 0
-    assert [one.sequence.tolist() for one in backlog.take()] == [[0, 2], [4], [6, 8], [1]]
-    backlog.add(events(range(0, 16, 2)), np.ones(8, int), now=9)
-    assert backlog.due_in(9) == 0
+    accumulator = BatchAccumulator(Batching(rows=8, bytes=100, wait="2s"), partitions=2)
+    assert accumulator.due_in(0) is None
+    accumulator.add(events([0, 1]), np.array([10, 10]), now=5)
+    accumulator.add(events([2]), np.array([10]), now=6)
+    assert (accumulator.due_in(6), accumulator.due_in(7), accumulator.room) == (1, 0, 5)
+    accumulator.add(events([4, 6, 8]), np.array([500, 60, 40]), now=6)
+    assert accumulator.due_in(6) == 0
+    assert [one.sequence.tolist() for one in accumulator.take()] == [[0, 2], [4], [6, 8], [1]]
+    accumulator.add(events(range(0, 16, 2)), np.ones(8, int), now=9)
+    assert accumulator.due_in(9) == 0
 
 
 def test_a_delivery_names_its_source_and_can_be_cut():

@@ -158,7 +158,7 @@ def test_a_cache_that_is_not_caught_up_says_so(bridge, client, name, monkeypatch
         raise Unavailable("the cache is not caught up")
 
     bridge.define(name)
-    monkeypatch.setattr(Feed, "level_cache", behind)
+    monkeypatch.setattr(Feed, "caught_up", behind)
     with pytest.raises(flight.FlightUnavailableError, match="not caught up"):
         get(client, f"s/{name}")
 

@@ -369,7 +369,7 @@ def test_a_query_ends_the_wait_of_a_cache_that_gathers_small_writes(bridge, name
     monkeypatch.setattr(feed_module, "_GATHER_SECONDS", 200)
     bridge.define(name)
     feed = bridge.bridge.feed(name)
-    eventually(lambda: feed.has_been_level and not feed._asked.is_set())
+    eventually(lambda: feed.has_caught_up and not feed._asked.is_set())
     bridge.post(name, {"k": "A", "v": 1})
     eventually(lambda: feed.cache.positions == {0: 1})
     bridge.post(name, {"k": "A", "v": 2})

@@ -1,0 +1,39 @@
+"""A collector, and how much of which topic it holds."""
+
+import threading
+import time
+from dataclasses import dataclass, field
+
+from bridge.cache import Collector
+from bridge.kafka import Cluster, Gap, Offsets, StreamVersion, Topic
+
+
+@dataclass
+class Cache:
+    """A rebuild makes a new one."""
+
+    collector: Collector
+    source: StreamVersion
+    topic: Topic
+    positions: Offsets
+    target: Offsets
+    """Where the topic ended when the rebuild began."""
+    gaps: list[Gap] = field(default_factory=list)
+    """The last few ranges of offsets that Kafka deleted before they were read."""
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    """Held while the collector and `positions` move together."""
+    whole_at: float = field(default_factory=time.time)
+    """Each delete that Kafka had at this time has been applied, or concerns nothing that was read."""
+    unreadable: int = 0
+    is_torn: bool = False
+    """A batch failed half way, so the collector is ahead of `positions`."""
+    saved_positions: Offsets | None = None
+    saved_whole_at: float = 0
+    """These two are what its checkpoint on disk has."""
+
+
+def may_lack_deletes(cluster: Cluster, topic: Topic, whole_at: float) -> bool:
+    """Whether compaction may have removed tombstones that were written after this time."""
+    settings = cluster.topic_settings(topic.name)
+    age_ms = (time.time() - whole_at) * 1000
+    return "compact" in settings["cleanup.policy"] and age_ms >= int(settings["delete.retention.ms"])

@@ -1,0 +1,70 @@
+"""Making what runs agree with what is wanted."""
+
+import threading
+import time
+from collections.abc import Callable, Hashable, Mapping
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+from bridge.errors import Unavailable
+from bridge.host.worker import Worker
+
+
+class Job(Protocol):
+    @property
+    def worker(self) -> Worker: ...
+
+
+_Name = TypeVar("_Name", bound=Hashable)
+_Job = TypeVar("_Job", bound=Job)
+
+
+class Wanted(NamedTuple, Generic[_Job]):
+    make: Callable[[], _Job]
+    settings: object = None
+    """What the job is made from. A job that was made from other settings is replaced."""
+
+
+class Supervisor(Generic[_Name, _Job]):
+    """Starts, stops and replaces jobs. Retrying after a failure is left to each job's worker."""
+
+    def __init__(self, wanted: Callable[[], Mapping[_Name, Wanted[_Job]]], grace_seconds: float) -> None:
+        """A replacement starts once the job before it has ended, or has had `grace_seconds` to end."""
+        self.running: dict[_Name, _Job] = {}
+        """Replaced and never changed, so that any thread may read it."""
+        self._wanted, self._grace_seconds = wanted, grace_seconds
+        self._settings: dict[_Name, object] = {}
+        self._deadlines: dict[Worker, float] = {}
+        """Of the workers that were told to stop, and have not yet ended."""
+        self._lock = threading.Lock()
+        self._is_closed = False
+
+    def reconcile(self) -> None:
+        """Waits for no job, so a replacement may need a later call. Raises Unavailable once closed."""
+        with self._lock:
+            if self._is_closed:
+                raise Unavailable("the bridge is stopping")
+            wanted, now = self._wanted(), time.monotonic()
+            for name, job in self.running.items():
+                if name not in wanted or wanted[name].settings != self._settings[name]:
+                    job.worker.stopping.set()
+                    self._deadlines.setdefault(job.worker, now + self._grace_seconds)
+            self._deadlines = {one: end for one, end in self._deadlines.items() if one.is_alive and now < end}
+            running, settings = {}, {}
+            for name, one in wanted.items():
+                old = self.running.get(name)
+                if old is not None and (not old.worker.stopping.is_set() or old.worker in self._deadlines):
+                    running[name], settings[name] = old, self._settings[name]
+                else:
+                    running[name], settings[name] = one.make(), one.settings
+            self.running, self._settings = running, settings
+            for job in running.values():
+                job.worker.start()
+
+    def close(self) -> list[Worker]:
+        """Tells all jobs to stop, and starts no more. Returns the workers to wait for."""
+        with self._lock:
+            self._is_closed = True
+            workers = [*(job.worker for job in self.running.values()), *self._deadlines]
+        for worker in workers:
+            worker.stopping.set()
+        return workers
