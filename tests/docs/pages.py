@@ -35,5 +35,6 @@ def page(name):
 
 
 def blocks(text, language=None):
+    assert "```" not in _BLOCK.sub("", text), "a block that is indented or has no language would go untested"
     found = [Block(**match.groupdict()) for match in _BLOCK.finditer(text)]
     return [block for block in found if language in (None, block.language)]
