@@ -5,8 +5,9 @@ from bridge.files.content import Content, opened, suffix_of, unpacked
 from bridge.files.data_file import DataFile
 from bridge.files.growing import GrowingFile, Mark, Part
 from bridge.files.load import Replacements, check_roles, publisher_name
+from bridge.files.locks import lock_file
 from bridge.files.options import FileOptions
 from bridge.files.refused_rows import row_as_json
 from bridge.files.text import CsvWriter, JsonColumns, csv_lines
 
-__all__ = ["BadRow", "Chunk", "DataFile", "FileOptions", "GrowingFile", "Mark", "Part", "csv_lines"]
+__all__ = ["BadRow", "Chunk", "DataFile", "FileOptions", "GrowingFile", "Mark", "Part", "csv_lines", "lock_file"]

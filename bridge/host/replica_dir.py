@@ -1,11 +1,12 @@
 """This replica's part of the data directory. All of it can be thrown away."""
 
-import fcntl
 import logging
 import re
 import uuid
 from pathlib import Path
 from typing import IO
+
+from bridge.files import lock_file
 
 _MOST_REPLICAS = 100
 _log = logging.getLogger("bridge")
@@ -30,17 +31,15 @@ class ReplicaDir:
 
 
 def claim_replica_dir(parent: Path) -> ReplicaDir | None:
-    """None if there is no place to write, which costs time at the next start and nothing else."""
+    """None if the directory cannot be written, which costs time at the next start and nothing else."""
     try:
         for number in range(_MOST_REPLICAS):
             path = parent / f"replica-{number}"
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock = (path / "id").open("a+", errors="replace")
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if lock_file(lock):
                 return ReplicaDir(path, lock)
-            except BlockingIOError:
-                lock.close()
+            lock.close()
         cause = f"{_MOST_REPLICAS} bridges use it already"
     except OSError as error:
         cause = error.strerror or str(error)

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 from bridge.plugin import Delivery
 from kbridge_plugins.file.offsets import read_note, write_note
-from kbridge_plugins.file.places import Directory, hold
+from kbridge_plugins.file.places import Directory, lock_or_retry
 from kbridge_plugins.shared import from_json
 
 _BLOCK, _LONGEST_ROW = 1 << 16, 1 << 24
@@ -46,7 +46,7 @@ class AppendedFile:
     def _repaired(self) -> Iterator[tuple[BinaryIO, dict[str, int]]]:
         """The locked file and the offsets of what is in it. Opened anew each time, since it may be rotated."""
         with self._directory.explained(), self._path.open("a+b") as file:
-            hold(file)
+            lock_or_retry(file)
             note = read_note(self._directory, self._note)
             offsets = note.get("offsets", {})
             if intent := note.get("intent"):

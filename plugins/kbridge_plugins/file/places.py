@@ -1,13 +1,12 @@
 """Where files go. Each change is durable when it returns, and `write` and `move` are never seen half done."""
 
-import fcntl
 import os
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
+from bridge.files import lock_file
 from bridge.plugin import Retry
 from kbridge_plugins.shared import without_secrets
 
@@ -50,7 +49,7 @@ class Directory:
         """Makes the folder too."""
         _make(self._root / folder)
         with (self._root / folder / "lock").open("ab") as lock:
-            hold(lock)
+            lock_or_retry(lock)
             yield
 
     def names(self, folder: str) -> list[str]:
@@ -147,15 +146,9 @@ class S3Prefix:
             self._store.delete_file(f"{self._root}/{name}")
 
 
-def hold(file: BinaryIO, seconds: float = 10) -> None:
-    """Locks the file until it is closed."""
-    deadline = time.monotonic() + seconds
-    while True:
-        with suppress(BlockingIOError):
-            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if time.monotonic() > deadline:
-            raise Retry(f"another process has held the lock on {file.name} for {seconds:g} s")
-        time.sleep(0.005)
+def lock_or_retry(file: BinaryIO, seconds: float = 10) -> None:
+    if not lock_file(file, seconds):
+        raise Retry(f"another process has held the lock on {file.name} for {seconds:g} s")
 
 
 def _make(folder: Path) -> None:
