@@ -156,4 +156,13 @@ def _duration(value: object) -> timedelta:
     raise ValueError("expected a duration such as 250ms, 30s, 5m, 12h or 7d")
 
 
+def spell_duration(duration: timedelta) -> str:
+    """As `Duration` reads it back exactly."""
+    seconds = duration.total_seconds()
+    for unit in "dhm":
+        if seconds and seconds % _SECONDS[unit] == 0:
+            return f"{seconds / _SECONDS[unit]:.0f}{unit}"
+    return f"{seconds * 1000:g}ms" if 0 < seconds < 1 else f"{seconds:f}".rstrip("0").rstrip(".") + "s"
+
+
 Duration = Annotated[timedelta, BeforeValidator(_duration), WithJsonSchema({"type": "string", "pattern": _DURATION})]

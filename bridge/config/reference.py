@@ -12,12 +12,12 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from bridge.config.emitters import Batching
+from bridge.documents import spell_duration
 from bridge.plugin import Emitter, FoundPlugin
 
 SETTING_COLUMNS = ["setting", "type", "default", "meaning"]
 _WORDS = {"string": "text", "integer": "whole number", "boolean": "true or false", "object": "mapping"}
 _FORMATS = {"password": "secret", "path": "path", "uri": "URL"}
-_UNITS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
 
 
 def plugin_summary(found: FoundPlugin) -> str:
@@ -98,9 +98,6 @@ def _spelt(value: Any) -> str:
     if isinstance(value, ByteSize):
         return value.human_readable(decimal=value % 1000 == 0).replace(".0", "")
     if isinstance(value, timedelta):
-        millis = round(value.total_seconds() * 1000)
-        return (
-            next(f"{millis // size}{unit}" for unit, size in _UNITS.items() if millis % size == 0) if millis else "0s"
-        )
+        return spell_duration(value)
     plain = to_jsonable_python(value, fallback=str)
     return plain if isinstance(plain, str) else json.dumps(plain)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from datetime import timedelta
 from typing import Annotated, Any, Literal
 
 import pyarrow as pa
@@ -13,7 +12,7 @@ import pydantic
 from pydantic import BeforeValidator, GetCoreSchemaHandler, GetJsonSchemaHandler, StrictBool, StrictInt, ValidationError
 from pydantic_core import CoreSchema, core_schema
 
-from bridge.documents import Duration, StrictModel, check_size, did_you_mean, explain, load_document
+from bridge.documents import Duration, StrictModel, check_size, did_you_mean, explain, load_document, spell_duration
 from bridge.errors import MalformedDefinition
 from bridge.streams.definition import Contract, StreamDefinition
 from bridge.streams.json_text import dump_json, parse_json
@@ -258,17 +257,10 @@ def native_form(definition: StreamDefinition) -> dict[str, Any]:
         "topic": definition.topic,
         "partitions": definition.partitions,
         "key_schema_id": definition.key_schema_id,
-        "retention": None if definition.retention is None else _write_duration(definition.retention),
+        "retention": None if definition.retention is None else spell_duration(definition.retention),
         "fields": {member.name: field_form(member) for member in definition.fields},
     }
     return {name: value for name, value in form.items() if value is not None}
-
-
-def _write_duration(duration: timedelta) -> str:
-    for unit, seconds in (("d", 86_400), ("h", 3600), ("m", 60)):
-        if duration.total_seconds() % seconds == 0:
-            return f"{duration.total_seconds() / seconds:.0f}{unit}"
-    return f"{duration.total_seconds():f}".rstrip("0").rstrip(".") + "s"
 
 
 def field_form(member: Field) -> str | dict[str, Any]:
