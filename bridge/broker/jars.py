@@ -5,8 +5,6 @@ import os
 import shutil
 import ssl
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,30 +50,28 @@ def ensure_jars() -> list[Path]:
             ):
                 task = bar.add_task("", total=sum(jar.size for jar in missing))
                 for jar in missing:
-                    _fetch(jar, Path(scratch), lambda count: bar.advance(task, count)).replace(directory / jar.filename)
+                    _fetch(jar, Path(scratch)).replace(directory / jar.filename)
+                    bar.advance(task, jar.size)
         except OSError as error:
             raise StartError(f"cannot write Kafka's jars to {directory}: {error}. Set KBRIDGE_CACHE_DIR") from error
     return [directory / jar.filename for jar in jars]
 
 
-def _fetch(jar: Jar, scratch: Path, advance: Callable[[int], None]) -> Path:
+def _fetch(jar: Jar, scratch: Path) -> Path:
     from jgo.maven import MavenContext, PythonResolver
-
-    @contextmanager
-    def report(filename: str, size: int) -> Iterator[Callable[[int], None]]:
-        yield advance
 
     local = MavenContext().create_dependency(jar.coordinates).artifact.cached_path
     if local is not None and jar.is_at(local):
-        advance(jar.size)
         return Path(shutil.copy(local, scratch))
     mirror = os.environ.get("KBRIDGE_MAVEN_MIRROR", "").rstrip("/")
     source = "the mirror in KBRIDGE_MAVEN_MIRROR" if mirror else "Maven Central"
     remotes = {"mirror": mirror} if mirror else None
-    maven = MavenContext(PythonResolver(progress_callback=report), scratch, [], remotes, timeout=60)
+    maven = MavenContext(PythonResolver(), scratch, [], remotes, timeout=60)
+    if bundle := ssl.get_default_verify_paths().cafile:
+        # jgo uses requests, which would trust certifi alone and so fail behind a company's proxy.
+        os.environ.setdefault("REQUESTS_CA_BUNDLE", bundle)
     try:
-        with _system_certificates():
-            path = maven.create_dependency(jar.coordinates).artifact.resolve()
+        path = maven.create_dependency(jar.coordinates).artifact.resolve()
     except (OSError, RuntimeError) as error:
         # The error's own text is left out: it holds the mirror's address, which may hold a password.
         cause = "it is not there" if isinstance(error, RuntimeError) else type(error).__name__
@@ -87,17 +83,3 @@ def _fetch(jar: Jar, scratch: Path, advance: Callable[[int], None]) -> Path:
     if not jar.is_at(path):
         raise StartError(f"{jar.filename} from {source} does not match its locked SHA-256, so it is not used")
     return path
-
-
-@contextmanager
-def _system_certificates() -> Iterator[None]:
-    """jgo uses requests, which would trust certifi alone and so fail behind a company's proxy."""
-    bundle = ssl.get_default_verify_paths().cafile
-    if bundle is None or "REQUESTS_CA_BUNDLE" in os.environ:
-        yield
-        return
-    os.environ["REQUESTS_CA_BUNDLE"] = bundle
-    try:
-        yield
-    finally:
-        del os.environ["REQUESTS_CA_BUNDLE"]

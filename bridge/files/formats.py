@@ -17,7 +17,7 @@ from bridge.files.text import (
     read_json,
     read_json_lines,
     text_start,
-    told_encoding,
+    unicode_encoding,
 )
 
 _MAGIC: dict[Format, bytes] = {
@@ -47,8 +47,12 @@ def open_reader(source: Path | bytes | Content, options: FileOptions, note: Note
             return JsonReader(partial(read_json_lines, content), sound=True, note=note)
         case "json":
             return JsonReader(partial(read_json, content), sound=False, note=note)
-    delimiter = options.delimiter or ("\t" if format_ == "tsv" else None)
-    return CsvReader(content, Dialect(delimiter) if delimiter else None, options, note)
+    return CsvReader(content, given_dialect(options), options, note)
+
+
+def given_dialect(options: FileOptions) -> Dialect | None:
+    """None if the delimiter is to be worked out from the file."""
+    return Dialect(options.delimiter or "\t") if options.delimiter or options.format == "tsv" else None
 
 
 def line_format(content: Content, options: FileOptions) -> Format | None:
@@ -56,7 +60,7 @@ def line_format(content: Content, options: FileOptions) -> Format | None:
     head = content.read(0, 8)
     if head.startswith(_OLD_WORKBOOK) or any(re.match(magic, head) for magic in _MAGIC.values()):
         return None
-    if "\n".encode(options.encoding or told_encoding(content) or "utf-8").removeprefix(BOM_UTF8) != b"\n":
+    if "\n".encode(options.encoding or unicode_encoding(content) or "utf-8").removeprefix(BOM_UTF8) != b"\n":
         return None
     format_ = options.format or _text_format(content.read(text_start(content), _HEAD).lstrip(), content.suffix, options)
     return format_ if format_ in ("csv", "tsv", "jsonl") else None

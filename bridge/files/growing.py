@@ -14,9 +14,9 @@ from bridge.errors import Refusal, TooLarge, UnreadableInput
 from bridge.files.chunk import BadRow, Chunk
 from bridge.files.content import MAX_ROW, PIECE, Content, is_packed, opened, unpacked
 from bridge.files.data_file import DataFile
-from bridge.files.formats import line_format
+from bridge.files.formats import given_dialect, line_format
 from bridge.files.options import FileOptions
-from bridge.files.text import Dialect, find_layout, read_lines, read_records, text_start
+from bridge.files.text import find_layout, read_lines, read_records, text_start, whole_lines_length
 from bridge.streams import Events, Int64s, StreamDefinition, parse_json
 
 _HEAD, _TAIL = 256, 4096
@@ -120,8 +120,7 @@ class GrowingFile:
         for reach in (_TAIL, MAX_ROW):
             start = max(0, content.size - reach)
             tail = content.read(start, reach)
-            # A last CR may be half of a CRLF.
-            cut = max(tail.rfind(b"\n"), tail.rfind(b"\r", 0, -1)) + 1
+            cut = whole_lines_length(tail)
             if cut or not start:
                 return content if self._format == "jsonl" and _is_object(tail[cut:]) else content.head(start + cut)
         raise TooLarge(f"the last line is longer than {MAX_ROW >> 20} MiB, the limit for a row")
@@ -146,8 +145,7 @@ class GrowingFile:
         else:
             if content.size < _CONTEXT and not content.read(top, _CONTEXT).strip():
                 return
-            delimiter = options.delimiter or ("\t" if self._format == "tsv" else None)
-            dialect, quoted = Dialect(delimiter) if delimiter else None, options.quotes != "text"
+            dialect, quoted = given_dialect(options), options.quotes != "text"
             layout = find_layout(content, dialect, options.header_line, definition, quoted)
             options = options.model_copy(
                 update={"delimiter": layout.dialect.delimiter, "header_line": layout.header_line}

@@ -1,6 +1,7 @@
 """Text in any encoding as UTF-8."""
 
 import codecs
+import json
 import re
 from collections.abc import Iterator
 
@@ -8,34 +9,26 @@ from bridge.errors import UnreadableInput
 from bridge.files.content import Content
 from bridge.files.reader import Note
 
-# UTF-32 comes first, since its mark starts with that of UTF-16.
-_TELLTALES = {
-    "utf-32": rb"\xff\xfe\0\0|\0\0\xfe\xff",
-    "utf-16": rb"\xff\xfe|\xfe\xff",
-    "utf-8": rb"\xef\xbb\xbf",
-    "utf-16-le": rb"([^\0]\0){3}",
-    "utf-16-be": rb"(\0[^\0]){3}",
-}
-
 
 def as_utf8(content: Content, encoding: str | None, note: Note) -> Content:
     """Text that is UTF-8 already is left as it is, with its byte-order mark and any damaged lines."""
     if encoding is None:
-        encoding = told_encoding(content) or _guess(content)
-        if encoding != "utf-8":
+        encoding = unicode_encoding(content) or _utf8_or_western(content)
+        if not encoding.startswith("utf-8"):
             note(f"text read as {encoding} (--encoding sets another)")
     if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
         return content
     return content.rewritten(_recoded(content, encoding))
 
 
-def told_encoding(content: Content) -> str | None:
-    """The encoding that the first bytes give away."""
-    head = content.read(0, 6)
-    return next((name for name, start in _TELLTALES.items() if re.match(start, head)), None)
+def unicode_encoding(content: Content) -> str | None:
+    """The encoding that a byte-order mark, or the zero bytes of UTF-16 and UTF-32, show."""
+    encoding = json.detect_encoding(content.read(0, 4))
+    return None if encoding == "utf-8" else encoding
 
 
-def _guess(content: Content) -> str:
+def _utf8_or_western(content: Content) -> str:
+    """Judged by the whole file. Libraries that guess take UTF-8 with one damaged byte for Windows-1252."""
     if re.search(rb"\0[\0-\x08\x0e-\x1a]|^[^\n\r]*\0", content.read(0, 64)):
         raise UnreadableInput(
             "the file is not text, Parquet, Arrow, Avro or xlsx; save it as one of these, or give --encoding"
@@ -59,13 +52,11 @@ def _guess(content: Content) -> str:
 
 
 def _recoded(content: Content, encoding: str) -> Iterator[bytes]:
-    decoder, line = codecs.getincrementaldecoder(encoding)(), 1
+    line = 1
     try:
-        for piece in content.pieces():
-            text = decoder.decode(piece)
+        for text in codecs.iterdecode(content.pieces(), encoding):
             line += text.count("\n")
             yield text.encode()
-        yield decoder.decode(b"", final=True).encode()
     except UnicodeError as error:
         line += error.object.count(b"\n", 0, error.start) if isinstance(error, UnicodeDecodeError) else 0
         raise UnreadableInput(f"line {line} is not {encoding} text; give the file's --encoding") from None

@@ -7,6 +7,11 @@ from bridge.files.content import MAX_ROW, PIECE, Content
 from bridge.streams import Int64s
 
 
+def whole_lines_length(data: bytes) -> int:
+    """A CR at the very end does not count as a line end, since it may be half of a CRLF."""
+    return max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
+
+
 def read_lines(content: Content, start: int, line: int, size: int = PIECE) -> tuple[bytes, Int64s]:
     """Whole lines from `start`, about `size` bytes of them, and the bounds between them, from 0 to the end.
 
@@ -16,8 +21,7 @@ def read_lines(content: Content, start: int, line: int, size: int = PIECE) -> tu
         data = content.read(start, size)
         if start + len(data) == content.size:
             break
-        # A last CR may be half of a CRLF.
-        if cut := max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1:
+        if cut := whole_lines_length(data):
             data = data[:cut]
             break
         if size >= MAX_ROW:

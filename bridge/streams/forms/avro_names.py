@@ -59,10 +59,10 @@ class _Library:
 
     def _reduced(self, schema: Any, namespace: str) -> Any:
         if isinstance(schema, str):
-            return schema if schema in PRIMITIVES else _full(schema, namespace)
+            return schema if schema in PRIMITIVES else full_name(schema, namespace)
         if isinstance(schema, list) or schema["type"] not in NAMED:
             return _mapped(schema, lambda inner: self._reduced(inner, namespace))
-        name = _full(schema["name"], schema.get("namespace", namespace))
+        name = full_name(schema["name"], schema.get("namespace", namespace))
         reduced = _mapped(schema, lambda inner: self._reduced(inner, name.rpartition(".")[0]))
         reduced = {key: value for key, value in reduced.items() if key != "namespace"} | {"name": name}
         if self._types.setdefault(name, reduced) != reduced:
@@ -78,5 +78,5 @@ class _Library:
         return _mapped(schema, lambda inner: self.spelt_out(inner, seen))
 
 
-def _full(name: str, namespace: str | None) -> str:
+def full_name(name: str, namespace: str | None) -> str:
     return name if "." in name or not namespace else f"{namespace}.{name}"

@@ -11,7 +11,7 @@ from fastavro.schema import SchemaParseException, UnknownType
 
 from bridge.documents import check_size, did_you_mean
 from bridge.errors import MalformedDefinition
-from bridge.streams.forms.avro_names import NAMED, PRIMITIVES
+from bridge.streams.forms.avro_names import NAMED, PRIMITIVES, full_name
 from bridge.streams.forms.native import default_text, type_fault
 from bridge.streams.json_text import parse_json
 from bridge.streams.names import from_avro_name
@@ -111,8 +111,7 @@ class _SchemaParser:
         return self.read(carrier, namespace, depth)
 
     def _named_type(self, schema: dict[str, Any], outer_namespace: str, depth: int) -> Type:
-        name, namespace = schema["name"], schema.get("namespace", outer_namespace)
-        name = name if "." in name or not namespace else f"{namespace}.{name}"
+        name = full_name(schema["name"], schema.get("namespace", outer_namespace))
         if name in self._open_records:
             self.fault = self.fault or f"{name} contains itself, which a table of columns cannot hold"
             return Type("record", avro_name=name)  # its fields are judged where it first stands
