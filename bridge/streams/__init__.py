@@ -82,8 +82,10 @@ __all__ = [
     "StreamDefinition",
     "Type",
     "avro_schema",
+    "dump_json",
     "json_values",
     "native_form",
     "parse_definition",
+    "parse_json",
     "read_definitions",
 ]

@@ -8,7 +8,6 @@ from typing import Any, BinaryIO, Protocol
 
 from bridge.files import lock_file
 from bridge.plugin import Retry
-from kbridge_plugins.shared import without_secrets
 
 
 class Storage(Protocol):
@@ -88,7 +87,7 @@ class S3Prefix:
         from pyarrow import fs
 
         scheme, _, server = (endpoint or "https://").rstrip("/").partition("://")
-        self._root, self._keys, self._fs = root, keys, fs
+        self._root, self._fs = root, fs
         self._store = fs.S3FileSystem(
             **keys,
             region=region,
@@ -111,8 +110,7 @@ class S3Prefix:
         try:
             yield
         except OSError as error:
-            cause = without_secrets(str(error), self._keys.values())
-            raise Retry(f"cannot write to s3://{self._root}: {cause}") from None
+            raise Retry(f"cannot write to s3://{self._root}: {error}") from None
 
     @contextmanager
     def locked(self, folder: str) -> Iterator[None]:

@@ -3,16 +3,16 @@ import time
 import uuid
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from bridge.plugin import ConfigPath, Delivery, Emitter, PluginConfig, Reject, Stop
-from kbridge_plugins.mqtt.topics import FORBIDDEN, level_of, text_of
-from kbridge_plugins.shared import require_driver, to_json
+from bridge.plugin import Delivery, Emitter, Reject, Stop
+from kbridge_plugins.mqtt.settings import MqttSettings
+from kbridge_plugins.mqtt.topics import FIELD, FORBIDDEN, level_of, text_of
+from kbridge_plugins.shared import to_json
 
 if TYPE_CHECKING:
     from kbridge_plugins.mqtt.outlet import MqttProducer
 
-_FIELD = re.compile(r"\{([^{}]+)\}")
 # Nothing answers the broker between batches, and it drops a connection that is silent for 90 s.
 _IDLE_SECONDS = 45
 
@@ -20,34 +20,23 @@ _IDLE_SECONDS = 45
 class MqttEmitter(Emitter):
     """Publishes each row as JSON to an MQTT 5 broker, at least once, and has it retain each key's latest."""
 
-    class Config(PluginConfig):
+    class Config(MqttSettings):
         host: Annotated[str, Field(min_length=1, pattern=r"^[^/@]*$")]
         """The broker's name or address."""
-        port: Annotated[int, Field(ge=1, le=65_535)] | None = None
-        """By default 1883, or 8883 with `tls`."""
         topic: str | None = None
         """In it, `{field}` stands for a field's value. By default the stream's name, and a level for each key field."""
         retain: bool = True
         """Whether the broker keeps each topic's last message for new subscribers."""
-        username: str | None = None
-        """To log in with."""
-        password: SecretStr | None = None
-        """Goes with `username`."""
-        tls: bool = False
-        """Whether to connect with TLS."""
-        ca_file: ConfigPath | None = None
-        """Certificates to trust in place of the system's. Turns `tls` on."""
 
         @field_validator("topic")
         @classmethod
         def _is_topic(cls, topic: str | None) -> str | None:
-            if topic is not None and (not topic or re.search(f"[{{}}{FORBIDDEN}]", _FIELD.sub("", topic))):
+            if topic is not None and (not topic or re.search(f"[{{}}{FORBIDDEN}]", FIELD.sub("", topic))):
                 raise ValueError("expected a topic such as quotes/{symbol}, without + or #")
             return topic
 
         @model_validator(mode="after")
-        def _can_connect(self) -> Self:
-            require_driver("paho", "paho-mqtt", "mqtt")
+        def _password_has_username(self) -> Self:
             if self.password is not None and self.username is None:
                 raise ValueError("`password` needs `username`")
             return self
@@ -70,7 +59,7 @@ class MqttEmitter(Emitter):
         if self.config.topic is None:
             self._parts[:-1:2] = [f"{text}/" for text in self._parts[:-1:2]]
         else:
-            self._parts = _FIELD.split(self.config.topic)
+            self._parts = FIELD.split(self.config.topic)
         named, allowed = self._parts[1::2], stream.key or [member.name for member in stream.fields]
         if others := [name for name in named if name not in allowed]:
             which = "the key's fields, which are all that a delete has" if stream.key else "the stream's fields"
@@ -104,17 +93,8 @@ class MqttEmitter(Emitter):
         from kbridge_plugins.mqtt.outlet import MqttProducer
 
         self.close()
-        config = self.config
-        uses_tls = config.tls or config.ca_file is not None
         # Each process needs an id of its own, or they would throw each other off the broker.
-        client_id = f"kbridge-{self.name}-{uuid.uuid4().hex[:8]}"
-        self._outlet = outlet = MqttProducer(client_id, config.host, config.port or (8883 if uses_tls else 1883))
-        if config.username is not None:
-            outlet.client.username_pw_set(
-                config.username, config.password.get_secret_value() if config.password else None
-            )
-        if uses_tls:
-            outlet.client.tls_set(str(config.ca_file) if config.ca_file else None)
+        self._outlet = outlet = MqttProducer(f"kbridge-{self.name}-{uuid.uuid4().hex[:8]}", self.config)
         outlet.connect(0)
         self._used = time.monotonic()
         return outlet

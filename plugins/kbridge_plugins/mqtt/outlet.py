@@ -6,6 +6,7 @@ from typing import Any
 
 from bridge.plugin import Reject
 from kbridge_plugins.mqtt.session import MqttSession
+from kbridge_plugins.mqtt.settings import MqttSettings
 
 _TIMEOUT = 30
 _MAX_IN_FLIGHT, _MAX_TOPIC, _MAX_PACKET, _OVERHEAD = 1000, 65_535, 268_435_455, 10
@@ -13,8 +14,8 @@ _BAD_TOPIC, _BAD_PAYLOAD = 0x90, 0x99
 
 
 class MqttProducer(MqttSession):
-    def __init__(self, client_id: str, host: str, port: int) -> None:
-        super().__init__(client_id, host, port)
+    def __init__(self, client_id: str, settings: MqttSettings) -> None:
+        super().__init__(client_id, settings)
         self._window, self._max_packet = _MAX_IN_FLIGHT, _MAX_PACKET
         self._in_flight, self._rejection = 0, ""
         self.client.max_inflight_messages = 0  # the broker's limit is known only after connecting

@@ -2,14 +2,15 @@ import uuid
 import zlib
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import Field, field_validator
 
 from bridge.cache import ALL
-from bridge.plugin import Batch, ConfigPath, Duration, PluginConfig, Publisher, Retry, Stop
+from bridge.plugin import Batch, Duration, Publisher, Stop
+from kbridge_plugins.mqtt.settings import MqttSettings
 from kbridge_plugins.mqtt.topics import TopicTemplate, level_of, text_of
-from kbridge_plugins.shared import BatchBuilder, from_json, require_driver
+from kbridge_plugins.shared import BatchBuilder, from_json
 
 _POLL_SECONDS = 0.1
 
@@ -17,23 +18,11 @@ _POLL_SECONDS = 0.1
 class Mqtt(Publisher):
     """Takes JSON from an MQTT 5 broker, and acknowledges each message once Kafka has it."""
 
-    class Config(PluginConfig):
-        host: Annotated[str, Field(min_length=1)]
-        """The broker's name or address."""
-        port: Annotated[int, Field(ge=1, le=65_535)] | None = None
-        """By default 1883, or 8883 with `tls`."""
+    class Config(MqttSettings):
         topic: str
         """A topic filter. A level written as `{field}` matches any, and fills that field."""
         on_demand: bool = False
         """Subscribe only to keys that someone subscribes to. The topic must name the key's fields."""
-        username: str | None = None
-        """To log in with."""
-        password: SecretStr | None = None
-        """Goes with `username`."""
-        tls: bool = False
-        """Whether to connect with TLS."""
-        ca_file: ConfigPath | None = None
-        """Certificates to trust in place of the system's. Turns `tls` on."""
         client_id: str | None = None
         """Names the session on the broker. By default made of the publisher's name, stream and topic."""
         session_expiry: Annotated[Duration, Field(le=timedelta(days=3650))] = timedelta(days=7)
@@ -44,11 +33,6 @@ class Mqtt(Publisher):
         def _is_filter(cls, topic: str) -> str:
             TopicTemplate(topic)
             return topic
-
-        @model_validator(mode="after")
-        def _has_driver(self) -> Self:
-            require_driver("paho", "paho-mqtt", "mqtt")
-            return self
 
     config: Config
 
@@ -71,18 +55,7 @@ class Mqtt(Publisher):
     def _connect(self, client_id: str, expiry_seconds: int) -> None:
         from kbridge_plugins.mqtt.session import MqttSession
 
-        config = self.config
-        uses_tls = config.tls or config.ca_file is not None
-        self._session = MqttSession(client_id, config.host, config.port or (8883 if uses_tls else 1883))
-        if config.username is not None:
-            self._session.client.username_pw_set(
-                config.username, config.password.get_secret_value() if config.password else None
-            )
-        try:
-            if uses_tls:
-                self._session.client.tls_set(str(config.ca_file) if config.ca_file else None)
-        except OSError as error:
-            raise Retry(f"cannot take certificates from the `ca_file` {config.ca_file}: {error}") from None
+        self._session = MqttSession(client_id, self.config)
         self._session.connect(expiry_seconds)
 
     def close(self) -> None:

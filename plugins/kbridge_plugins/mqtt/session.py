@@ -11,6 +11,7 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from bridge.plugin import Retry
+from kbridge_plugins.mqtt.settings import MqttSettings
 
 _MAX_UNACKNOWLEDGED = 1000
 _BATCH_BYTES = 4 << 20
@@ -20,11 +21,20 @@ _TIMEOUT = 10
 class MqttSession:
     """It never reconnects: an acknowledgement is good only on the connection that brought the message."""
 
-    def __init__(self, client_id: str, host: str, port: int) -> None:
+    def __init__(self, client_id: str, settings: MqttSettings) -> None:
         self.client = Client(
             CallbackAPIVersion.VERSION2, client_id, protocol=MQTTProtocolVersion.MQTTv5, manual_ack=True
         )
-        self._host, self._port = host, port
+        uses_tls = settings.tls or settings.ca_file is not None
+        self._host, self._port = settings.host, settings.port or (8883 if uses_tls else 1883)
+        if settings.username is not None:
+            password = settings.password.get_secret_value() if settings.password else None
+            self.client.username_pw_set(settings.username, password)
+        try:
+            if uses_tls:
+                self.client.tls_set(str(settings.ca_file) if settings.ca_file else None)
+        except OSError as error:
+            raise Retry(f"cannot take certificates from the `ca_file` {settings.ca_file}: {error}") from None
         self._messages: list[MQTTMessage] = []
         self._refusal: str | None = None
         self._asked: dict[int | None, str] = {}

@@ -7,7 +7,7 @@ from urllib.parse import quote, unquote
 
 from kbridge_plugins.shared import to_json
 
-_FIELD = re.compile(r"\{([^{}]+)\}")
+FIELD = re.compile(r"\{([^{}]+)\}")
 _NON_CHARACTERS = "".join(chr(plane << 16 | low) for plane in range(17) for low in (0xFFFE, 0xFFFF))
 FORBIDDEN = f"+#\x00-\x1f\x7f-\x9f\ufdd0-\ufdef{_NON_CHARACTERS}"
 _ESCAPED = re.compile(f"[/{FORBIDDEN}]|%(?=[0-9A-Fa-f]{{2}})")
@@ -34,7 +34,7 @@ class TopicTemplate:
     def __init__(self, text: str) -> None:
         """Raises ValueError."""
         self._levels = text.split("/")
-        self._fields = {at: named[1] for at, one in enumerate(self._levels) if (named := _FIELD.fullmatch(one))}
+        self._fields = {at: named[1] for at, one in enumerate(self._levels) if (named := FIELD.fullmatch(one))}
         self.fields = set(self._fields.values())
         plain = [one for at, one in enumerate(self._levels) if at not in self._fields and one not in ("+", "#")]
         if not text or "#" in self._levels[:-1] or any(re.search(r"[+#{}\x00]", one) for one in plain):

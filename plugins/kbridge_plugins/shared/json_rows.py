@@ -2,33 +2,25 @@
 
 import json
 from contextlib import suppress
-from decimal import Decimal
 from typing import Any
 
-import msgspec
-
 from bridge.files import DataFile, FileOptions
-from bridge.streams import StreamDefinition
-
-_DECODER = msgspec.json.Decoder(float_hook=Decimal)
-_ENCODER = msgspec.json.Encoder(decimal_format="number")
+from bridge.streams import StreamDefinition, dump_json, parse_json
 
 
 def from_json(text: bytes | str) -> Any:
     """Keeps every number as it was written. Raises ValueError."""
     try:
-        with suppress(msgspec.DecodeError):
-            return _DECODER.decode(text)
-        # This takes half of a surrogate pair, which then costs one row and not all that came with it.
-        return json.loads(text, parse_float=Decimal)
-    except (ValueError, ArithmeticError, RecursionError) as error:
+        return parse_json(text)
+    except ValueError as error:
         raise ValueError(f"not JSON: {error}") from None
 
 
 def to_json(value: Any) -> bytes:
+    """Never fails, so that any payload can be kept in a dead letter."""
     try:
         with suppress(UnicodeEncodeError):
-            return _ENCODER.encode(value)
+            return dump_json(value)
         return json.dumps(value, default=str, separators=(",", ":")).encode()
     except RecursionError:
         return b'"nested too deeply to be kept"'

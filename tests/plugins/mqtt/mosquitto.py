@@ -11,6 +11,7 @@ import pytest
 from paho.mqtt import publish
 
 from kbridge_plugins.mqtt.session import MqttSession
+from kbridge_plugins.mqtt.settings import MqttSettings
 from tests.support import eventually
 
 USER, PASSWORD = "bridge", "open sesame"
@@ -64,7 +65,7 @@ class Mosquitto:
 
     def queue_for(self, client_id, topic):
         """Leaves a session that is subscribed, as a publisher's first run would."""
-        with closing(MqttSession(client_id, "127.0.0.1", self.port)) as session:
+        with closing(MqttSession(client_id, MqttSettings(host="127.0.0.1", port=self.port))) as session:
             session.connect(3600)
             session.subscribe(topic, retained_again=False)
             eventually(lambda: session.receive(0) or f"Sending SUBACK to {client_id}" in self.log())
