@@ -104,6 +104,12 @@ def test_a_doubt_names_the_flag_that_settles_it(text, flag, options, value):
     assert read(text, **options).rows[0]["x"] == value
 
 
+@pytest.mark.parametrize("start", [b"", b"\0\0\1\0", b"\3\0\x08\0", b"\x7fELF"])
+def test_a_binary_file_is_not_taken_for_wide_text(start):
+    with pytest.raises(UnreadableInput, match="is not text"):
+        read(start + bytes(200))
+
+
 def test_a_late_doubt_is_raised_before_the_first_chunk():
     file = DataFile(b"day\n" + b"2024-01-01\n" * 300_000 + b"01/02/2024\n")
     with pytest.raises(UnreadableInput, match="line 300002"):

@@ -13,7 +13,13 @@ from bridge.files.reader import Note
 def as_utf8(content: Content, encoding: str | None, note: Note) -> Content:
     """Text that is UTF-8 already is left as it is, with its byte-order mark and any damaged lines."""
     if encoding is None:
-        encoding = unicode_encoding(content) or _utf8_or_western(content)
+        encoding = unicode_encoding(content)
+        head = content.read(0, 64).decode(encoding or "ascii", "replace")
+        if re.search(r"\0[\0-\x08\x0e-\x1a]|^[^\n\r]*\0", head):
+            raise UnreadableInput(
+                "the file is not text, Parquet, Arrow, Avro or xlsx; save it as one of these, or give --encoding"
+            )
+        encoding = encoding or _utf8_or_western(content)
         if not encoding.startswith("utf-8"):
             note(f"text read as {encoding} (--encoding sets another)")
     if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
@@ -29,10 +35,6 @@ def unicode_encoding(content: Content) -> str | None:
 
 def _utf8_or_western(content: Content) -> str:
     """Judged by the whole file. Libraries that guess take UTF-8 with one damaged byte for Windows-1252."""
-    if re.search(rb"\0[\0-\x08\x0e-\x1a]|^[^\n\r]*\0", content.read(0, 64)):
-        raise UnreadableInput(
-            "the file is not text, Parquet, Arrow, Avro or xlsx; save it as one of these, or give --encoding"
-        )
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     valid = invalid = 0
     for piece in content.pieces():

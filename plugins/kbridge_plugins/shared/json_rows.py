@@ -17,7 +17,7 @@ def from_json(text: bytes | str) -> Any:
 
 
 def to_json(value: Any) -> bytes:
-    """Never fails, so that any payload can be kept in a dead letter."""
+    """Also takes half of a surrogate pair, or too deep a nesting, so that any payload can become a dead letter."""
     try:
         with suppress(UnicodeEncodeError):
             return dump_json(value)
