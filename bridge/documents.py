@@ -26,8 +26,8 @@ def load_document(text: str | bytes) -> Any:
     try:
         document = _parse(text)
     except MarkedYAMLError as error:
-        place = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise ValueError(f"{place}{_without_values(error)}{_unseen_cause(text)}") from None
+        where = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        raise ValueError(f"{where}{_without_values(error)}{_whitespace_hint(text)}") from None
     except (YAMLError, RecursionError, TypeError) as error:
         raise ValueError(f"not YAML or JSON: {str(error).splitlines()[0]}") from error
     check_size(document)
@@ -45,12 +45,12 @@ def _without_values(error: MarkedYAMLError) -> str:
     return str(error.problem).partition(" with value ")[0]
 
 
-def _unseen_cause(text: str | bytes) -> str:
-    """What an editor does not show, and YAML does not take for a space."""
+def _whitespace_hint(text: str | bytes) -> str:
+    """Names a tab or no-break space, which looks like a space in an editor but is none to YAML."""
     spelt = text.decode(errors="replace") if isinstance(text, bytes) else text
     for pattern, what in ((r"(?m)^ *\t", "is indented with a tab"), (r"(?m)(^ *|[:-])\xa0", "has a no-break space")):
-        if (found := re.search(pattern, spelt)) and not spelt.lstrip().startswith(("{", "[")):
-            line = spelt.count("\n", 0, found.end()) + 1
+        if (match := re.search(pattern, spelt)) and not spelt.lstrip().startswith(("{", "[")):
+            line = spelt.count("\n", 0, match.end()) + 1
             return f"; line {line} {what}, where YAML needs plain spaces"
     return ""
 
@@ -132,14 +132,14 @@ def _unknown_setting(key: object, known: list[str]) -> str:
 
 
 def explain(error: ValidationError, within: str = "") -> str:
-    """Each fault with its place. Never repeats the input, which may be a secret."""
+    """Each fault with the setting that it is in. Never repeats the input, which may be a secret."""
     faults = []
     for fault in error.errors():
-        place = ".".join(str(part) for part in (within, *fault["loc"]) if part != "")
+        where = ".".join(str(part) for part in (within, *fault["loc"]) if part != "")
         message = in_words(fault).removeprefix("Value error, ").replace("Field required", "missing")
         if fault["type"] in ("model_type", "dict_type"):
             message = "expected a mapping of names to values"
-        faults.append(f"{place}: {message}" if place else message)
+        faults.append(f"{where}: {message}" if where else message)
     return "; ".join(faults)
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from bridge.cache import queries
 from bridge.cache.event import ALL, Index, Render
-from bridge.cache.examine import Sink, latest_events, pour, range_events, snapshot_events, tail_events
+from bridge.cache.examine import Sink, fill_sink, latest_events, range_events, snapshot_events, tail_events
 from bridge.cache.filters import KeyFilter, predicate
 from bridge.cache.hub import (
     NO_HISTORY,
@@ -32,8 +32,8 @@ from bridge.cache.hub import (
     evict_arrivals_before,
     evict_points_before,
     log_error,
+    notify_committed,
     process,
-    tell_committed,
 )
 from bridge.cache.queries import Page
 from bridge.cache.store import ABSENT, TailStore
@@ -220,21 +220,21 @@ class Collector:
             keys = self._keys(subscription)
         if isinstance(hub.store, TailStore):
             chosen = None if subscription is None else set(keys)
-            return pour(tail_events(hub, hub.store, chosen, render), sink)
+            return fill_sink(tail_events(hub, hub.store, chosen, render), sink)
         if rules is None:
-            return pour(latest_events(hub, keys, render), sink)
+            return fill_sink(latest_events(hub, keys, render), sink)
         times = subscription.values() if isinstance(subscription, Mapping) else [None] * len(keys)
         snapshots = (
             snapshot_events(hub, rules, key, parse_bound(self.definition, time), render)
             for key, time in zip(keys, times, strict=True)
         )
-        return pour(chain.from_iterable(snapshots), sink)
+        return fill_sink(chain.from_iterable(snapshots), sink)
 
     def examine_range(self, sink: Sink, key: Key, start: Any, end: Any) -> bool:
         """Give the sink a key's points from `start` to `end`, newest first if `start` is the later."""
         bounds = (parse_bound(self.definition, start), parse_bound(self.definition, end))
         events = range_events(self._hub, self._history_rules(), self._keys([key])[0], *bounds, self._render)
-        return pour(events, sink)
+        return fill_sink(events, sink)
 
     def holds(self, key: Key) -> bool:
         """Whether the key's events are stored, so that a query for it can be answered."""
@@ -288,7 +288,7 @@ class Collector:
             if self._hub.rules is not None:
                 for key in wanted:
                     self._hub.rules.reset(key)
-            store.tidy()
+            store.compact()
 
     def remove_stale(self, arrived_before: float) -> None:
         """Evict keys with no event since this moment, in seconds since 1970, and tell their subscribers.
@@ -299,21 +299,21 @@ class Collector:
             raise BadRequest("removing stale keys needs a collector with event_time=True")
         with self._lock:
             evict_arrivals_before(self._hub, int(arrived_before * 1000))
-            self._hub.store.tidy()
+            self._hub.store.compact()
 
     def evict_before(self, time: Any) -> None:
         """Evict a history's points that are older than `time`, and tell their subscribers."""
         self._history_rules()
         with self._lock:
             evict_points_before(self._hub, parse_bound(self.definition, time))
-            self._hub.store.tidy()
+            self._hub.store.compact()
 
     def release_stalled(self) -> None:
         """End, as cut short, each snapshot that waits on a listing which has not moved since the last call."""
         if self._hub.rules is not None:
             with self._lock:
                 self._hub.rules.release_stalled()
-                tell_committed(self._hub)
+                notify_committed(self._hub)
 
     def submit(self, task: Callable[[], Result], executor: Executor) -> Future[Result]:
         """Run `task` on `executor` after all tasks submitted before it have ended, however they ended."""

@@ -38,7 +38,7 @@ class ListSink(list[Event]):
         pass
 
 
-def pour(events: Iterable[Event], sink: Sink) -> bool:
+def fill_sink(events: Iterable[Event], sink: Sink) -> bool:
     """Returns whether an event did not fit."""
     try:
         for count, event in enumerate(events, 1):

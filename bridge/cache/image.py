@@ -54,7 +54,7 @@ def freeze(collector: Collector) -> Callable[[], Image]:
                 if state.stores_all and (state.has_listings or state.in_transaction or state.snip is not None)
             }
 
-    def develop() -> Image:
+    def build_image() -> Image:
         slots = np.delete(np.arange(len(key_at)), free)
         if not hub.stores_every_key:
             # The others are held for a subscriber, and only since it came.
@@ -69,7 +69,7 @@ def freeze(collector: Collector) -> Callable[[], Image]:
         keys = [key_at[slot] for slot in slots.tolist()]
         return Image(_live(heap, is_live), keys, by_key, is_live.cumsum()[points] - 1, listings, former_cuts, totals)
 
-    return develop
+    return build_image
 
 
 def _live(heap: Heap, is_live: NDArray[np.bool_]) -> Iterator[pa.RecordBatch]:
@@ -118,8 +118,8 @@ def _load_points(
     store: PointStore, image: Image, slots: Int64s, lengths: Int64s, points: Int64s, times: Int64s
 ) -> None:
     store.make_room(slots, lengths)
-    places = expand_runs(store.by_slot["start"][slots], lengths)
-    store.times[places], store.rows[places] = times[points], points
+    positions = expand_runs(store.by_slot["start"][slots], lengths)
+    store.times[positions], store.rows[positions] = times[points], points
     store.by_slot["length"][slots], store.by_slot["cut"][slots] = lengths, image.by_key["cut"]
     store._points = len(points)
     store._former_cuts.update(image.former_cuts)

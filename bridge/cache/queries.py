@@ -44,14 +44,14 @@ def latest_page(hub: Hub, keys: list[Key] | None, after: Key | None, limit: int)
         candidates = (key for key in sorted(set(keys)) if after is None or key > after)
         lacking = [keys[at] for at in np.flatnonzero(store.latest(store.keys.find(keys)) == ABSENT)]
         snipped = any(store.has_evicted or not hub.stores_all(key) for key in lacking)
-    found: list[tuple[Key, int]] = []
-    while len(found) <= limit and (some := list(islice(candidates, limit + 1 - len(found)))):
+    held: list[tuple[Key, int]] = []
+    while len(held) <= limit and (some := list(islice(candidates, limit + 1 - len(held)))):
         rows = store.latest(store.keys.find(some)).tolist()
-        found += [(key, row) for key, row in zip(some, rows, strict=True) if row != ABSENT]
-    numbers = np.array([row for _, row in found[:limit]], np.int64)
+        held += [(key, row) for key, row in zip(some, rows, strict=True) if row != ABSENT]
+    numbers = np.array([row for _, row in held[:limit]], np.int64)
     states = hub.rules.states if hub.rules else {}
-    pending = bool(states) and any(key in states and states[key].busy for key, _ in found[:limit])
-    return Page(store.heap.take(numbers).rows, found[limit - 1][0] if len(found) > limit else None, snipped, pending)
+    pending = bool(states) and any(key in states and states[key].busy for key, _ in held[:limit])
+    return Page(store.heap.take(numbers).rows, held[limit - 1][0] if len(held) > limit else None, snipped, pending)
 
 
 def tail_page(hub: Hub, store: TailStore, keys: list[Key] | None, after: int | None, limit: int) -> Page:

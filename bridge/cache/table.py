@@ -14,7 +14,7 @@ from bridge.errors import BadRequest
 from bridge.streams import Int64s, Key
 
 
-class FoundRows(NamedTuple):
+class TableRows(NamedTuple):
     """Rows in table order."""
 
     ids: Int64s
@@ -30,13 +30,13 @@ class RowIndex(ABC):
 
     size: int
 
-    def read(self, first: int, stop: int) -> FoundRows:
+    def read(self, first: int, stop: int) -> TableRows:
         """The rows from one position up to another, as far as there are any."""
         stop = min(stop, self.size)
-        return self._read(first, stop) if first < stop else FoundRows(NOTHING)
+        return self._read(first, stop) if first < stop else TableRows(NOTHING)
 
     @abstractmethod
-    def _read(self, first: int, stop: int) -> FoundRows: ...
+    def _read(self, first: int, stop: int) -> TableRows: ...
 
     @abstractmethod
     def rows_below(self, key: Key) -> int: ...
@@ -48,7 +48,7 @@ class _TickerIndex(RowIndex):
         self._low = 0 if selection.low is None else self._keys.bisect_left(selection.low)
         self.size = (len(self._keys) if selection.high is None else self._keys.bisect_left(selection.high)) - self._low
 
-    def _read(self, first: int, stop: int) -> FoundRows:
+    def _read(self, first: int, stop: int) -> TableRows:
         return _latest(self._store, self._store.keys.find(self._keys[self._low + first : self._low + stop]))
 
     def rows_below(self, key: Key) -> int:
@@ -61,7 +61,7 @@ class _HistoryIndex(RowIndex):
         self._low = 0 if selection.low is None else ranks.rows_below(selection.low)
         self.size = (len(ranks) if selection.high is None else ranks.rows_below(selection.high)) - self._low
 
-    def _read(self, first: int, stop: int) -> FoundRows:
+    def _read(self, first: int, stop: int) -> TableRows:
         slots, before = self._ranks.covering(self._low + first, self._low + stop)
         first, stop, counts = self._low + first - before, self._low + stop - before, self._ranks.weights(slots)
         if self._by_key:
@@ -82,7 +82,7 @@ class _NamedKeysIndex(RowIndex):
             self._counts = (store.latest(self._slots) != ABSENT).astype(np.int64)
         self.size = int(self._counts.sum())
 
-    def _read(self, first: int, stop: int) -> FoundRows:
+    def _read(self, first: int, stop: int) -> TableRows:
         if isinstance(self._store, PointStore) and not self._by_key:
             return _points(self._store, self._slots, self._starts, self._counts, first, stop)
         return _latest(self._store, self._slots[self._counts > 0][first:stop])
@@ -96,25 +96,25 @@ class _TailIndex(RowIndex):
         self._store, self._chosen = store, chosen
         self.size = len(store if chosen is None else chosen)
 
-    def _read(self, first: int, stop: int) -> FoundRows:
+    def _read(self, first: int, stop: int) -> TableRows:
         numbers = self._store.span()[0] + np.arange(first, stop) if self._chosen is None else self._chosen[first:stop]
-        return FoundRows(self._store.heap.ids(numbers))
+        return TableRows(self._store.heap.ids(numbers))
 
     def rows_below(self, key: Key) -> int:
         raise BadRequest("a plain stream's events are in order of arrival, so `seek` cannot find a key; use `prefix`")
 
 
-def _latest(store: Store, slots: Int64s) -> FoundRows:
-    return FoundRows(store.heap.ids(store.latest(slots)), slots)
+def _latest(store: Store, slots: Int64s) -> TableRows:
+    return TableRows(store.heap.ids(store.latest(slots)), slots)
 
 
-def _points(store: PointStore, slots: Int64s, starts: Int64s, counts: Int64s, first: int, stop: int) -> FoundRows:
+def _points(store: PointStore, slots: Int64s, starts: Int64s, counts: Int64s, first: int, stop: int) -> TableRows:
     """Part of these runs, taken end to end."""
     before = counts.cumsum() - counts
     skipped = np.clip(first - before, 0, counts)
     taken = np.clip(stop - before, 0, counts) - skipped
-    places = expand_runs(starts + skipped, taken)
-    return FoundRows(store.heap.ids(store.rows[places]), np.repeat(slots, taken), store.times[places])
+    positions = expand_runs(starts + skipped, taken)
+    return TableRows(store.heap.ids(store.rows[positions]), np.repeat(slots, taken), store.times[positions])
 
 
 class Table:
@@ -155,7 +155,7 @@ class Table:
     def require_held(self, selection: Selection) -> None:
         require_held(self._hub, list(selection.keys or ()))
 
-    def layout(self, selection: Selection) -> RowIndex:
+    def row_index(self, selection: Selection) -> RowIndex:
         store = self.store
         if isinstance(store, TailStore):
             if selection.takes_all:
@@ -168,7 +168,7 @@ class Table:
         if (ranks := self._ranks.get(selection.by_key)) is None:
             ranks = self._ranks[selection.by_key] = Ranks(store, by_key=selection.by_key)
             self.start(ranks.journal)
-        ranks.level()
+        ranks.refresh()
         return _HistoryIndex(store, selection, ranks)
 
     def close(self) -> None:

@@ -52,7 +52,7 @@ def time_type(member: Field, tally: Tally, given: EpochUnit | None, note: Note) 
             f"{member.name!r} is kept as whole numbers, not instants; --epoch gives their unit if they count from 1970"
         )
         return member.type if member.type.kind in INTEGERS else Type("long")
-    holds = next((tally.signs[kind] for kind in sorted(tally.values)), "no dates or numbers")
+    holds = next((tally.examples[kind] for kind in sorted(tally.values)), "no dates or numbers")
     raise UnreadableInput(f"--time {member.name!r} holds {holds}; it needs dates, instants or whole numbers")
 
 

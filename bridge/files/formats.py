@@ -44,9 +44,9 @@ def open_reader(source: Path | bytes | Content, options: FileOptions, note: Note
         raise UnreadableInput("the file is empty; check the export that made it")
     match format_ or _text_format(head, content.suffix, options):
         case "jsonl":
-            return JsonReader(partial(read_json_lines, content), sound=True, note=note)
+            return JsonReader(partial(read_json_lines, content), is_validated=True, note=note)
         case "json":
-            return JsonReader(partial(read_json, content), sound=False, note=note)
+            return JsonReader(partial(read_json, content), is_validated=False, note=note)
     return CsvReader(content, given_dialect(options), options, note)
 
 
@@ -56,7 +56,7 @@ def given_dialect(options: FileOptions) -> Dialect | None:
 
 
 def line_format(content: Content, options: FileOptions) -> Format | None:
-    """The format, if its records end with lines that can be told in the bytes as they are."""
+    """The format, if each record ends at a line end that can be found without decoding the bytes."""
     head = content.read(0, 8)
     if head.startswith(_OLD_WORKBOOK) or any(re.match(magic, head) for magic in _MAGIC.values()):
         return None

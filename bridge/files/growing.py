@@ -84,7 +84,7 @@ class GrowingFile:
         return not self.is_compressed and self._format is not None
 
     def may_come_to_hold(self, mark: Mark) -> bool:
-        """Whether nothing at its start tells it from the marked file."""
+        """Whether it may be an unfinished copy of the marked file, judging by its first bytes."""
         return self.size < min(mark.offset, _HEAD) or self._checksum(0, min(mark.offset, _HEAD)) == mark.head
 
     def holds(self, mark: Mark, *, thorough: bool = True) -> bool:
@@ -138,7 +138,7 @@ class GrowingFile:
     def _whole_records(
         self, content: Content, definition: StreamDefinition, mark: Mark, finished: bool
     ) -> Iterator[Part]:
-        """Each piece is read behind the top of the file, which has the header and shows how values are spelt."""
+        """Each piece is parsed with the top of the file put in front, for the header and for how values are spelt."""
         options, top = self._options.model_copy(update={"format": self._format}), text_start(content)
         if self._format == "jsonl":
             ends = _line_ends(content, mark)

@@ -40,14 +40,14 @@ def match_columns(columns: Sequence[str], definition: StreamDefinition) -> list[
     """The field that each column fills. Raises UnreadableInput if a column is unknown or a required one absent."""
     known = {name: member.name for member in definition.fields for name in (member.name, *member.aliases)}
     known |= {name: name for name in RESERVED_FIELDS}
-    found = [column if column in known else find_name(column, known) for column in columns]
-    names = [known[name] for name in found if name is not None]
+    matched = [column if column in known else find_name(column, known) for column in columns]
+    names = [known[name] for name in matched if name is not None]
     check_distinct(names)
     # A file of deletes needs only keys.
     may_delete, given = "_delete" in names or "_flags" in names, set(names)
     unfilled = [member for member in definition.fields if member.name not in given]
     missing = [one.name for one in unfilled if one.required and (one.name in definition.key or not may_delete)]
-    unknown = [column for column, name in zip(columns, found, strict=True) if name is None]
+    unknown = [column for column, name in zip(columns, matched, strict=True) if name is None]
     faults = [
         f"its column {column[:60]!r} is not a field{did_you_mean(column, (one.name for one in unfilled))}"
         for column in unknown[:_MAX_LISTED]

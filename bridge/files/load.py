@@ -1,4 +1,4 @@
-"""What every load of a whole file shares: its name as a publisher, and what shows a wrong key."""
+"""What every load of a whole file shares: its name as a publisher, and the checks that reveal a wrong key."""
 
 import hashlib
 import uuid

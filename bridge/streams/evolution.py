@@ -24,31 +24,31 @@ _INEXACT = {"int": {"float"}, "long": {"float", "double"}, "bytes": {"string"}}
 
 def obstacles(reader: Type, writer: Type, *, exact: bool = True, path: str = "") -> list[str]:
     """Why the reader cannot read all that the writer may write, field by field. Empty if it can."""
-    place = f"field {path!r}" if path else "the schema"
+    where = f"field {path!r}" if path else "the schema"
     if writer.nullable and not reader.nullable:
-        return [f"{place} may be null in the data, but is not nullable"]
+        return [f"{where} may be null in the data, but is not nullable"]
     if writer.kind == "null":
         return []
     if writer.kind == "union":
         return [fault for branch in writer.children for fault in obstacles(reader, branch, exact=exact, path=path)]
     if reader.kind == "union":
-        found = _branch_for(reader, writer, exact) is not None
-        return [] if found else [f"{place} is {writer} in the data, which fits no branch of {reader}"]
+        fits = _branch_for(reader, writer, exact) is not None
+        return [] if fits else [f"{where} is {writer} in the data, which fits no branch of {reader}"]
     if reader.kind != writer.kind:
         if reader.kind in _WIDER.get(writer.kind, ()):
             return []
         if reader.kind in _INEXACT.get(writer.kind, ()):
-            return [f"{place} is {writer} in the data, and {reader} cannot hold every such value"] if exact else []
+            return [f"{where} is {writer} in the data, and {reader} cannot hold every such value"] if exact else []
     elif reader.kind == "record":
         return [fault for member in reader.fields for fault in _field_obstacles(member, writer, exact, path)]
     elif reader.children:
         return obstacles(reader.children[0], writer.children[0], exact=exact, path=f"{path}[]")
     elif lost := [symbol for symbol in writer.symbols if symbol not in reader.symbols]:
-        fault = f"{place} lacks the symbols {', '.join(lost)}, which the data may hold"
+        fault = f"{where} lacks the symbols {', '.join(lost)}, which the data may hold"
         return [] if reader.has_fallback and not exact else [fault]
     elif reader.arrow == writer.arrow or (reader.scale == writer.scale and reader.precision > writer.precision):
         return []
-    return [f"{place} is {writer} in the data, which cannot be read as {reader}"]
+    return [f"{where} is {writer} in the data, which cannot be read as {reader}"]
 
 
 def _field_obstacles(member: Field, writer: Type, exact: bool, within: str) -> list[str]:

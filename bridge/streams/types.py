@@ -77,7 +77,7 @@ class Type:
     """The unit in which a whole number is a time."""
     avro_name: str | None = None
     null_at: int = field(default=0, compare=False)
-    """The place of null in the Avro union; other than 0 only in other writers' schemas."""
+    """The index of null in the Avro union; other than 0 only in other writers' schemas."""
     has_fallback: bool = field(default=False, compare=False)
     """Whether another writer's enum has a default, as which it reads the symbols that it lacks."""
 

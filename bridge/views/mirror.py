@@ -52,7 +52,7 @@ class Mirror:
         """All of them. The mirror must have advanced since the collector's lock was taken."""
         if self._selection.by_key:
             return np.flatnonzero(self._id_at != ABSENT)
-        layout = self._table.layout(self._selection)
+        layout = self._table.row_index(self._selection)
         return np.sort(layout.read(0, layout.size).ids)
 
     def ids(self, row_keys: Int64s) -> Int64s:

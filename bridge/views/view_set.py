@@ -133,7 +133,7 @@ class ViewSet:
         """The table, or these positions of it, once. `added` holds the rows' positions."""
         with self._lock, self._table.lock:
             self._table.require_held(selection)
-            moment, layout = self._now(), self._table.layout(selection)
+            moment, layout = self._now(), self._table.row_index(selection)
             wanted = ((0, layout.size),) if ranges is None else positions(ranges, layout.size, reverse=reverse)
             ids = np.concatenate([NOTHING, *(layout.read(first, stop).ids for first, stop in wanted)])
             is_snipped = self._table.is_snipped(selection)
@@ -171,7 +171,7 @@ class ViewSet:
         return moment.once((mirror, "row keys"), mirror.row_keys)
 
     def _look(self, moment: Moment, view: View, wish: ViewRequest, wanted: Viewport) -> Window:
-        layout: RowIndex = moment.once(("layout", wanted.selection), partial(self._table.layout, wanted.selection))
+        layout: RowIndex = moment.once(("layout", wanted.selection), partial(self._table.row_index, wanted.selection))
         if wish is not view.answered or view.viewport is None:
             view.viewport = wanted.pinned(layout)
         return moment.once(view.viewport, partial(look, self._table, layout, view.viewport))

@@ -45,8 +45,8 @@ def read_into(collector, path, first_kept=0):
     return collector
 
 
-def through_file(develop, into, path, first_kept=0):
-    write_checkpoint(path, {}, into.definition, develop())
+def through_file(build_image, into, path, first_kept=0):
+    write_checkpoint(path, {}, into.definition, build_image())
     return read_into(into, path, first_kept)
 
 
@@ -109,10 +109,10 @@ def test_subscribers_and_later_events_leave_no_trace_in_an_image(seed, tmp_path)
     for events in log[:8]:
         unwatched.process(events)
         watched.process(events)
-    develop = freeze(watched)
+    build_image = freeze(watched)
     for events in log[8:]:
         watched.process(events)
-    assert answers(through_file(develop, restored, tmp_path / "file"), KEYS[:3]) == answers(unwatched, KEYS[:3])
+    assert answers(through_file(build_image, restored, tmp_path / "file"), KEYS[:3]) == answers(unwatched, KEYS[:3])
 
 
 @pytest.mark.parametrize("seed", range(15))

@@ -4,7 +4,7 @@ from bridge.cache.hub.agent import NO_HISTORY, Agent, AgentOptions, Overflow
 from bridge.cache.hub.distributor import Demand, Distributor
 from bridge.cache.hub.endpoint import CollectorLock, ErrorHandler, log_error
 from bridge.cache.hub.eviction import evict_arrivals_before, evict_points_before
-from bridge.cache.hub.fan_out import tell_committed
+from bridge.cache.hub.fan_out import notify_committed
 from bridge.cache.hub.history_agent import HistoryAgent
 from bridge.cache.hub.history_rules import HistoryRules, KeyState
 from bridge.cache.hub.hub import Hub, Limits

@@ -64,7 +64,7 @@ class Endpoint(ABC):
         self._lock = lock
         self._filter = predicate(keys)
         self._listener: Callable[[Self], object] | None = None
-        self._woken = False
+        self._listener_called = False
         self._waiters: list[Callable[[], object]] = []
 
     def __repr__(self) -> str:
@@ -83,7 +83,7 @@ class Endpoint(ABC):
         collector's handler, nothing is discarded, and it is called again at the next change.
         """
         with self._lock:
-            self._listener, self._woken = listener, False
+            self._listener, self._listener_called = listener, False
             if self._has_pending():
                 self._wake()
 
@@ -91,9 +91,9 @@ class Endpoint(ABC):
         """Block until something is pending or this is closed. False if the time ran out."""
         woken = threading.Event()
         try:
-            return not self._enlist(woken.set) or woken.wait(timeout)
+            return not self._add_waiter(woken.set) or woken.wait(timeout)
         finally:
-            self._delist(woken.set)
+            self._remove_waiter(woken.set)
 
     async def ready(self) -> None:
         """`wait` for asyncio."""
@@ -104,10 +104,10 @@ class Endpoint(ABC):
                 loop.call_soon_threadsafe(woken.set)
 
         try:
-            if self._enlist(wake):
+            if self._add_waiter(wake):
                 await woken.wait()
         finally:
-            self._delist(wake)
+            self._remove_waiter(wake)
 
     def close(self) -> None:
         """Detach from the collector. Closing twice is harmless."""
@@ -117,14 +117,14 @@ class Endpoint(ABC):
                 self.closed = True
                 self._release_waiters()
 
-    def _enlist(self, waiter: Callable[[], object]) -> bool:
+    def _add_waiter(self, waiter: Callable[[], object]) -> bool:
         with self._lock:
             if self.closed or self._has_pending():
                 return False
             self._waiters.append(waiter)
             return True
 
-    def _delist(self, waiter: Callable[[], object]) -> None:
+    def _remove_waiter(self, waiter: Callable[[], object]) -> None:
         with contextlib.suppress(ValueError):
             self._waiters.remove(waiter)
 
@@ -139,8 +139,8 @@ class Endpoint(ABC):
     def _wake(self) -> None:
         if self._waiters:
             self._release_waiters()
-        if not self._woken and self._listener is not None:
-            self._woken = True
+        if not self._listener_called and self._listener is not None:
+            self._listener_called = True
             self._lock.later(self._call_listener)
 
     def _call_listener(self) -> None:
@@ -149,14 +149,14 @@ class Endpoint(ABC):
             if listener:
                 listener(self)
         except Exception as error:
-            self._woken = False
+            self._listener_called = False
             self._lock.report(self, error)
 
     def _rearm(self) -> bool:
         """After pulling or discarding: whether more is pending."""
         if self._has_pending():
             return True
-        self._woken = False
+        self._listener_called = False
         return False
 
     @abstractmethod

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bridge.cache.hub.fan_out import tell_tickers
+from bridge.cache.hub.fan_out import notify_tickers
 from bridge.cache.hub.history_rules import HistoryRules
 from bridge.cache.hub.hub import Hub
 from bridge.cache.store import PointStore, TailStore
@@ -52,7 +52,7 @@ def evict_keys(hub: Hub, slots: Int64s) -> None:
         keys = [store.keys.key_at[slot] for slot in slots.tolist()]
         store.forget(slots)
         store.has_evicted = True
-        tell_tickers(hub, keys)
+        notify_tickers(hub, keys)
 
 
 def _evict_points(hub: Hub, rules: HistoryRules, slots: Int64s, counts: Int64s) -> None:
@@ -64,9 +64,9 @@ def _evict_points(hub: Hub, rules: HistoryRules, slots: Int64s, counts: Int64s) 
     for slot, count in zip(slots[followed].tolist(), counts[followed].tolist(), strict=True):
         rules.evict(rules.states[store.keys.key_at[slot]], count)
     store.evict_oldest(slots[~followed], counts[~followed])
-    store.start_afresh(emptied)
+    store.lift_cuts(emptied)
     store.forget(np.setdiff1d(emptied, slots[followed]))
     for key in emptied_keys:
         if key not in rules.unsettled:
             rules.states.pop(key, None)
-    tell_tickers(hub, emptied_keys)
+    notify_tickers(hub, emptied_keys)

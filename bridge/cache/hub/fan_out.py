@@ -56,18 +56,21 @@ def offer_to_tickers(hub: Hub, keys: list[Key], before: Int64s, after: Int64s) -
     both = np.flatnonzero(changed & (before != ABSENT) & (after != ABSENT))
     if len(both):
         changed[both] = ~hub.store.heap.same_rows(before[both], after[both])
-    hub.untold.update(dict.fromkeys(pick(keys, np.flatnonzero(changed))))
-    tell_committed(hub)
+    hub.unannounced.update(dict.fromkeys(pick(keys, np.flatnonzero(changed))))
+    notify_committed(hub)
 
 
-def tell_committed(hub: Hub) -> None:
+def notify_committed(hub: Hub) -> None:
     states = hub.rules.states if hub.rules else {}
-    untold, hub.untold = hub.untold, {key: None for key in hub.untold if key in states and states[key].busy}
-    if len(untold) > len(hub.untold):
-        tell_tickers(hub, [key for key in untold if key not in hub.untold])
+    unannounced, hub.unannounced = (
+        hub.unannounced,
+        {key: None for key in hub.unannounced if key in states and states[key].busy},
+    )
+    if len(unannounced) > len(hub.unannounced):
+        notify_tickers(hub, [key for key in unannounced if key not in hub.unannounced])
 
 
-def tell_tickers(hub: Hub, keys: list[Key]) -> None:
+def notify_tickers(hub: Hub, keys: list[Key]) -> None:
     """Tell ticker agents what these keys are now."""
     rows = hub.store.latest(hub.store.keys.find(keys))
     # A wildcard's rows are read when they are pulled, unless a tail may have moved on by then.

@@ -28,7 +28,7 @@ class HistoryAgent(Agent):
         """Followers that have part of a snapshot ready."""
         self._loading: set[Follower] = set()
         self._queue: OrderedDict[int, Event] = OrderedDict()
-        self._tickets = count()
+        self._queue_ids = count()
 
     def _added(self, key: Key, from_time: int) -> None:
         if key in self._followers:
@@ -49,7 +49,7 @@ class HistoryAgent(Agent):
         while self._queue and len(events) < limit:
             event = self._queue.popitem(last=False)[1]
             follower = self._followers[event.key]
-            follower.tickets.popleft()
+            follower.queue_ids.popleft()
             if follower.awaits_commit and not event.flags & TX:
                 follower.has_committed()
             events.append(event)
@@ -69,7 +69,7 @@ class Follower:
     """One agent's subscription to one key."""
 
     def __init__(self, agent: HistoryAgent, state: KeyState, from_time: int, min_time: int) -> None:
-        self.tickets: deque[int] = deque()
+        self.queue_ids: deque[int] = deque()
         """This key's entries in the agent's queue."""
         self.awaits_commit = False
         """Whether the consumer has the whole snapshot, but may not show it yet."""
@@ -77,7 +77,7 @@ class Follower:
         self._from, self._clipped = max(from_time, min_time), from_time < min_time
         self._always_framed = agent._options.always_snapshot
         self._read_to: Index | None = None
-        self._live = self._held = self._impatient = False
+        self._live = self._held = self._gave_up_waiting = False
 
     @property
     def _framed(self) -> bool:
@@ -87,7 +87,7 @@ class Follower:
     def restart(self) -> None:
         self._discard()
         self._read_to = None
-        self._live = self._held = self._impatient = self.awaits_commit = self._state.idle = False
+        self._live = self._held = self._gave_up_waiting = self.awaits_commit = self._state.idle = False
         self._refresh()
 
     def leave(self) -> None:
@@ -99,7 +99,7 @@ class Follower:
     def stop_waiting(self) -> None:
         """End the snapshot with what the store has, as cut short."""
         if self._framed and not self._live:
-            self._impatient = True
+            self._gave_up_waiting = True
             self._refresh()
         elif self._state.in_transaction:
             self.has_committed()
@@ -109,8 +109,8 @@ class Follower:
         self._refresh()
 
     def _discard(self) -> None:
-        while self.tickets:
-            del self._agent._queue[self.tickets.pop()]
+        while self.queue_ids:
+            del self._agent._queue[self.queue_ids.pop()]
 
     def _refresh(self) -> None:
         agent = self._agent
@@ -136,7 +136,7 @@ class Follower:
             ending = SNIP
         elif self._framed and state.stores_all and not state.in_listing:
             reach, ending = start, SNIP if self._clipped else END
-        elif self._impatient or (self._framed and not state.has_listings):
+        elif self._gave_up_waiting or (self._framed and not state.has_listings):
             reach, ending = start, SNIP
         else:
             ending = 0
@@ -177,7 +177,7 @@ class Follower:
             self._hold()
         elif self._held and (self._live or (exhausted and not framed)):
             self._held = False
-            if self.tickets:
+            if self.queue_ids:
                 self._commit_queued()
             else:
                 events[-1] = events[-1]._replace(flags=events[-1].flags & ~TX)
@@ -230,7 +230,7 @@ class Follower:
         if seen and (change.changed or change.snipped):
             self._enqueue(self._event(change))
         elif closes and not self._held and (seen or self._live or not self._framed):
-            if self.tickets:
+            if self.queue_ids:
                 self._commit_queued()
             elif self._live or self._read_to is not None:
                 self._enqueue(self._event(change) if seen else removal(self._state.key, NOWHERE))
@@ -246,15 +246,15 @@ class Follower:
             self._hold()
         if self._held:
             event = event._replace(flags=event.flags | TX)
-        if self.tickets and queue[self.tickets[-1]].position == event.position:
-            queue[self.tickets[-1]] = event._replace(flags=event.flags | (queue[self.tickets[-1]].flags & SNIP))
+        if self.queue_ids and queue[self.queue_ids[-1]].position == event.position:
+            queue[self.queue_ids[-1]] = event._replace(flags=event.flags | (queue[self.queue_ids[-1]].flags & SNIP))
         elif len(queue) < agent._options.buffer:
-            self.tickets.append(next(agent._tickets))
-            queue[self.tickets[-1]] = event
+            self.queue_ids.append(next(agent._queue_ids))
+            queue[self.queue_ids[-1]] = event
             agent._wake()
         else:
             # A fresh snapshot costs no memory, and tells the consumer all that the dropped changes would have.
-            agent.dropped += len(self.tickets) + 1
+            agent.dropped += len(self.queue_ids) + 1
             self._always_framed = True
             self.restart()
 
@@ -262,9 +262,9 @@ class Follower:
         """Until released, all that the consumer gets of this key is one transaction."""
         if not self._held:
             self._held, queue = True, self._agent._queue
-            for ticket in self.tickets:
-                queue[ticket] = queue[ticket]._replace(flags=queue[ticket].flags | TX)
+            for queue_id in self.queue_ids:
+                queue[queue_id] = queue[queue_id]._replace(flags=queue[queue_id].flags | TX)
 
     def _commit_queued(self) -> None:
-        queue, last = self._agent._queue, self.tickets[-1]
+        queue, last = self._agent._queue, self.queue_ids[-1]
         queue[last] = queue[last]._replace(flags=queue[last].flags & ~TX)

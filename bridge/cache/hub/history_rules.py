@@ -1,8 +1,10 @@
 """Taking a history's events in, one key at a time: transactions, listings, and what subscribers are told.
 
-A publisher lists a key newest first. `frontier` is how far down the current listing has come; stored points that
-it passes over are swept away. If a listing changes what subscribers already have, they get the difference as one
-transaction. A key with no flagged event and no subscriber never comes here: its points go straight to the store.
+A listing is a publisher's full snapshot of one key, newest first. `frontier` is the lowest time that the current one
+has reached, and stored points that it skips are deleted. If a listing changes what subscribers already have, they get
+the difference as one transaction.
+
+A key with no flagged event and no subscriber never comes here: its points go straight to the store.
 """
 
 from collections.abc import Callable
@@ -72,10 +74,10 @@ class KeyState:
 
 class HistoryRules:
     def __init__(
-        self, store: PointStore, stores_all: Callable[[Key], bool], max_points: int | None, patience: int
+        self, store: PointStore, stores_all: Callable[[Key], bool], max_points: int | None, listing_timeout: int
     ) -> None:
-        """`patience` is the milliseconds between two arrivals after which a listing counts as abandoned."""
-        self._patience = patience
+        """`listing_timeout` is the milliseconds between two arrivals after which a listing counts as abandoned."""
+        self._listing_timeout = listing_timeout
         self.store = store
         self.states: dict[Key, KeyState] = {}
         self.unsettled: set[Key] = set()
@@ -86,7 +88,7 @@ class HistoryRules:
         return self.store.keys.slot_of.get(key, ABSENT)
 
     def state(self, key: Key) -> KeyState:
-        """The key's state, brought level with points that went straight to the store. Not kept until `settle`."""
+        """The key's state, updated for points that went straight to the store. `settle` saves it."""
         state = self.states.get(key) or KeyState(key, self._stores_all(key))
         if key not in self.unsettled or not state.has_listings:
             start, stop = self.store.span(self.slot(key))
@@ -95,7 +97,7 @@ class HistoryRules:
         return state
 
     def settle(self, state: KeyState) -> None:
-        """Keep of a key only what cannot be told from its points."""
+        """Save the state, or drop it if it can be worked out again from the key's points."""
         key, watched = state.key, state.keeps_latest or state.demand != MAX_TIME
         if watched or (state.stores_all and (state.busy or state.in_listing or state.snip is not None)):
             self.states[key] = state
@@ -112,11 +114,11 @@ class HistoryRules:
         if slot != ABSENT and (is_blank or not state.stores_all):
             self.store.forget(np.array([slot]))
 
-    def take_in(self, state: KeyState, slot: int, flags: int, row: int, block: EventBlock, at: int) -> None:
+    def apply(self, state: KeyState, slot: int, flags: int, row: int, block: EventBlock, at: int) -> None:
         """Apply the block's event `at`, whose row is already in the heap."""
         position, arrival = block.positions[at], block.arrivals[at]
-        # Judged by arrivals and not by this process's clock, so that every replay of the log sweeps the same.
-        if state.in_listing and arrival and state.listed_at and arrival - state.listed_at > self._patience:
+        # Judged by arrivals and not by this process's clock, so that every replay deletes the same points.
+        if state.in_listing and arrival and state.listed_at and arrival - state.listed_at > self._listing_timeout:
             self._abandon_listing(state)
         # The usual event, a plain new point on a key at rest, leaves every rule below with nothing to do.
         is_at_rest = not (flags or state.in_transaction or state.differs or state.keeps_latest)
@@ -143,7 +145,7 @@ class HistoryRules:
             change = Change(position, flags & REMOVE, block, at)
             self._take_point(state, slot, flags, row, change, gone)
         change.closes = was_busy and not state.busy
-        self._tell(state, gone, change)
+        self._notify(state, gone, change)
 
     def _take_point(self, state: KeyState, slot: int, flags: int, row: int, change: Change, gone: list[Index]) -> None:
         store, time = self.store, change.position[0]
@@ -225,7 +227,7 @@ class HistoryRules:
         """Newest first, and only if someone is to be told."""
         return self.store.positions(first, last)[::-1] if state.followers else []
 
-    def _tell(self, state: KeyState, gone: list[Index], change: Change) -> None:
+    def _notify(self, state: KeyState, gone: list[Index], change: Change) -> None:
         if state.busy:
             change.flags |= TX
         for follower in state.followers:
@@ -235,7 +237,7 @@ class HistoryRules:
         """Evict a key's oldest points outside any event."""
         gone: list[Index] = []
         self._evict(state, self.slot(state.key), count, gone)
-        self._tell(state, gone, Change(NOWHERE, REMOVE))
+        self._notify(state, gone, Change(NOWHERE, REMOVE))
 
     def set_demand(self, state: KeyState, demand: int, keeps_latest: bool) -> None:
         moved, state.demand, state.keeps_latest = demand != state.demand, demand, keeps_latest
@@ -252,10 +254,10 @@ class HistoryRules:
     def _end_difference(self, state: KeyState) -> None:
         if state.differs:
             state.differs = False
-            self._tell(state, [], Change(NOWHERE, REMOVE, closes=not state.busy))
+            self._notify(state, [], Change(NOWHERE, REMOVE, closes=not state.busy))
 
     def _abandon_listing(self, state: KeyState) -> None:
-        """What it has not reached stays as it was, and later points no longer sweep."""
+        """What it has not reached stays as it was, and later points no longer delete those that they skip."""
         self._end_difference(state)
         for follower in state.followers:
             follower.stop_waiting()

@@ -54,7 +54,7 @@ class Hub:
         """For each subscribed key, `ALL` included, its agents and their from-times."""
         self.received = self.dropped_for_closed = 0
         self.key_filter, self._stores, self.with_arrival = owns, stores, with_arrival
-        self.untold: dict[Key, None] = {}
+        self.unannounced: dict[Key, None] = {}
         """Changed keys whose ticker agents are yet to be told: a history's wait until its transaction ends."""
         self.rules: HistoryRules | None = None
         self.store: Store
@@ -114,7 +114,7 @@ class Hub:
             if not self.watchers[key]:
                 del self.watchers[key]
             self._demand_changed(key, before)
-        self.store.tidy()
+        self.store.compact()
 
     def _demand_changed(self, key: Key, before: int | None) -> None:
         if (demand := self.demand(key)) != before:

@@ -25,9 +25,9 @@ def process(hub: Hub, events: Events) -> None:
             while (fitting := _fitting(hub, keys, done)) == done:
                 hub.lock.room.wait()
             if fitting - done == len(keys):
-                _take_in(hub, events, keys)
+                _ingest(hub, events, keys)
             else:
-                _take_in(hub, events.take(np.arange(done, fitting)), keys[done:fitting])
+                _ingest(hub, events.take(np.arange(done, fitting)), keys[done:fitting])
         done = fitting
 
 
@@ -35,7 +35,7 @@ def _fitting(hub: Hub, keys: list[Key], start: int) -> int:
     return min((fitting(keys, start) for fitting in hub.blocking.values()), default=len(keys))
 
 
-def _take_in(hub: Hub, events: Events, keys: list[Key]) -> None:
+def _ingest(hub: Hub, events: Events, keys: list[Key]) -> None:
     if events.sequence is None:
         events = replace(events, sequence=np.arange(hub.received, hub.received + len(events)))
     if hub.with_arrival and events.arrival is None:
@@ -49,7 +49,7 @@ def _take_in(hub: Hub, events: Events, keys: list[Key]) -> None:
     if keys:
         _store_and_offer(hub, events, keys, hub.contracts["ticker"] > 0)
     enforce_limits(hub)
-    hub.store.tidy()
+    hub.store.compact()
 
 
 def _store_and_offer(hub: Hub, events: Events, keys: list[Key], has_tickers: bool) -> None:
@@ -82,17 +82,17 @@ def _store_points(hub: Hub, events: Events, keys: list[Key], slots: Int64s) -> N
     assert rules is not None
     rows = rules.store.heap.append(events)
     times = as_integers(events.rows.column(hub.definition.time))
-    ruled = among(keys, rules.unsettled) if rules.unsettled else np.zeros(len(keys), bool)
+    needs_rules = among(keys, rules.unsettled) if rules.unsettled else np.zeros(len(keys), bool)
     if events.flags is not None:
-        ruled |= np.isin(slots, slots[events.flags != 0])
+        needs_rules |= np.isin(slots, slots[events.flags != 0])
     if not hub.stores_every_key:
-        ruled |= among(keys, {key for key in set(keys) if not hub.stores_all(key)})
-    plain = np.flatnonzero(~ruled)
+        needs_rules |= among(keys, {key for key in set(keys) if not hub.stores_all(key)})
+    plain = np.flatnonzero(~needs_rules)
     touched = rules.store.add(slots[plain], times.take(plain).to_numpy().astype(np.int64), rows[plain])
     if hub.limits.max_points is not None:
         rules.store.evict_oldest(touched, rules.store.by_slot["length"][touched] - hub.limits.max_points)
     if len(plain) < len(keys):
-        _apply_rules(hub, rules, events, keys, np.flatnonzero(ruled), slots, rows)
+        _apply_rules(hub, rules, events, keys, np.flatnonzero(needs_rules), slots, rows)
 
 
 def _apply_rules(
@@ -106,6 +106,6 @@ def _apply_rules(
     block = EventBlock(hub.definition, events, hub.with_arrival)
     flags = events.flags_or_zeros().tolist()
     for at, (key, slot, row) in enumerate(zip(keys, slots[chosen].tolist(), rows[chosen].tolist(), strict=True)):
-        rules.take_in(states[key], slot, flags[at], row, block, at)
+        rules.apply(states[key], slot, flags[at], row, block, at)
     for state in states.values():
         rules.settle(state)

@@ -40,7 +40,7 @@ class Changes(NamedTuple):
 
 
 class Journal:
-    """Nets its notes out as they grow, so that its memory follows the table and not the traffic."""
+    """Merges its notes as they pile up, so that its memory is bounded by the table's size, whatever the traffic."""
 
     def __init__(self, *, of_points: bool) -> None:
         self.of_points = of_points

@@ -1,6 +1,6 @@
 """Finding the slots of many short text keys at once.
 
-A dict waits for memory three times a key, one key after the other. Arrays let the processor wait for many together.
+A dict costs about three cache misses a key, one after the other. With arrays the processor overlaps them.
 """
 
 from collections.abc import Sequence
@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from bridge.streams import Int64s
 
-Spellings = NDArray[np.uint64]
+PackedKeys = NDArray[np.uint64]
 """A row of words for each key: its bytes, zeros, and its length plus one in the last byte. So none is all zeros."""
 
-_FEWEST_KEYS, _MOST_WORDS, _PLACES_PER_SLOT = 500, 5, 4
+_FEWEST_KEYS, _MOST_WORDS, _BUCKETS_PER_SLOT = 500, 5, 4
 _MIXERS = np.random.default_rng(0).integers(0, 2**64, _MOST_WORDS, np.uint64) | np.uint64(1)
 _MASKS = (np.tri(8 * _MOST_WORDS, k=-1, dtype=np.uint8) * np.uint8(255)).view("<u8")
 """By length, the bytes that belong to a key."""
@@ -25,45 +25,45 @@ class KeyLookup:
 
     def __init__(self) -> None:
         self._guesses = np.zeros(2, np.int32)
-        self._spellings: Spellings = np.zeros((1, 1), np.uint64)
+        self._packed: PackedKeys = np.zeros((1, 1), np.uint64)
 
-    def spell(self, column: pa.Array, slot_count: int) -> Spellings | None:
+    def pack(self, column: pa.Array, slot_count: int) -> PackedKeys | None:
         """None if the keys are few, long or not text. What is known is dropped when there is no room for these."""
         if len(column) < _FEWEST_KEYS or column.type != pa.string() or column.null_count:
             return None
         _, offsets, data = column.buffers()
         bounds = np.frombuffer(offsets, np.int32, len(column) + 1, 4 * column.offset)
         lengths = bounds[1:] - bounds[:-1]
-        room, words = self._spellings.shape
+        room, words = self._packed.shape
         if (needed := int(lengths.max()) // 8 + 1) > _MOST_WORDS:
             return None
         if needed > words or slot_count > room:
             room, words = max(room, 1 << slot_count.bit_length()), max(words, needed)
-            self._guesses = np.zeros(_PLACES_PER_SLOT * room, np.int32)
-            self._spellings = np.zeros((room, words), np.uint64)
+            self._guesses = np.zeros(_BUCKETS_PER_SLOT * room, np.int32)
+            self._packed = np.zeros((room, words), np.uint64)
         padded = data[bounds[0] : bounds[-1]].to_pybytes() + bytes(8 * words)
         windows = np.ndarray(len(padded) - 8 * words + 1, f"V{8 * words}", padded, strides=(1,))
-        spellings: Spellings = windows[bounds[:-1] - bounds[0]].view("<u8").reshape(-1, words)
-        spellings &= np.ascontiguousarray(_MASKS[:, :words]).take(lengths, axis=0)
-        spellings[:, -1] |= (lengths.astype(np.uint64) + np.uint64(1)) << np.uint64(56)
-        return spellings
+        packed: PackedKeys = windows[bounds[:-1] - bounds[0]].view("<u8").reshape(-1, words)
+        packed &= np.ascontiguousarray(_MASKS[:, :words]).take(lengths, axis=0)
+        packed[:, -1] |= (lengths.astype(np.uint64) + np.uint64(1)) << np.uint64(56)
+        return packed
 
-    def find(self, spellings: Spellings) -> tuple[Int64s, Int64s]:
+    def find(self, packed: PackedKeys) -> tuple[Int64s, Int64s]:
         """Slots, and the positions at which they are wrong."""
-        slots = self._guesses.take(self._places(spellings)).astype(np.int64)
-        difference = self._spellings.take(slots, axis=0) ^ spellings
+        slots = self._guesses.take(self._buckets(packed)).astype(np.int64)
+        difference = self._packed.take(slots, axis=0) ^ packed
         return slots, np.bitwise_or.reduce(list(difference.T)).nonzero()[0]
 
-    def learn(self, spellings: Spellings, slots: Int64s) -> None:
-        self._spellings[slots] = spellings
-        self._guesses[self._places(spellings)] = slots
+    def learn(self, packed: PackedKeys, slots: Int64s) -> None:
+        self._packed[slots] = packed
+        self._guesses[self._buckets(packed)] = slots
 
     def forget(self, slots: Sequence[int]) -> None:
         given = np.asarray(slots, np.int64)
-        self._spellings[given[given < len(self._spellings)]] = 0
+        self._packed[given[given < len(self._packed)]] = 0
 
-    def _places(self, spellings: Spellings) -> Int64s:
-        mixed = np.zeros(len(spellings), np.uint64)
-        for word, mixer in zip(spellings.T, _MIXERS, strict=False):
+    def _buckets(self, packed: PackedKeys) -> Int64s:
+        mixed = np.zeros(len(packed), np.uint64)
+        for word, mixer in zip(packed.T, _MIXERS, strict=False):
             mixed = (mixed ^ (mixed >> np.uint64(32)) ^ word) * mixer
         return (mixed >> np.uint64(65 - len(self._guesses).bit_length())).view(np.int64)

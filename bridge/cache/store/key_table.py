@@ -18,7 +18,7 @@ _FEW_KEYS = 2000
 
 
 class KeyTable:
-    """Slots are reused, so memory follows the keys that are held and not those that once were."""
+    """Slots are reused, so memory is bounded by the most keys held at one time."""
 
     def __init__(self) -> None:
         self.slot_of: dict[Key, int] = {}
@@ -26,9 +26,9 @@ class KeyTable:
         self._free: list[int] = []
         self._sorted: SortedList[Key] = SortedList()
         self._unsorted: set[Key] = set()
-        self._shortcut = KeyLookup()
+        self._lookup = KeyLookup()
         self._added = 0
-        """Since the last batch. New keys cost more by the shortcut than without it."""
+        """Since the last batch. New keys cost more through the lookup than through the dict."""
 
     def __len__(self) -> int:
         return len(self.slot_of)
@@ -38,14 +38,14 @@ class KeyTable:
 
     def find_batch(self, keys: Sequence[Key], column: pa.Array) -> Int64s:
         """Like `find`, and faster for many. The column holds the same keys."""
-        pays, self._added = len(self) > _FEW_KEYS and 4 * self._added < len(keys), 0
-        spellings = self._shortcut.spell(column, len(self.key_at)) if pays else None
-        if spellings is None:
+        is_worthwhile, self._added = len(self) > _FEW_KEYS and 4 * self._added < len(keys), 0
+        packed = self._lookup.pack(column, len(self.key_at)) if is_worthwhile else None
+        if packed is None:
             return self.find(keys)
-        slots, missed = self._shortcut.find(spellings)
+        slots, missed = self._lookup.find(packed)
         slots[missed] = self.find(list(map(keys.__getitem__, missed.tolist())))
         known = missed[slots[missed] != ABSENT]
-        self._shortcut.learn(spellings[known], slots[known])
+        self._lookup.learn(packed[known], slots[known])
         return slots
 
     def add(self, keys: list[Key]) -> None:
@@ -68,7 +68,7 @@ class KeyTable:
             del slot_of[key]
             (unsorted if key in unsorted else self._sorted).remove(key)
         self._free += slots
-        self._shortcut.forget(slots)
+        self._lookup.forget(slots)
 
     def slots(self) -> Int64s:
         return np.fromiter(self.slot_of.values(), np.int64, len(self))

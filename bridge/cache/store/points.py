@@ -83,7 +83,7 @@ class PointStore(Store):
         self.by_slot["cut"][slot] = NEVER_CUT
         self._former_cuts.pop(key, None)
 
-    def start_afresh(self, slots: Int64s) -> None:
+    def lift_cuts(self, slots: Int64s) -> None:
         """Lift the cuts of keys that have no points left."""
         for slot in slots[self.by_slot["cut"][slots] != NEVER_CUT].tolist():
             key = self.keys.key_at[slot]
@@ -175,14 +175,14 @@ class PointStore(Store):
         touched, counts = slots[firsts], np.diff(firsts, append=len(slots))
         self.make_room(touched, counts)
         starts, lengths = self.by_slot["start"][touched], self.by_slot["length"][touched]
-        places = expand_runs(starts + lengths, counts)
-        self.times[places], self.rows[places] = times, rows[order]
+        indexes = expand_runs(starts + lengths, counts)
+        self.times[indexes], self.rows[indexes] = times, rows[order]
         self.by_slot["length"][touched] += counts
-        self._points += len(places)
+        self._points += len(indexes)
         if self.journals:
             self.note(touched, rows[order])
 
-        previous = self.times[places - 1]
+        previous = self.times[indexes - 1]
         misplaced = times <= previous if self.replaces else times < previous
         misplaced[firsts[lengths == 0]] = False
         if misplaced.any():
@@ -203,9 +203,9 @@ class PointStore(Store):
     def _sort_from(self, slots: Int64s, firsts: Int64s) -> None:
         """Sort each run from a position on, and under `replace` keep the last arrival of each time."""
         counts = self.by_slot["start"][slots] + self.by_slot["length"][slots] - firsts
-        places, owners = expand_runs(firsts, counts), np.repeat(np.arange(len(slots)), counts)
-        places = places[np.lexsort((self.times[places], owners))]
-        times, rows = self.times[places], self.rows[places]
+        indexes, owners = expand_runs(firsts, counts), np.repeat(np.arange(len(slots)), counts)
+        indexes = indexes[np.lexsort((self.times[indexes], owners))]
+        times, rows = self.times[indexes], self.rows[indexes]
         if self.replaces:
             last = np.append((times[1:] != times[:-1]) | (owners[1:] != owners[:-1]), True)
             replaced = np.bincount(owners[~last], minlength=len(slots))
@@ -214,15 +214,15 @@ class PointStore(Store):
             times, rows, counts = times[last], rows[last], counts - replaced
             self.by_slot["length"][slots] -= replaced
             self._points -= int(replaced.sum())
-        places = expand_runs(firsts, counts)
-        self.times[places], self.rows[places] = times, rows
+        indexes = expand_runs(firsts, counts)
+        self.times[indexes], self.rows[indexes] = times, rows
 
     def make_room(self, slots: Int64s, extra: Int64s) -> None:
         needed = self.by_slot["length"][slots] + extra
-        cramped = needed > self.by_slot["room"][slots]
-        if not cramped.any():
+        too_small = needed > self.by_slot["room"][slots]
+        if not too_small.any():
             return
-        slots, rooms = slots[cramped], needed[cramped] * 3 // 2
+        slots, rooms = slots[too_small], needed[too_small] * 3 // 2
         self.by_slot["room"][slots] = rooms
         if self._used + rooms.sum() > len(self.times):
             self._repack()
@@ -282,9 +282,9 @@ class PointStore(Store):
         self._points -= int(self.by_slot["length"][slots].sum())
         super().forget(slots)
 
-    def tidy(self) -> None:
+    def compact(self) -> None:
         if self.heap.is_wasteful(len(self)):
-            places = expand_runs(self.by_slot["start"], self.by_slot["length"])
-            self.rows[places] = self.heap.keep_only(self.rows[places])
+            indexes = expand_runs(self.by_slot["start"], self.by_slot["length"])
+            self.rows[indexes] = self.heap.keep_only(self.rows[indexes])
             self.by_slot["room"] = np.minimum(self.by_slot["room"], 2 * self.by_slot["length"])
             self._repack()

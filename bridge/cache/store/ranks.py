@@ -19,7 +19,7 @@ def grown(array: Int64s, length: int, blank: int) -> Int64s:
 
 
 class Ranks:
-    """Keys are cut into buckets of neighbours, and each bucket's total of rows is kept level with the store."""
+    """Keys are cut into buckets of neighbours, and each bucket's total of rows is kept up to date with the store."""
 
     def __init__(self, store: PointStore, *, by_key: bool) -> None:
         self._store, self._by_key = store, by_key
@@ -27,7 +27,7 @@ class Ranks:
         self._start_over()
 
     def _start_over(self) -> None:
-        self._fences: list[Key] = []
+        self._boundaries: list[Key] = []
         """The lowest key of each bucket but the first."""
         self._order = np.zeros(1, np.int64)
         """The buckets' numbers in order of key. A split renumbers no other bucket."""
@@ -41,7 +41,7 @@ class Ranks:
         lengths: Int64s = self._store.by_slot["length"][slots]
         return np.minimum(lengths, 1) if self._by_key else lengths
 
-    def level(self) -> None:
+    def refresh(self) -> None:
         touched, forgotten, _, _ = self.journal.drain()
         self._bucket_of = grown(self._bucket_of, len(self._store.by_slot["length"]), ABSENT)
         self._counted = grown(self._counted, len(self._store.by_slot["length"]), 0)
@@ -52,11 +52,11 @@ class Ranks:
         self._bucket_of[forgotten] = ABSENT
         new = touched[(self._bucket_of[touched] == ABSENT) & (self.weights(touched) > 0)]
         key_at = self._store.keys.key_at
-        self._bucket_of[new] = self._order[[bisect_right(self._fences, key_at[slot]) for slot in new.tolist()]]
+        self._bucket_of[new] = self._order[[bisect_right(self._boundaries, key_at[slot]) for slot in new.tolist()]]
         self._counted[touched] = self.weights(touched)
         self._count(touched[self._bucket_of[touched] != ABSENT], 1)
-        for place in np.flatnonzero(self._keys[self._order] > 2 * BUCKET_KEYS)[::-1].tolist():
-            self._split(place)
+        for at in np.flatnonzero(self._keys[self._order] > 2 * BUCKET_KEYS)[::-1].tolist():
+            self._split(at)
         if len(self._order) > 4 * len(self._store.keys) // BUCKET_KEYS + 16:
             self._start_over()
         self._ends = self._rows[self._order].cumsum()
@@ -65,16 +65,18 @@ class Ranks:
         np.add.at(self._rows, self._bucket_of[slots], sign * self._counted[slots])
         np.add.at(self._keys, self._bucket_of[slots], sign)
 
-    def _keys_from(self, place: int, below: Key | None) -> Iterator[Key]:
-        return self._store.keys.sorted().irange(self._fences[place - 1] if place else None, below, (True, False))
+    def _keys_from(self, at: int, below: Key | None) -> Iterator[Key]:
+        return self._store.keys.sorted().irange(self._boundaries[at - 1] if at else None, below, (True, False))
 
-    def _split(self, place: int) -> None:
-        keys = list(self._keys_from(place, self._fences[place] if place < len(self._fences) else None))
-        fences, old = keys[BUCKET_KEYS::BUCKET_KEYS], self._order[place]
-        buckets = np.append(old, len(self._rows) + np.arange(len(fences)))
-        self._fences[place:place] = fences
-        self._order = np.insert(self._order, place + 1, buckets[1:])
-        self._rows, self._keys = (np.append(one, np.zeros(len(fences), np.int64)) for one in (self._rows, self._keys))
+    def _split(self, at: int) -> None:
+        keys = list(self._keys_from(at, self._boundaries[at] if at < len(self._boundaries) else None))
+        boundaries, old = keys[BUCKET_KEYS::BUCKET_KEYS], self._order[at]
+        buckets = np.append(old, len(self._rows) + np.arange(len(boundaries)))
+        self._boundaries[at:at] = boundaries
+        self._order = np.insert(self._order, at + 1, buckets[1:])
+        self._rows, self._keys = (
+            np.append(one, np.zeros(len(boundaries), np.int64)) for one in (self._rows, self._keys)
+        )
         self._rows[old] = self._keys[old] = 0
         slots = self._store.keys.find(keys)
         self._bucket_of[slots], self._counted[slots] = buckets[np.arange(len(keys)) // BUCKET_KEYS], self.weights(slots)
@@ -83,19 +85,19 @@ class Ranks:
     def __len__(self) -> int:
         return int(self._ends[-1])
 
-    def _before(self, place: int) -> int:
-        return int(self._ends[place - 1]) if place else 0
+    def _before(self, at: int) -> int:
+        return int(self._ends[at - 1]) if at else 0
 
     def rows_below(self, key: Key) -> int:
-        place = bisect_right(self._fences, key)
-        return self._before(place) + int(self.weights(self._store.keys.find(list(self._keys_from(place, key)))).sum())
+        at = bisect_right(self._boundaries, key)
+        return self._before(at) + int(self.weights(self._store.keys.find(list(self._keys_from(at, key)))).sum())
 
     def covering(self, first: int, stop: int) -> tuple[Int64s, int]:
         """Slots in order of key that hold at least these rows, and how many rows come before them."""
-        place = int(self._ends.searchsorted(first, "right"))
-        keys, parts, reached = self._keys_from(place, None), [], self._before(place)
+        at = int(self._ends.searchsorted(first, "right"))
+        keys, parts, reached = self._keys_from(at, None), [], self._before(at)
         while reached < stop:
             parts.append(self._store.keys.find(list(islice(keys, BUCKET_KEYS))))
             assert len(parts[-1]), "the totals of the buckets are not those of the store"
             reached += int(self.weights(parts[-1]).sum())
-        return np.concatenate(parts), self._before(place)
+        return np.concatenate(parts), self._before(at)

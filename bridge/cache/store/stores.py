@@ -76,7 +76,7 @@ class Store(ABC):
         """The heap row that is each key's latest, or ABSENT."""
 
     @abstractmethod
-    def tidy(self) -> None:
+    def compact(self) -> None:
         """Give back the memory of dead rows, if it is worth the copy. Heap rows are renumbered."""
 
 
@@ -99,7 +99,7 @@ class TickerStore(Store):
         if len(deleted := slots[rows == ABSENT]):
             self.forget(np.unique(deleted[self.latest(deleted) == ABSENT]))
 
-    def tidy(self) -> None:
+    def compact(self) -> None:
         if self.heap.is_wasteful(len(self)):
             rows = self.by_slot["row"]
             live = rows != ABSENT
@@ -131,7 +131,7 @@ class TailStore(TickerStore):
             rows = self.by_slot["row"]
             self.forget(np.flatnonzero((rows != ABSENT) & (rows < self._first)))
 
-    def tidy(self) -> None:
+    def compact(self) -> None:
         if self.heap.is_wasteful(len(self)):
             self.heap.keep_only(self.rows())
             rows = self.by_slot["row"]

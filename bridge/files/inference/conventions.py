@@ -6,16 +6,16 @@ from bridge.errors import UnreadableInput
 from bridge.files.inference.tally import Tally
 
 
-def shown_in(tallies: Iterable[Tally], *signs: str) -> set[str]:
-    """Those of the signs that any of the columns shows."""
-    return {sign for tally in tallies for sign in signs if sign in tally.signs}
+def spellings_in(tallies: Iterable[Tally], *features: str) -> set[str]:
+    """Those of the features that any of the columns shows."""
+    return {feature for tally in tallies for feature in features if feature in tally.examples}
 
 
 def decimal_mark(name: str, tally: Tally, in_file: set[str], delimiter: str) -> str:
     """By the column's own numbers, or else the file's. Commas between cells speak for a decimal point."""
-    own = shown_in([tally], ".", ",")
+    own = spellings_in([tally], ".", ",")
     marks = own or in_file
-    doubts = {mark for mark in ".," if f"{mark}?" in tally.signs}
+    doubts = {mark for mark in ".," if f"{mark}?" in tally.examples}
     if delimiter == "," and ("." in in_file or not marks) and not ("," in own and "," in doubts):
         return "."
     if len(marks) == 1 and (own or delimiter != "," or doubts <= marks):
@@ -23,20 +23,20 @@ def decimal_mark(name: str, tally: Tally, in_file: set[str], delimiter: str) -> 
     if not doubts or (doubts == {"."} and not marks and delimiter != ";"):
         return "."
     raise UnreadableInput(
-        f"in column {name!r}, the mark in {tally.signs[f'{min(doubts)}?']} may be a decimal mark or separate "
+        f"in column {name!r}, the mark in {tally.examples[f'{min(doubts)}?']} may be a decimal mark or separate "
         "thousands; give --decimal . or --decimal ,"
     )
 
 
 def date_order(name: str, tally: Tally, in_file: set[str]) -> str | None:
     """By the column's own dates, or else the file's. None if it makes no difference."""
-    own = shown_in([tally], "dmy", "mdy")
-    if not own and "order?" not in tally.signs:
+    own = spellings_in([tally], "dmy", "mdy")
+    if not own and "order?" not in tally.examples:
         return None
     if len(orders := own or in_file) == 1:
         return min(orders)
     if own:
-        cause = f"has the day first in {tally.signs['dmy']} and the month first in {tally.signs['mdy']}"
+        cause = f"has the day first in {tally.examples['dmy']} and the month first in {tally.examples['mdy']}"
     else:
-        cause = f"has dates such as {tally.signs['order?']}, in which day and month cannot be told apart"
+        cause = f"has dates such as {tally.examples['order?']}, in which day and month cannot be told apart"
     raise UnreadableInput(f"column {name!r} {cause}; give --date-order dmy or --date-order mdy")

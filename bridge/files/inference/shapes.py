@@ -1,4 +1,4 @@
-"""The type that holds all the JSON values found at one place."""
+"""The type that holds all the JSON values at one path."""
 
 from collections import defaultdict
 from contextlib import suppress
@@ -15,15 +15,15 @@ from bridge.errors import TooLarge
 from bridge.files.inference.tally import Tally, matches
 from bridge.streams import MAX_FIELDS, MAX_NESTING, NON_FINITE, Field, Type
 
-Place = tuple[str | None, ...]
+JsonPath = tuple[str | None, ...]
 """The names that lead from a row to a value. None stands for any item of a list or map."""
 
 _MAX_MEMBERS = 200
 _ISO = {"date", "instant"}
 
 
-class FoundMap(Exception):
-    """The objects at a place have turned out to be maps, so what was gathered of them as records is void."""
+class IsMap(Exception):
+    """The objects at a path have turned out to be maps, not records, so inference must start again."""
 
 
 def as_text(values: list[Any]) -> pa.Array:
@@ -35,10 +35,10 @@ def as_text(values: list[Any]) -> pa.Array:
 
 
 class JsonShape:
-    def __init__(self, maps: set[Place], place: Place = ()) -> None:
-        if len(place) > MAX_NESTING:
-            raise TooLarge(f"field {place[0]!r} is nested more than {MAX_NESTING} levels deep; flatten it")
-        self._maps, self._place = maps, place
+    def __init__(self, maps: set[JsonPath], path: JsonPath = ()) -> None:
+        if len(path) > MAX_NESTING:
+            raise TooLarge(f"field {path[0]!r} is nested more than {MAX_NESTING} levels deep; flatten it")
+        self._maps, self._path = maps, path
         self._count = self._objects = 0
         self._classes: set[type] = set()
         self._strings, self._numbers = Tally(), Tally()
@@ -47,7 +47,7 @@ class JsonShape:
         self._inner: dict[type, JsonShape] = {}
 
     def add(self, values: list[Any]) -> None:
-        """Raises FoundMap, having added the place to `maps`."""
+        """Raises IsMap, having added the path to `maps`."""
         self._count += len(values)
         classes = set(map(type, values))
         self._classes |= classes
@@ -72,24 +72,24 @@ class JsonShape:
 
     def _inside(self, class_: type) -> "JsonShape":
         if class_ not in self._inner:
-            self._inner[class_] = JsonShape(self._maps, (*self._place, None))
+            self._inner[class_] = JsonShape(self._maps, (*self._path, None))
         return self._inner[class_]
 
     def _add_objects(self, objects: list[dict[str, Any]]) -> None:
         self._objects += len(objects)
-        if self._place in self._maps:
+        if self._path in self._maps:
             self._inside(dict).add([value for one in objects for value in one.values()])
             return
         columns = _columns(objects)
         count = len(columns.keys() | self._members.keys())
-        if self._place and (count > _MAX_MEMBERS or not all(map(_is_name, columns))):
-            self._maps.add(self._place)
-            raise FoundMap
+        if self._path and (count > _MAX_MEMBERS or not all(map(_is_name, columns))):
+            self._maps.add(self._path)
+            raise IsMap
         if count > MAX_FIELDS:
             raise TooLarge(f"the rows have more than {MAX_FIELDS:,} different fields, the limit for a stream")
         for name, column in columns.items():
             if name not in self._members:
-                self._members[name] = JsonShape(self._maps, (*self._place, name))
+                self._members[name] = JsonShape(self._maps, (*self._path, name))
             self._members[name].add(column)
 
     def fields(self) -> list[Field]:
@@ -119,7 +119,7 @@ class JsonShape:
         if str in classes:
             kinds, others = self._strings.values, [branch.kind for branch in branches]
             # Words for "no value" are null only in a row's own fields.
-            has_gaps, may_have_gaps = kinds != self._strings.kinds.keys(), len(self._place) == 1
+            has_gaps, may_have_gaps = kinds != self._strings.kinds.keys(), len(self._path) == 1
             if others == ["double"] and kinds <= {"infinite"} and (may_have_gaps or not self._has_other_text):
                 nullable |= self._has_other_text
             elif len(others) == 1 and not kinds and may_have_gaps:
@@ -135,7 +135,7 @@ class JsonShape:
 
     @property
     def _is_trim(self) -> bool:
-        return "spaces" not in self._strings.signs
+        return "spaces" not in self._strings.examples
 
 
 def _columns(objects: list[dict[str, Any]]) -> dict[str, list[Any]]:

@@ -1,4 +1,4 @@
-"""What one column of text holds, gathered a block at a time in constant memory."""
+"""What one column of text holds, counted a block at a time in constant memory."""
 
 from collections import Counter
 
@@ -38,14 +38,14 @@ def _split(cells: pa.Array, pattern: str) -> tuple[pa.Array, pa.Array]:
     """The cells that match, and the others."""
     if not len(cells):
         return cells, cells
-    found = pc.match_substring_regex(cells, f"^(?:{pattern})$")
-    return (
-        (cells, cells[:0]) if found.true_count == len(cells) else (cells.filter(found), cells.filter(pc.invert(found)))
-    )
+    matching = pc.match_substring_regex(cells, f"^(?:{pattern})$")
+    if matching.true_count == len(cells):
+        return cells, cells[:0]
+    return cells.filter(matching), cells.filter(pc.invert(matching))
 
 
-def _telling(cells: pa.Array) -> Int64s:
-    """The positions of the cells that need a look. Where the digits make no difference, one stands for its form."""
+def _representatives(cells: pa.Array) -> Int64s:
+    """The positions of the cells to classify. Of cells that differ only in digits that do not matter, the first."""
     if cells.null_count == len(cells):
         return np.arange(0)
     _, offsets, data = cells.buffers()
@@ -71,7 +71,7 @@ class Tally:
     def __init__(self) -> None:
         self.kinds: Counter[str] = Counter()
         """Roughly how many different forms of cell each kind has."""
-        self.signs: dict[str, str] = {}
+        self.examples: dict[str, str] = {}
         """An example of each kind, and of each spelling that bears on how the column is read."""
         self.digits = {".": Digits(), ",": Digits()}
         """The numbers as they would be under each decimal mark."""
@@ -82,53 +82,53 @@ class Tally:
 
     def add(self, cells: pa.Array, lines: Int64s | None = None) -> None:
         self.has_empty |= cells.null_count > 0
-        chosen = _telling(cells)
+        chosen = _representatives(cells)
         cells = cells.take(chosen)
         trimmed = pc.utf8_trim_whitespace(cells)
         self._block = (trimmed, None if lines is None else lines[chosen])
         if not trimmed.equals(cells):
-            self.signs["spaces"] = ""
+            self.examples["spaces"] = ""
         rest = pc.unique(trimmed)
         for kind in sorted(_PLAIN, key=lambda kind: -self.kinds[kind]):
-            found, rest = _split(rest, _PLAIN[kind])
-            if len(found):
-                self._add_plain(kind, found)
+            matching, rest = _split(rest, _PLAIN[kind])
+            if len(matching):
+                self._add_plain(kind, matching)
         if len(rest):
             self._add_others(rest)
         self._block = (pa.array([], pa.string()), None)
 
-    def _sign(self, sign: str, found: pa.Array | str) -> None:
-        if len(found) and sign not in self.signs:
-            cell, (cells, lines) = found if isinstance(found, str) else found[0].as_py(), self._block
-            place = "" if lines is None else f" on line {lines[pc.index(cells, cell).as_py()]}"
-            self.signs[sign] = f"{cell[:40]!r}{place}"
+    def _keep_example(self, feature: str, matching: pa.Array | str) -> None:
+        if len(matching) and feature not in self.examples:
+            cell, (cells, lines) = matching if isinstance(matching, str) else matching[0].as_py(), self._block
+            where = "" if lines is None else f" on line {lines[pc.index(cells, cell).as_py()]}"
+            self.examples[feature] = f"{cell[:40]!r}{where}"
 
-    def _count(self, kind: str, found: pa.Array) -> None:
-        if len(found):
-            self.kinds[kind] += len(found)
-            self._sign(kind, found)
+    def _count(self, kind: str, matching: pa.Array) -> None:
+        if len(matching):
+            self.kinds[kind] += len(matching)
+            self._keep_example(kind, matching)
 
-    def _add_plain(self, kind: str, found: pa.Array) -> None:
+    def _add_plain(self, kind: str, matching: pa.Array) -> None:
         if kind == "text":
             for word, spellings in _WORDS.items():
-                is_word = pc.is_in(found, spellings)
-                self._count(word, found.filter(is_word))
-                found = found.filter(pc.invert(is_word))
+                is_word = pc.is_in(matching, spellings)
+                self._count(word, matching.filter(is_word))
+                matching = matching.filter(pc.invert(is_word))
             for word, pattern in _TEXT_WITHOUT_DIGITS.items():
-                words, found = _split(found, pattern)
+                words, matching = _split(matching, pattern)
                 self._count(word, words)
-        elif kind == "instant" and pc.max(pc.binary_length(found)).as_py() > 26:
-            self._sign("nanos", found.filter(pc.match_substring_regex(found, r"[.,]\d{6}0*[1-9]")))
+        elif kind == "instant" and pc.max(pc.binary_length(matching)).as_py() > 26:
+            self._keep_example("nanos", matching.filter(pc.match_substring_regex(matching, r"[.,]\d{6}0*[1-9]")))
         elif kind in ("whole", "fraction"):
-            self._add_span(found.filter(pc.greater(pc.binary_length(found), 8)))
-            self.digits["."].add(found)
+            self._add_span(matching.filter(pc.greater(pc.binary_length(matching), 8)))
+            self.digits["."].add(matching)
             if kind == "whole":
-                self.digits[","].add(found)
-            elif "." not in self.signs or ".?" not in self.signs:
-                doubtful, certain = _split(found, _EITHER_MARK)
-                self._sign(".?", doubtful)
-                self._sign(".", certain)
-        self._count(kind, found)
+                self.digits[","].add(matching)
+            elif "." not in self.examples or ".?" not in self.examples:
+                doubtful, certain = _split(matching, _EITHER_MARK)
+                self._keep_example(".?", doubtful)
+                self._keep_example(".", certain)
+        self._count(kind, matching)
 
     def _add_span(self, numbers: pa.Array) -> None:
         sizes = np.abs(numbers.cast(pa.float64()).to_numpy())
@@ -143,16 +143,16 @@ class Tally:
         self._add_dates(dates)
         lookalikes, rest = _split(rest, _LOOKALIKE)
         self._count("lookalike", lookalikes)
-        self._sign("address", lookalikes.filter(pc.match_substring(lookalikes, ".")))
+        self._keep_example("address", lookalikes.filter(pc.match_substring(lookalikes, ".")))
         fits = {mark: pc.match_substring_regex(rest, number_pattern(mark)) for mark in ".,"}
         is_number = pc.or_(*fits.values())
         self._count("text", rest.filter(pc.invert(is_number)))
         self._count("spelt number", rest.filter(is_number))
         if not is_number.true_count:
             return
-        self._sign(",?", _split(rest, _EITHER_MARK)[0])
+        self._keep_example(",?", _split(rest, _EITHER_MARK)[0])
         for mark, fit in fits.items():
-            self._sign(mark, rest.filter(pc.and_not(fit, fits[OTHER_MARK[mark]])))
+            self._keep_example(mark, rest.filter(pc.and_not(fit, fits[OTHER_MARK[mark]])))
             floating, fixed = _split(respell_numbers(rest.filter(fit), mark), ".*[eE].*")
             self.digits[mark].floating |= len(floating) > 0
             self.digits[mark].add(fixed)
@@ -164,13 +164,13 @@ class Tally:
             readings = date.readings if date else {}
             kind = "text" if not readings else "spelt instant" if "T" in min(readings.values()) else "spelt date"
             self.kinds[kind] += 1
-            self._sign(kind, cell)
+            self._keep_example(kind, cell)
             if len(readings) == 1:
-                self._sign(next(iter(readings)), cell)
+                self._keep_example(next(iter(readings)), cell)
             elif len(set(readings.values())) == 2:
-                self._sign("order?", cell)
+                self._keep_example("order?", cell)
             if date and date.short_year:
-                self._sign("short year", cell)
+                self._keep_example("short year", cell)
 
     @property
     def values(self) -> set[str]:
@@ -180,16 +180,16 @@ class Tally:
     def date_type(self) -> Type:
         if not self.values & {"instant", "spelt instant"}:
             return Type("date")
-        return Type("timestamp-nanos" if "nanos" in self.signs else "timestamp")
+        return Type("timestamp-nanos" if "nanos" in self.examples else "timestamp")
 
     def number_type(self, mark: str) -> Type | None:
         """None if the numbers cannot all be read with this decimal mark, or no type holds them."""
-        if OTHER_MARK[mark] in self.signs or (mark == "." and "address" in self.signs):
+        if OTHER_MARK[mark] in self.examples or (mark == "." and "address" in self.examples):
             return None
         type_ = self.digits[mark].type()
         return Type("double") if type_ and "infinite" in self.kinds else type_
 
 
 def matches(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
-    found: NDArray[np.bool_] = pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
-    return found
+    matching: NDArray[np.bool_] = pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
+    return matching

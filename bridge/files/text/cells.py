@@ -33,7 +33,7 @@ def read_cells(content: Content, layout: CsvLayout, keep_bare: bool = False) -> 
     for records in read_records(content, dialect, layout.start, layout.header_line):
         texts, lines, misquoted = records.texts[at_header:], records.lines[at_header:], records.misquoted[at_header:]
         if at_header:
-            repeats, at_header = _spellings(records.texts[0].as_py()), False
+            repeats, at_header = _header_variants(records.texts[0].as_py()), False
         bare = matches(texts, rf"^({gap}*| *)\r?\n?$" if width > 1 else r"^\r?\n?$")
         if width > 1 and bare.any():
             kept = ~bare | matches(texts, dialect.escaped)
@@ -44,24 +44,24 @@ def read_cells(content: Content, layout: CsvLayout, keep_bare: bool = False) -> 
         broken |= dict.fromkeys(_undecodable(texts), _NOT_UTF8)
         if width > 1:
             broken |= dict.fromkeys(pc.indices_nonzero(pc.is_in(texts, repeats)).to_pylist(), _REPEATED)
-        sound = ~bare
-        sound[list(broken)] = False
-        places = np.flatnonzero(sound)
-        rows, counts = _parse(texts if len(places) == len(texts) else texts.take(places), dialect, width)
+        is_good = ~bare
+        is_good[list(broken)] = False
+        positions = np.flatnonzero(is_good)
+        rows, counts = _parse(texts if len(positions) == len(texts) else texts.take(positions), dialect, width)
         for at, count in counts.items():
             cure = f"; put quotes around a cell that holds {dialect.delimiter!r}" if count > width else ""
-            broken[int(places[at])] = f"it has {counted(count, 'cell')}, where the header has {width}{cure}"
-        places = np.delete(places, list(counts))
+            broken[int(positions[at])] = f"it has {counted(count, 'cell')}, where the header has {width}{cure}"
+        positions = np.delete(positions, list(counts))
         if keep_bare and bare.any():
-            wanted = np.union1d(places, np.flatnonzero(bare))
-            rows, places = rows.take(pa.array(places.searchsorted(wanted), mask=bare[wanted])), wanted
+            wanted = np.union1d(positions, np.flatnonzero(bare))
+            rows, positions = rows.take(pa.array(positions.searchsorted(wanted), mask=bare[wanted])), wanted
         first, end = end, end + len(texts)
         numbered = {first + at: reason for at, reason in broken.items()}
         source = partial(_source, texts, first)
-        yield Block(rows, first + places, end, records.end / content.size, numbered, lines, source, text=True)
+        yield Block(rows, first + positions, end, records.end / content.size, numbered, lines, source, text=True)
 
 
-def _spellings(header: bytes) -> pa.Array:
+def _header_variants(header: bytes) -> pa.Array:
     ends = (b"", b"\n", b"\r", b"\r\n")
     return pa.array([mark + header.rstrip(b"\r\n") + end for mark in (b"", BOM_UTF8) for end in ends])
 

@@ -22,7 +22,7 @@ from bridge.files.inference import (
     respell_compact_dates,
     respell_dates,
     respell_numbers,
-    shown_in,
+    spellings_in,
 )
 from bridge.files.options import FileOptions
 from bridge.files.reader import Block, Note
@@ -48,7 +48,7 @@ class CsvReader:
 
     def fields(self, time: str | None) -> list[Field]:
         layout = self._layout(None)
-        self._survey(layout, range(len(layout.names)))
+        self._tally_columns(layout, range(len(layout.names)))
         columns = {at: name for at, name in self._columns(layout).items() if folded(name) not in RESERVED_FIELDS}
         check_distinct(columns.values())
         tallies = {name: self._tallies[layout, at] for at, name in columns.items()}
@@ -84,13 +84,13 @@ class CsvReader:
         )
         if self._dialect is None and layout.dialect.delimiter in _DELIMITERS:
             self._note(f"{_DELIMITERS[layout.dialect.delimiter]} between cells")
-        if layout.titled:
+        if layout.has_title:
             self._note(f"the header is on line {layout.header_line}; what is above is left out (--header-line)")
         return layout
 
     def _columns(self, layout: CsvLayout) -> dict[int, str]:
         """Names by position. A column without a name is left out if it is empty."""
-        self._survey(layout, [at for at, name in enumerate(layout.names) if not name])
+        self._tally_columns(layout, [at for at, name in enumerate(layout.names) if not name])
         used = [at for at, name in enumerate(layout.names) if name or self._tallies[layout, at].values]
         return {at: layout.names[at] or f"column{at + 1}" for at in used}
 
@@ -104,10 +104,10 @@ class CsvReader:
         if not typed or any((layout, at) not in self._tallies for at in typed):
             if self._options.decimal != "," and self._is_plain(layout, tuple(types)):
                 return layout, columns, {}
-            self._survey(layout, typed)
+            self._tally_columns(layout, typed)
         return layout, columns, {columns[at]: self._tallies[layout, at] for at in typed}
 
-    def _survey(self, layout: CsvLayout, positions: Iterable[int]) -> None:
+    def _tally_columns(self, layout: CsvLayout, positions: Iterable[int]) -> None:
         fresh = {at: Tally() for at in positions if (layout, at) not in self._tallies}
         if not fresh:
             return
@@ -125,7 +125,7 @@ class CsvReader:
         self._tallies |= {(layout, at): tally for at, tally in fresh.items()}
 
     def _marks(self, layout: CsvLayout, numeric: Mapping[str, Tally]) -> dict[str, str]:
-        in_file, delimiter = shown_in(numeric.values(), ".", ","), layout.dialect.delimiter
+        in_file, delimiter = spellings_in(numeric.values(), ".", ","), layout.dialect.delimiter
         given = self._options.decimal
         return {name: given or decimal_mark(name, tally, in_file, delimiter) for name, tally in numeric.items()}
 
@@ -142,7 +142,14 @@ class CsvReader:
             type_ = Type("boolean")
         if type_ is None:
             typed = sum(tally.kinds[kind] for kind in NUMBERS | DATES)
-            odd = next((tally.signs[sign] for sign in ("text", "code", "boolean", ",", ".") if sign in tally.signs), "")
+            odd = next(
+                (
+                    tally.examples[feature]
+                    for feature in ("text", "code", "boolean", ",", ".")
+                    if feature in tally.examples
+                ),
+                "",
+            )
             if odd and typed >= max(1, tally.kinds["text"]):
                 cure = "; if that line has the column names, give --header-line" if _may_be_name(odd) else ""
                 self._note(f"{name!r} is text because of {odd}{cure}")
@@ -156,20 +163,20 @@ class CsvReader:
         """What brings each column to the spelling that the value check takes. A plain column needs nothing."""
         numeric = {name: tally for name, tally in tallies.items() if types[name].kind in NUMERIC}
         dated = {name: tally for name, tally in tallies.items() if types[name].kind in TIMESTAMPS | {"date"}}
-        marks, orders = self._marks(layout, numeric), shown_in(dated.values(), "dmy", "mdy")
+        marks, orders = self._marks(layout, numeric), spellings_in(dated.values(), "dmy", "mdy")
         steps: list[tuple[str, _Step]] = []
         for name, tally in tallies.items():
             words = null_words(types[name])
-            if words and "spaces" in tally.signs:
+            if words and "spaces" in tally.examples:
                 steps.append((name, pc.utf8_trim_whitespace))
             if words and tally.kinds.keys() & {"null", "nan"}:
                 steps.append((name, partial(_to_null, pa.array(sorted(words)))))
             if name in numeric and (marks[name] == "," or tally.values & {"spelt number", "lookalike", "code"}):
                 steps.append((name, partial(respell_numbers, mark=marks[name])))
-                if marks[name] == "," and shown_in([tally], ",", ",?", ".?"):
+                if marks[name] == "," and spellings_in([tally], ",", ",?", ".?"):
                     self._note("decimal commas")
-                elif ",?" in tally.signs:
-                    self._note(f"the comma in {tally.signs[',?']} separates thousands (--decimal , if it does not)")
+                elif ",?" in tally.examples:
+                    self._note(f"the comma in {tally.examples[',?']} separates thousands (--decimal , if it does not)")
             if types[name].kind == "date" and "whole" in tally.kinds and not self._options.epoch:
                 steps.append((name, respell_compact_dates))
             if name in dated and tally.values & {"spelt date", "spelt instant"}:
@@ -177,7 +184,7 @@ class CsvReader:
                 steps.append((name, partial(respell_dates, order=order or "dmy")))
                 if order:
                     self._note(f"{name!r} read with the {'day' if order == 'dmy' else 'month'} first")
-                if "short year" in tally.signs:
+                if "short year" in tally.examples:
                     self._note(f"two-digit years in {name!r} read as 1969 to 2068")
         return steps
 

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from bridge.errors import UnreadableInput
-from bridge.files.inference import NUMBERS, FoundMap, JsonShape, Place, Tally, as_text, null_words
+from bridge.files.inference import NUMBERS, IsMap, JsonPath, JsonShape, Tally, as_text, null_words
 from bridge.files.reader import Block, Note
 from bridge.files.text.json_columns import JsonColumns
 from bridge.streams import Field, StreamDefinition
@@ -33,15 +33,15 @@ def tally_of_rows(blocks: Iterator[Block], name: str, whole: bool) -> Tally:
 
 
 class JsonReader:
-    def __init__(self, read: Callable[..., Iterator[Block]], sound: bool, note: Note) -> None:
-        """`sound` says that the file as a whole cannot turn out to be malformed."""
-        self._read, self._sound, self._note = read, sound, note
+    def __init__(self, read: Callable[..., Iterator[Block]], is_validated: bool, note: Note) -> None:
+        """`is_validated` is false where a syntax error can spoil the whole file, which is then read through first."""
+        self._read, self._is_validated, self._note = read, is_validated, note
         self._tallies: dict[str, Tally] = {}
 
     def fields(self, time: str | None) -> list[Field]:
-        maps: set[Place] = set()
+        maps: set[JsonPath] = set()
         while True:
-            with suppress(FoundMap):
+            with suppress(IsMap):
                 return self._fields(JsonShape(maps))
 
     def _fields(self, shape: JsonShape) -> list[Field]:
@@ -51,7 +51,7 @@ class JsonReader:
             count = block.end
             if fault is None and block.broken and block.lines is not None:
                 fault = f"line {block.lines[min(block.broken) - block.end]} is {block.broken[min(block.broken)]}"
-        self._sound, self._tallies = True, shape.whole_numbers()
+        self._is_validated, self._tallies = True, shape.whole_numbers()
         if fields := shape.fields():
             tables = [one.name for one in fields if str(one.type) == "list<record>"]
             if tables and count == 1:
@@ -65,10 +65,10 @@ class JsonReader:
         return self._tallies.get(name) or tally_of_rows(self._read(definition and JsonColumns(definition)), name, False)
 
     def blocks(self, definition: StreamDefinition) -> Iterator[Block]:
-        if not self._sound:
+        if not self._is_validated:
             for _ in self._read():
                 pass
-            self._sound = True
+            self._is_validated = True
         gaps = [(member.name, words) for member in definition.fields if (words := null_words(member.type))]
         for block in self._read(JsonColumns(definition)):
             for row in _objects(block):

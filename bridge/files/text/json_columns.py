@@ -1,6 +1,6 @@
-"""A shortcut from JSON rows to columns, for rows of a flat stream that are spelt in the usual way.
+"""A fast path from JSON rows to columns, for rows of a flat stream that are spelt in the usual way.
 
-It gives the value check what that would have made of the parsed rows, or gives up on the whole block.
+Its columns check to the same events as the rows parsed one by one. Where it cannot be sure of that, it returns None.
 """
 
 from collections.abc import Callable
@@ -44,7 +44,7 @@ class JsonColumns:
     def __call__(self, texts: list[bytes]) -> pa.RecordBatch | None:
         """From a file's rows, in which some words stand for null."""
         rows = self._columns(lambda: list(map(self._decode, texts)), texts)
-        if rows is None or any(map(_has_gap_words, rows.columns, (member.type for member in self._fields))):
+        if rows is None or any(map(_has_null_words, rows.columns, (member.type for member in self._fields))):
             return None
         return rows
 
@@ -62,7 +62,7 @@ class JsonColumns:
             ]
         except (ValueError, OverflowError, RecursionError):
             return None
-        if not _are_faithful([column for column in columns if column.type == pa.float64()], texts):
+        if not _are_exact([column for column in columns if column.type == pa.float64()], texts):
             return None
         return pa.record_batch(columns, [member.name for member in self._fields])
 
@@ -73,14 +73,14 @@ def _class_of(type_: Type) -> type:
     return {"double": float, "float": float, "boolean": bool}.get(type_.kind, str)
 
 
-def _has_gap_words(column: pa.Array, type_: Type) -> bool:
+def _has_null_words(column: pa.Array, type_: Type) -> bool:
     if column.type != pa.string() or not (words := null_words(type_)):
         return False
     short = column.filter(pc.invert(pc.match_substring_regex(column, r"^\d")))
     return any(cell.strip() in words for cell in pc.unique(short).to_pylist())
 
 
-def _are_faithful(doubles: list[pa.Array], texts: list[bytes]) -> bool:
+def _are_exact(doubles: list[pa.Array], texts: list[bytes]) -> bool:
     """Whether no number can have lost whole digits, or become zero."""
     present = [column.drop_null() if column.null_count else column for column in doubles]
     sizes = np.abs(np.concatenate([np.ones(1), *(column.to_numpy() for column in present)]))

@@ -18,7 +18,7 @@ from bridge.files.text.encoding import text_start
 from bridge.files.text.lines import read_lines
 from bridge.streams import parse_json
 
-Shortcut = Callable[[list[bytes]], pa.RecordBatch | None]
+ColumnDecoder = Callable[[list[bytes]], pa.RecordBatch | None]
 """Gives records as columns, or None where they must be parsed one by one."""
 
 _DECODER = json.JSONDecoder(parse_float=Decimal)
@@ -29,9 +29,11 @@ def _source(texts: list[bytes], first: int, record: int) -> bytes:
     return texts[record - first].rstrip(b"\r\n")
 
 
-def _block(texts: list[bytes], lines: list[int], first: int, progress: float, shortcut: Shortcut | None) -> Block:
+def _block(
+    texts: list[bytes], lines: list[int], first: int, progress: float, to_columns: ColumnDecoder | None
+) -> Block:
     source, end = partial(_source, texts, first), first + len(texts)
-    if shortcut and (columns := shortcut(texts)) is not None:
+    if to_columns and (columns := to_columns(texts)) is not None:
         return Block(columns, np.arange(first, end), end, progress, {}, np.array(lines), source)
     rows, records, broken = [], [], {}
     for record, text in enumerate(texts, first):
@@ -45,7 +47,7 @@ def _block(texts: list[bytes], lines: list[int], first: int, progress: float, sh
     return Block(rows, np.array(records, np.int64), end, progress, broken, np.array(lines), source)
 
 
-def read_json_lines(content: Content, shortcut: Shortcut | None = None) -> Iterator[Block]:
+def read_json_lines(content: Content, to_columns: ColumnDecoder | None = None) -> Iterator[Block]:
     start, line, first = text_start(content), 1, 0
     while start < content.size:
         data, _ = read_lines(content, start, line)
@@ -53,23 +55,23 @@ def read_json_lines(content: Content, shortcut: Shortcut | None = None) -> Itera
         lines = [number for number, text in enumerate(texts, line) if not text.isspace()]
         start += len(data)
         if lines:
-            yield _block([texts[number - line] for number in lines], lines, first, start / content.size, shortcut)
+            yield _block([texts[number - line] for number in lines], lines, first, start / content.size, to_columns)
         line, first = line + len(texts), first + len(lines)
 
 
-def read_json(content: Content, shortcut: Shortcut | None = None) -> Iterator[Block]:
+def read_json(content: Content, to_columns: ColumnDecoder | None = None) -> Iterator[Block]:
     """After a fault in such text no record can be trusted, so it is a fault of the file."""
     scanner, first, size = _Scanner(content), 0, 0
     texts, lines = list[bytes](), list[int]()
     for line, text in scanner.records():
         if size >= PIECE:
-            yield _block(texts, lines, first, scanner.offset / (content.size + PIECE), shortcut)
+            yield _block(texts, lines, first, scanner.offset / (content.size + PIECE), to_columns)
             texts, lines, first, size = [], [], first + len(texts), 0
         texts.append(text)
         lines.append(line)
         size += len(text)
     if texts:
-        yield _block(texts, lines, first, 1.0, shortcut)
+        yield _block(texts, lines, first, 1.0, to_columns)
 
 
 class _Scanner:
@@ -109,9 +111,9 @@ class _Scanner:
                 return self._text[self._at : self._at + 1]
 
     def _take(self, character: str) -> bool:
-        found = self._next() == character
-        self._at += found
-        return found
+        is_next = self._next() == character
+        self._at += is_next
+        return is_next
 
     def _value(self) -> tuple[int, bytes]:
         while True:
@@ -131,9 +133,9 @@ class _Scanner:
             else:
                 # A number near the end of what has been read may go on.
                 if end < len(self._text) - 2 or not self._read_more():
-                    found = self._line, self._text[self._at : end].encode(errors="surrogateescape")
+                    record = self._line, self._text[self._at : end].encode(errors="surrogateescape")
                     self._move(end)
-                    return found
+                    return record
 
     def _fault(self, reason: str, at: int) -> UnreadableInput:
         self._move(at)

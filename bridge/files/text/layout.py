@@ -28,7 +28,7 @@ class CsvLayout:
     header_line: int
     start: int
     """The offset at which the header starts."""
-    titled: bool
+    has_title: bool
     """Whether anything above the header is left out."""
 
 
@@ -53,8 +53,8 @@ def find_layout(
 ) -> CsvLayout:
     """The definition only settles that the first row which names its fields is the header."""
     start, line = text_start(content), 1
-    if dialect is None and (told := re.match(rb'"?sep=([,;\t|])"?(\r\n?|\n)', content.read(start, 9))):
-        dialect, start, line = Dialect(told[1].decode()), start + told.end(), 2
+    if dialect is None and (declared := re.match(rb'"?sep=([,;\t|])"?(\r\n?|\n)', content.read(start, 9))):
+        dialect, start, line = Dialect(declared[1].decode()), start + declared.end(), 2
     if header_line and not (dialect and dialect.one_line_each):
         start, line = _line_start(content, header_line), header_line
     dialects = [dialect] if dialect else [Dialect(delimiter) for delimiter in ",\t;|"]
@@ -63,8 +63,8 @@ def find_layout(
     if not samples:
         where = f" from --header-line {header_line} on" if header_line else ""
         raise UnreadableInput(f"the file is empty{where}; it needs a line of column names, then rows")
-    places = {one: _named_at(rows[:1] if header_line else rows, definition) for one, rows in samples.items()}
-    named = {one: at for one, at in places.items() if at is not None}
+    header_rows = {one: _named_at(rows[:1] if header_line else rows, definition) for one, rows in samples.items()}
+    named = {one: at for one, at in header_rows.items() if at is not None}
     dialect = (
         min(named, key=named.__getitem__) if named else max(samples, key=lambda one: _regularity(one, samples[one]))
     )
@@ -164,24 +164,24 @@ def _after_preamble(rows: list[_Row], strict: bool) -> int:
     for at in range(1, min(_MAX_TITLE_ROWS, len(rows) - 1)):
         above, row, below = rows[:at], rows[at], rows[at + 1 : at + 6]
         is_commented = all(one.text.startswith("#") for one in above) and not row.text.startswith("#")
-        is_set_apart = _gap(above[-1], row) and not _gap(row, below[0])
-        if not (is_commented or is_set_apart) or not _heads(row, below):
+        is_set_apart = _has_blank_line_between(above[-1], row) and not _has_blank_line_between(row, below[0])
+        if not (is_commented or is_set_apart) or not _looks_like_header(row, below):
             continue
         alike = [one for one in above if len(one.filled) >= len(row.filled)]
         if is_commented or not alike:
             return at
-        if strict and not any(_heads(one, rows[place + 1 : place + 2]) for place, one in enumerate(above)):
+        if strict and not any(_looks_like_header(one, rows[index + 1 : index + 2]) for index, one in enumerate(above)):
             raise UnreadableInput(
                 f"the column names may be on line {alike[0].line} or on line {row.line}; give --header-line"
             )
     return 0
 
 
-def _gap(row: _Row, following: _Row) -> bool:
+def _has_blank_line_between(row: _Row, following: _Row) -> bool:
     return following.line > row.line + len(row.text.splitlines())
 
 
-def _heads(row: _Row, below: list[_Row]) -> bool:
+def _looks_like_header(row: _Row, below: list[_Row]) -> bool:
     """Whether the row is all words, and one of its columns goes on with numbers."""
     if len(row.filled) < len(row.cells) or any(len(one.cells) != len(row.cells) for one in below):
         return False

@@ -1,4 +1,4 @@
-"""A quick look for CSV that is spelt as the value check takes it, which needs no survey of its columns."""
+"""A quick test for CSV that is already spelt as the value check takes it, so that its columns need no tally."""
 
 from collections.abc import Sequence
 

@@ -93,5 +93,5 @@ def _find_starts(
                 break
             else:
                 misquoted[at] = True
-    found = np.flatnonzero(starts[:stop])
-    return found, misquoted[found], stop
+    first_lines = np.flatnonzero(starts[:stop])
+    return first_lines, misquoted[first_lines], stop

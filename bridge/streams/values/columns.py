@@ -1,7 +1,7 @@
 """Value checks a column at a time.
 
-Each shortcut here accepts only what the rule for one value (`_values`) accepts, with the same result. Whatever
-a shortcut cannot vouch for goes to that rule, value by value.
+Each fast path here accepts only what the rule for one value (`scalars`) accepts, with the same result. Whatever
+a fast path cannot be sure of goes to that rule, value by value.
 """
 
 import re
@@ -145,8 +145,8 @@ def _parse(array: pa.Array, type_: Type, zone: tzinfo, text: bool) -> pa.Array |
         if type_.epoch and _all_match(array, _SPELLING["long"]):
             return _cast(array.cast(pa.int64()), type_, zone, text)
     if kind == "boolean" and text:
-        found = pc.index_in(pc.ascii_lower(array), pa.array(list(BOOLEAN_WORDS)))
-        return pa.array(list(BOOLEAN_WORDS.values())).take(found) if found.null_count == array.null_count else None
+        words = pc.index_in(pc.ascii_lower(array), pa.array(list(BOOLEAN_WORDS)))
+        return pa.array(list(BOOLEAN_WORDS.values())).take(words) if words.null_count == array.null_count else None
     if kind in _SPELLING and (text or kind != "double") and _all_match(array, _SPELLING[kind]):
         return array.cast(target)
     return None

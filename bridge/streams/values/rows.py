@@ -98,7 +98,7 @@ class _DictRows:
     def lacks(self, name: str) -> _Mask:
         return np.array([name not in row for row in self._rows], bool)
 
-    def strangers(self, known: set[str]) -> Iterable[tuple[int, Any]]:
+    def unknown_fields(self, known: set[str]) -> Iterable[tuple[int, Any]]:
         for at, row in enumerate(self._rows):
             if not known.issuperset(row):
                 yield at, next(name for name in row if name not in known)
@@ -139,7 +139,7 @@ class _Check:
             return
         hints = {name: did_you_mean(name, names) for name in unknown[:100]}
         every_row = ((row, unknown[0]) for row in range(source.count))
-        for row, name in source.strangers(known) if isinstance(source, _DictRows) else every_row:
+        for row, name in source.unknown_fields(known) if isinstance(source, _DictRows) else every_row:
             self._refuse([row], str(name)[:200], f"unknown field{hints.get(name, '')}")
 
     def _checked(self, name: str, type_: Type) -> pa.Array:

@@ -96,7 +96,7 @@ class Bars(CollectorPlugin):
         *keys, times, values = points.columns
         starts = pa.array(self.stream.ticks(points).to_numpy() // self._width * self._width).view(times.type)
         index = [*self._key, self._time]
-        # No key or time may be called `high` or `open`, so those names are free for the value and its place.
+        # No key or time may be called `high` or `open`, so those names are free for the value and its index.
         table = pa.table([*keys, starts, values, np.arange(len(values))], names=[*index, "high", "open"])
         wanted = [("open", "min"), ("high", "max"), ("high", "min"), ("open", "max"), ("high", "count")]
         groups = table.group_by(index, use_threads=False).aggregate(wanted)

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 from bridge.plugin import Delivery
 from kbridge_plugins.file.offsets import read_note, write_note
-from kbridge_plugins.file.places import Directory, lock_or_retry
+from kbridge_plugins.file.storage import Directory, lock_or_retry
 from kbridge_plugins.shared import from_json
 
 _BLOCK, _LONGEST_ROW = 1 << 16, 1 << 24
@@ -23,7 +23,7 @@ class AppendedFile:
     def __init__(self, path: Path, emitter: str) -> None:
         self._path, self._emitter = path, emitter
         self._directory, self._note = Directory(path.parent), f".{path.name}.kbridge"
-        with self._directory.explained():
+        with self._directory.errors_as_retry():
             path.parent.mkdir(parents=True, exist_ok=True)
         with self._repaired():
             pass
@@ -34,8 +34,8 @@ class AppendedFile:
             if not len(batch := batch.after(offsets.get(source))):
                 return
             lines, after = batch.json_lines(), offsets | {source: int(batch.offsets[-1])}
-            found = os.fstat(file.fileno())
-            intent = {"inode": found.st_ino, "start": found.st_size, "size": len(lines), "crc": zlib.crc32(lines)}
+            status = os.fstat(file.fileno())
+            intent = {"inode": status.st_ino, "start": status.st_size, "size": len(lines), "crc": zlib.crc32(lines)}
             write_note(self._directory, self._note, {"offsets": offsets, "intent": intent | {"offsets": after}})
             file.write(lines)
             file.flush()
@@ -45,7 +45,7 @@ class AppendedFile:
     @contextmanager
     def _repaired(self) -> Iterator[tuple[BinaryIO, dict[str, int]]]:
         """The locked file and the offsets of what is in it. Opened anew each time, since it may be rotated."""
-        with self._directory.explained(), self._path.open("a+b") as file:
+        with self._directory.errors_as_retry(), self._path.open("a+b") as file:
             lock_or_retry(file)
             note = read_note(self._directory, self._note)
             offsets = note.get("offsets", {})
@@ -58,11 +58,11 @@ class AppendedFile:
 
 
 def _keep_if_whole(file: BinaryIO, intent: dict[str, Any]) -> bool:
-    start, size, found = intent["start"], intent["size"], os.fstat(file.fileno())
+    start, size, status = intent["start"], intent["size"], os.fstat(file.fileno())
     file.seek(start)
     if zlib.crc32(file.read(size)) == intent["crc"]:
         return True
-    if found.st_ino == intent["inode"] and start < found.st_size <= start + size:
+    if status.st_ino == intent["inode"] and start < status.st_size <= start + size:
         file.truncate(start)
     return False
 
@@ -92,7 +92,7 @@ def _whole_lines(file: BinaryIO) -> int:
     end = file.seek(0, os.SEEK_END)
     while end > 0:
         start = file.seek(max(0, end - _BLOCK))
-        if (found := file.read(end - start).rfind(b"\n")) >= 0:
-            return start + found + 1
+        if (at := file.read(end - start).rfind(b"\n")) >= 0:
+            return start + at + 1
         end = start
     return 0

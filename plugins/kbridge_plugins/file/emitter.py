@@ -7,9 +7,9 @@ from pydantic import ByteSize, Field, SecretStr, TypeAdapter, ValidationInfo, fi
 
 from bridge.plugin import ConfigPath, Delivery, Duration, Emitter, Held, PluginConfig
 from kbridge_plugins.file.appended import AppendedFile
-from kbridge_plugins.file.formats import FORMATS, FileLayout
-from kbridge_plugins.file.places import Directory, S3Prefix, Storage
+from kbridge_plugins.file.formats import FORMATS, FileSpec
 from kbridge_plugins.file.rolled import RolledFiles
+from kbridge_plugins.file.storage import Directory, S3Prefix, Storage
 
 _S3 = "s3://"
 _OF_ROLLED_FILES = ("roll_size", "roll_after", "raw")
@@ -58,7 +58,7 @@ class FileEmitter(Emitter):
 
         @field_validator("path")
         @classmethod
-        def _is_place(cls, path: str, info: ValidationInfo) -> str:
+        def _is_location(cls, path: str, info: ValidationInfo) -> str:
             if re.match(r"\w+://", path):
                 if not re.fullmatch(rf"{_S3}[\w.-]+(/[^/?]+)*/?", path):
                     raise ValueError("expected a local path or s3://bucket/prefix; credentials go under `s3`")
@@ -93,13 +93,13 @@ class FileEmitter(Emitter):
     _files: RolledFiles | AppendedFile | None = None
 
     def check(self) -> None:
-        (self._place() if self.config.is_rolled else Directory(Path(self.config.path).parent)).check()
+        (self._storage() if self.config.is_rolled else Directory(Path(self.config.path).parent)).check()
 
     def open(self) -> None:
         config = self.config
         if config.is_rolled:
-            layout = FileLayout(self.stream, config.format or "parquet", config.roll_size, config.raw)
-            self._files = RolledFiles(self._place(), self.name, layout)
+            spec = FileSpec(self.stream, config.format or "parquet", config.roll_size, config.raw)
+            self._files = RolledFiles(self._storage(), self.name, spec)
         else:
             self._files = AppendedFile(Path(config.path), self.name)
 
@@ -117,7 +117,7 @@ class FileEmitter(Emitter):
         if isinstance(self._files, RolledFiles):
             self._files.abandon()
 
-    def _place(self) -> Storage:
+    def _storage(self) -> Storage:
         if not self.config.path.startswith(_S3):
             return Directory(Path(self.config.path))
         s3 = self.config.s3 or S3Settings()

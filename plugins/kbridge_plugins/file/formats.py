@@ -22,7 +22,7 @@ _ROW_GROUP_BYTES, _MAX_PIECES, _AVRO_BLOCK_ROWS = 16 << 20, 256, 4096
 
 
 @dataclass(frozen=True)
-class FileLayout:
+class FileSpec:
     """What an emitter's files have in common."""
 
     stream: StreamDefinition
@@ -34,7 +34,7 @@ class FileLayout:
         return FORMATS[self.format](self, file)
 
     @cached_property
-    def loosened(self) -> StreamDefinition:
+    def nullable_stream(self) -> StreamDefinition:
         """The stream, with every field nullable that a delete leaves out."""
         stream = self.stream
         fields = [
@@ -53,7 +53,7 @@ class FileLayout:
 
     @cached_property
     def schema(self) -> pa.Schema:
-        return pa.schema([*self.loosened.arrow_schema, *self.extras])
+        return pa.schema([*self.nullable_stream.arrow_schema, *self.extras])
 
     def rows(self, batch: Delivery) -> pa.RecordBatch:
         columns = batch.events.rows.columns
@@ -65,8 +65,8 @@ class FileLayout:
 class FileWriter:
     """Writes one file."""
 
-    def __init__(self, layout: FileLayout, file: Any) -> None:
-        self._layout, self._file = layout, file
+    def __init__(self, spec: FileSpec, file: Any) -> None:
+        self._spec, self._file = spec, file
         self._begin()
 
     def _begin(self) -> None:
@@ -86,15 +86,15 @@ class _JsonLines(FileWriter):
 
 class _Csv(FileWriter):
     def write(self, batch: Delivery) -> None:
-        layout = self._layout
-        self._file.write(csv_lines(layout.stream, layout.rows(batch), header=not self._file.tell(), raw=layout.raw))
+        spec = self._spec
+        self._file.write(csv_lines(spec.stream, spec.rows(batch), header=not self._file.tell(), raw=spec.raw))
 
 
 class _Parquet(FileWriter):
     def _begin(self) -> None:
         from pyarrow import parquet
 
-        schema = self._layout.schema
+        schema = self._spec.schema
         # A dictionary of numbers or times costs much and saves little.
         texts = [one.name for one in schema if one.type == pa.string()]
         self._writer = parquet.ParquetWriter(self._file, schema, compression="zstd", use_dictionary=texts)
@@ -102,11 +102,11 @@ class _Parquet(FileWriter):
         self._group_bytes = 0
 
     def write(self, batch: Delivery) -> None:
-        self._group.append(self._layout.rows(batch))
+        self._group.append(self._spec.rows(batch))
         self._group_bytes += self._group[-1].nbytes
         if len(self._group) >= _MAX_PIECES:  # a batch of a few rows weighs far more than its values
             self._group = [pa.concat_batches(self._group)]
-        if self._group_bytes >= min(_ROW_GROUP_BYTES, self._layout.roll_size):
+        if self._group_bytes >= min(_ROW_GROUP_BYTES, self._spec.roll_size):
             self._write_group()
 
     def close(self) -> None:
@@ -123,19 +123,19 @@ class _Parquet(FileWriter):
 
 class _Avro(FileWriter):
     def _begin(self) -> None:
-        schema, self._sync = avro_schema(self._layout.loosened), os.urandom(16)
+        schema, self._sync = avro_schema(self._spec.nullable_stream), os.urandom(16)
         types = {"_delete": "boolean", "_flags": ["null", "string"]}
-        schema["fields"] += [{"name": extra.name, "type": types[extra.name]} for extra in self._layout.extras]
+        schema["fields"] += [{"name": extra.name, "type": types[extra.name]} for extra in self._spec.extras]
         header = io.BytesIO()
         fastavro.writer(header, schema, [], codec="deflate", sync_marker=self._sync)
         self._file.write(header.getvalue())
 
     def write(self, batch: Delivery) -> None:
-        stream = self._layout.loosened
+        stream = self._spec.nullable_stream
         parts = [
             avro_records(stream, pa.RecordBatch.from_arrays(batch.events.rows.columns, schema=stream.arrow_schema))
         ]
-        for extra in self._layout.extras:
+        for extra in self._spec.extras:
             if extra.name == "_delete":
                 parts.append(pa.array([b"\0", b"\1"]).take(batch.deletes.astype(np.uint8)))
             else:

@@ -32,18 +32,18 @@ class Ledger:
         """`open_file` gives None for a file that cannot be judged yet."""
         self.entries = [Entry(name, Mark(*mark), Stamp(*stamp), *rest) for name, mark, stamp, *rest in position or ()]
         self._watch, self._open = watch, open_file
-        self._strangers: set[tuple[Stamp, Mark]] = set()
+        self._known_mismatches: set[tuple[Stamp, Mark]] = set()
 
     def position(self) -> list[Any]:
         return [(one.name, one.mark, one.stamp, one.is_done, one.lost_at) for one in self.entries]
 
-    def look(self) -> tuple[list[Entry], dict[str, Stamp]]:
+    def scan(self) -> tuple[list[Entry], dict[str, Stamp]]:
         """Brings the entries up to date. Returns those that have more to read, and the files that have none."""
         matches = self._watch.matches()
         stamps = matches | self._watch.stamps([one.name for one in self.entries if one.name not in matches])
         undecided = [one.name for one in self._present() if not self._check(one, stamps.get(one.name))]
         unjudged = self._find_lost(matches)
-        self.entries = [one for one in self.entries if not self._has_lapsed(one, matches)]
+        self.entries = [one for one in self.entries if not self._has_expired(one, matches)]
         unread = [one for one in self._present() if not one.is_done and one.name not in undecided]
         return unread, {name: stamp for name, stamp in self._unclaimed(matches).items() if name not in unjudged}
 
@@ -81,7 +81,7 @@ class Ledger:
         lost = sorted((one for one in self.entries if one.lost_at is not None), key=lambda one: -one.mark.offset)
         unjudged: set[str] = set()
         if not lost:
-            self._strangers.clear()
+            self._known_mismatches.clear()
             return unjudged
         near = {str(Path(one.name).parent): one.name for one in lost}.values()
         others = {name: stamp for one in near for name, stamp in self._watch.beside(one).items()}
@@ -93,16 +93,16 @@ class Ledger:
                 if entry := next((one for one in likely if _holds(file, one.mark, thorough=True)), None):
                     entry.name, entry.stamp, entry.is_done, entry.lost_at = name, stamp, False, None
                 else:
-                    self._strangers.update((stamp, one.mark) for one in likely)
+                    self._known_mismatches.update((stamp, one.mark) for one in likely)
         return unjudged
 
     def _likely(self, lost: list[Entry], name: str, stamp: Stamp, is_match: bool) -> Iterable[Entry]:
         """Outside the glob, and where no row can tell, a file must also look like a rotation of the lost one."""
         for entry in lost:
-            if entry.lost_at is None or (stamp, entry.mark) in self._strangers:
+            if entry.lost_at is None or (stamp, entry.mark) in self._known_mismatches:
                 continue
             if name == entry.name and entry is not self._latest(name):
-                continue  # other rows have been under this name since, so the old ones are news again
+                continue  # other rows have been under this name since, so the old ones count as new again
             is_same_file = stamp.inode == entry.stamp.inode
             is_named_alike = Path(name).name.startswith(Path(entry.name).name.partition(".")[0])
             is_copy = is_named_alike and stamp.modified >= entry.stamp.modified - _CLOCK_SLACK
@@ -113,11 +113,11 @@ class Ledger:
         named = [one for one in self.entries if one.name == name]
         return next((one for one in reversed(named) if one.mark.records), named[-1])
 
-    def _has_lapsed(self, entry: Entry, matches: dict[str, Stamp]) -> bool:
+    def _has_expired(self, entry: Entry, matches: dict[str, Stamp]) -> bool:
         if entry.lost_at is not None:
             return time.time() - entry.lost_at > _REMEMBERED_SECONDS
-        is_spent = entry.is_done and entry.name not in matches
-        return is_spent and time.time() - entry.stamp.modified / 1e9 > _REMEMBERED_SECONDS
+        is_finished = entry.is_done and entry.name not in matches
+        return is_finished and time.time() - entry.stamp.modified / 1e9 > _REMEMBERED_SECONDS
 
 
 def _holds(file: GrowingFile, mark: Mark, thorough: bool) -> bool:

@@ -4,14 +4,14 @@ import json
 from typing import Any
 
 from bridge.plugin import Stop
-from kbridge_plugins.file.places import Storage
+from kbridge_plugins.file.storage import Storage
 
 _FORMAT = 1
 
 
-def read_note(place: Storage, name: str) -> dict[str, Any]:
+def read_note(storage: Storage, name: str) -> dict[str, Any]:
     """Empty if there is none."""
-    if (content := place.read(name)) is None:
+    if (content := storage.read(name)) is None:
         return {}
     try:
         note: dict[str, Any] = json.loads(content)
@@ -23,5 +23,5 @@ def read_note(place: Storage, name: str) -> dict[str, Any]:
     return note
 
 
-def write_note(place: Storage, name: str, note: dict[str, Any]) -> None:
-    place.write(name, json.dumps({"format": _FORMAT, **note}).encode())
+def write_note(storage: Storage, name: str, note: dict[str, Any]) -> None:
+    storage.write(name, json.dumps({"format": _FORMAT, **note}).encode())

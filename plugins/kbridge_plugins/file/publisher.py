@@ -47,8 +47,8 @@ class FilePublisher(Publisher):
             try:
                 if file := self._open(path, stamp):
                     finished = self._is_finished(file, stamp)
-                    if found := file.infer(name, self.config.key, self.config.time, finished=finished):
-                        return found
+                    if definition := file.infer(name, self.config.key, self.config.time, finished=finished):
+                        return definition
             except _FAULTS as error:
                 fault = fault or f"cannot define {name} from {path}: {error}"
         if fault:
@@ -63,13 +63,13 @@ class FilePublisher(Publisher):
         while True:
             # A directory that is away, as when it is not mounted yet, must not make its files be forgotten.
             if self._watch.root.is_dir():
-                yield from self._look(ledger)
+                yield from self._scan(ledger)
             yield Batch([], position=ledger.position())
             if not self.wait(self.config.interval.total_seconds()):
                 return
 
-    def _look(self, ledger: Ledger) -> Iterator[Batch]:
-        unread, new = ledger.look()
+    def _scan(self, ledger: Ledger) -> Iterator[Batch]:
+        unread, new = ledger.scan()
         self._failed, self._unopened = (self._watch.unchanged(one) for one in (self._failed, self._unopened))
         for entry in unread:
             yield from self._load(ledger, entry)
@@ -96,7 +96,7 @@ class FilePublisher(Publisher):
             entry.is_done = not file.can_be_followed or entry.mark.offset == file.size
         except _FAULTS as error:
             if file.was_rewritten() if file else not self._watch.unchanged({name: stamp}):
-                return  # the next look finds out what became of it
+                return  # the next scan finds out what became of it
             # One bad file must not hold up the others. It is tried again when it or the stream changes.
             self._failed[name] = stamp
             yield Batch([], bad_rows=[BadRow(Refusal(0, None, str(error)), b"", None, f"file {name}")])

@@ -32,7 +32,7 @@ class Watch:
         self._seen_before: dict[Stamp, float] = {}
 
     def matches(self) -> dict[str, Stamp]:
-        """Oldest first. Each call starts a new look."""
+        """Oldest first. Each call starts a new scan."""
         self._seen_before, self._first_seen = self._first_seen, {}
         is_plain = (self.root / self._pattern).is_file()
         names = [self._pattern] if is_plain else glob.glob(self._pattern, root_dir=self.root, recursive=True)
@@ -40,13 +40,13 @@ class Watch:
 
     def stamps(self, names: list[str]) -> dict[str, Stamp]:
         """Of those that are files."""
-        found = {}
+        stamps = {}
         for name in names:
             with suppress(FileNotFoundError, NotADirectoryError):
                 if stat.S_ISREG((status := (self.root / name).stat()).st_mode):
-                    found[name] = stamp = Stamp.of(status)
+                    stamps[name] = stamp = Stamp.of(status)
                     self._first_seen.setdefault(stamp, self._seen_before.get(stamp, time.monotonic()))
-        return found
+        return stamps
 
     def unchanged(self, stamps: dict[str, Stamp]) -> dict[str, Stamp]:
         return dict(stamps.items() & self.stamps(list(stamps)).items())

@@ -20,7 +20,7 @@ from kbridge_plugins.snowplow import IGLU_URI, snowplow_payload
 _SNOWPLOW_PATH = "/com.snowplowanalytics.snowplow/tp2"
 _MAX_ANSWER, _MAX_QUOTED, _MAX_RETRY_AFTER = 1 << 16, 200, 3600
 _HEADER_NAME, _HEADER_VALUE = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII), re.compile(r"[ -~\t]*")
-_CURES = {401: "check `headers` or the credentials in `url`", 403: "check the credentials' rights", 404: "check `url`"}
+_HINTS = {401: "check `headers` or the credentials in `url`", 403: "check the credentials' rights", 404: "check `url`"}
 
 
 class HttpEmitter(Emitter):
@@ -97,8 +97,8 @@ class HttpEmitter(Emitter):
         self._opened.enter_context(self._http)
         # The library logs each URL, and a webhook's path is its secret.
         library = logging.getLogger("httpx2")
-        library.addFilter(self._is_of_others)
-        self._opened.callback(library.removeFilter, self._is_of_others)
+        library.addFilter(self._is_about_another_url)
+        self._opened.callback(library.removeFilter, self._is_about_another_url)
 
     def check(self) -> None:
         """Any answer will do: a server may refuse everything but a POST."""
@@ -115,14 +115,14 @@ class HttpEmitter(Emitter):
         if response.is_success:
             return
         status = response.status_code
-        said = f"{self._server} answered {status} {httpx2.codes.get_reason_phrase(status)}".rstrip()
+        summary = f"{self._server} answered {status} {httpx2.codes.get_reason_phrase(status)}".rstrip()
         if status in self.config.reject:
             quoted = " ".join(without_secrets(answer.decode(errors="replace"), self._secrets).split())[:_MAX_QUOTED]
-            raise Reject(f"{said}: {quoted}" if quoted else said)
-        cure = (
-            "redirects are not followed, so set `url` to the new address" if 300 <= status < 400 else _CURES.get(status)
+            raise Reject(f"{summary}: {quoted}" if quoted else summary)
+        hint = (
+            "redirects are not followed, so set `url` to the new address" if 300 <= status < 400 else _HINTS.get(status)
         )
-        raise Retry(f"{said}; {cure}" if cure else said, after=_seconds(response.headers.get("Retry-After", "")))
+        raise Retry(f"{summary}; {hint}" if hint else summary, after=_seconds(response.headers.get("Retry-After", "")))
 
     def close(self) -> None:
         if self._opened is not None:
@@ -144,7 +144,7 @@ class HttpEmitter(Emitter):
             raise Retry(f"cannot reach {self._server}: {cause}") from None
         return response, answer
 
-    def _is_of_others(self, record: logging.LogRecord) -> bool:
+    def _is_about_another_url(self, record: logging.LogRecord) -> bool:
         return str(self._url) not in map(str, record.args or ())
 
 

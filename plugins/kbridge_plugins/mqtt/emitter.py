@@ -11,7 +11,7 @@ from kbridge_plugins.mqtt.topics import FIELD, FORBIDDEN, level_of, text_of
 from kbridge_plugins.shared import to_json
 
 if TYPE_CHECKING:
-    from kbridge_plugins.mqtt.outlet import MqttProducer
+    from kbridge_plugins.mqtt.producer import MqttProducer
 
 # Nothing answers the broker between batches, and it drops a connection that is silent for 90 s.
 _IDLE_SECONDS = 45
@@ -43,8 +43,8 @@ class MqttEmitter(Emitter):
 
     config: Config
     default_batch = {"rows": 1000}
-    _outlet: "MqttProducer | None" = None
-    _used = 0.0
+    _producer: "MqttProducer | None" = None
+    _last_used = 0.0
 
     def check(self) -> None:
         try:
@@ -71,13 +71,15 @@ class MqttEmitter(Emitter):
         messages = list(map(self._message, batch.json_rows))
         if topicless := [at for at, (topic, _, _) in enumerate(messages) if not topic]:
             raise Reject("a field that `topic` names is null, or the topic is empty", rows=topicless)
-        outlet = self._outlet if self._outlet and time.monotonic() < self._used + _IDLE_SECONDS else self._connect()
-        outlet.publish(messages)
-        self._used = time.monotonic()
+        producer = (
+            self._producer if self._producer and time.monotonic() < self._last_used + _IDLE_SECONDS else self._connect()
+        )
+        producer.publish(messages)
+        self._last_used = time.monotonic()
 
     def close(self) -> None:
-        if self._outlet is not None:
-            self._outlet.close()
+        if self._producer is not None:
+            self._producer.close()
 
     def _message(self, row: dict[str, Any]) -> tuple[str, bytes, bool]:
         """Topic, payload, and whether to retain it. An empty payload clears what is retained."""
@@ -90,11 +92,11 @@ class MqttEmitter(Emitter):
         return topic, b"" if "_delete" in row and self._names_key else to_json(row), retain
 
     def _connect(self) -> "MqttProducer":
-        from kbridge_plugins.mqtt.outlet import MqttProducer
+        from kbridge_plugins.mqtt.producer import MqttProducer
 
         self.close()
         # Each process needs an id of its own, or they would throw each other off the broker.
-        self._outlet = outlet = MqttProducer(f"kbridge-{self.name}-{uuid.uuid4().hex[:8]}", self.config)
-        outlet.connect(0)
-        self._used = time.monotonic()
-        return outlet
+        self._producer = producer = MqttProducer(f"kbridge-{self.name}-{uuid.uuid4().hex[:8]}", self.config)
+        producer.connect(0)
+        self._last_used = time.monotonic()
+        return producer

@@ -70,17 +70,17 @@ class Mqtt(Publisher):
         while self.wait(0):
             if self.config.on_demand:
                 self._follow_demand()
-            messages, gathered = self._session.receive(_POLL_SECONDS), BatchBuilder()
+            messages, builder = self._session.receive(_POLL_SECONDS), BatchBuilder()
             now = datetime.now(UTC).isoformat()
             for at, message in enumerate(messages):
                 origin = f"MQTT topic {message.topic} at {now}, message {at}"
                 payload = bytes(message.payload)
                 try:
                     for number, row in enumerate(self._rows(message.topic, payload)):
-                        gathered.add(row, f"{origin}, item {number}" if number else origin, payload)
+                        builder.add(row, f"{origin}, item {number}" if number else origin, payload)
                 except ValueError as error:
-                    gathered.refuse(error, origin, payload)
-            yield gathered.batch()
+                    builder.refuse(error, origin, payload)
+            yield builder.batch()
             self._session.acknowledge(messages)
 
     def _rows(self, topic: str, payload: bytes) -> list[Any]:

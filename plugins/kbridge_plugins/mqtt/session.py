@@ -37,15 +37,15 @@ class MqttSession:
             raise Retry(f"cannot take certificates from the `ca_file` {settings.ca_file}: {error}") from None
         self._messages: list[MQTTMessage] = []
         self._refusal: str | None = None
-        self._asked: dict[int | None, str] = {}
+        self._subscribing: dict[int | None, str] = {}
         self.client.on_message = lambda client, _, message: self._messages.append(message)
-        self.client.on_connect = lambda client, _, flags, reason, more: self._note(reason, "refused the connection")
-        self.client.on_disconnect = lambda client, _, flags, reason, more: self._note(reason, "is disconnected")
-        self.client.on_subscribe = lambda client, _, mid, reasons, more: self._note(
-            reasons[0], f"refused the subscription to {self._asked.pop(mid, '')}"
+        self.client.on_connect = lambda client, _, flags, reason, more: self._check(reason, "refused the connection")
+        self.client.on_disconnect = lambda client, _, flags, reason, more: self._check(reason, "is disconnected")
+        self.client.on_subscribe = lambda client, _, mid, reasons, more: self._check(
+            reasons[0], f"refused the subscription to {self._subscribing.pop(mid, '')}"
         )
 
-    def _note(self, reason: Any, what: str) -> None:
+    def _check(self, reason: Any, what: str) -> None:
         if reason.is_failure:
             self._refusal = self._refusal or f"{what}: {reason}"
 
@@ -62,7 +62,7 @@ class MqttSession:
             raise self._failure(f"cannot be reached: {error}") from None
         deadline = time.monotonic() + _TIMEOUT
         while not self.client.is_connected():
-            self._turn(0.1)
+            self._poll(0.1)
             if time.monotonic() > deadline:
                 raise self._failure("does not answer")
 
@@ -71,7 +71,9 @@ class MqttSession:
         handling = (
             SubscribeOptions.RETAIN_SEND_ON_SUBSCRIBE if retained_again else SubscribeOptions.RETAIN_SEND_IF_NEW_SUB
         )
-        self._asked[self.client.subscribe(topic, options=SubscribeOptions(qos=1, retainHandling=handling))[1]] = topic
+        self._subscribing[self.client.subscribe(topic, options=SubscribeOptions(qos=1, retainHandling=handling))[1]] = (
+            topic
+        )
 
     def unsubscribe(self, topic: str) -> None:
         self.client.unsubscribe(topic)
@@ -79,10 +81,10 @@ class MqttSession:
     def receive(self, timeout: float) -> list[MQTTMessage]:
         """Waits for one message, and takes all that are ready by then."""
         count = size = 0
-        self._turn(timeout if not self._messages else 0)
+        self._poll(timeout if not self._messages else 0)
         while count < len(self._messages) < _MAX_UNACKNOWLEDGED and size < _BATCH_BYTES:
             count, size = len(self._messages), size + len(self._messages[-1].payload)
-            self._turn(0)
+            self._poll(0)
         messages, self._messages = self._messages, []
         return messages
 
@@ -90,7 +92,7 @@ class MqttSession:
         for message in messages:
             self.client.ack(message.mid, message.qos)
 
-    def _turn(self, timeout: float) -> None:
+    def _poll(self, timeout: float) -> None:
         outcome = self.client.loop(timeout)
         if self._refusal or outcome != MQTTErrorCode.MQTT_ERR_SUCCESS:
             raise self._failure(self._refusal or f"is disconnected: {error_string(outcome)}")

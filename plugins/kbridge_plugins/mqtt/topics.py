@@ -21,7 +21,7 @@ def text_of(value: Any) -> str:
 def level_of(text: str, *, is_first: bool = False) -> str:
     """A value stays within its level, and different values stay different. As little as possible is escaped, so
     that other programs' topics, such as `50%`, mean what they say."""
-    level = _ESCAPED.sub(lambda found: quote(found[0], safe=""), text)
+    level = _ESCAPED.sub(lambda match: quote(match[0], safe=""), text)
     return f"%24{level[1:]}" if is_first and level.startswith("$") else level
 
 

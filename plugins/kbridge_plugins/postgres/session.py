@@ -55,7 +55,7 @@ class PostgresSession:
         try:
             self._connection = psycopg.connect(**connection_settings(url), autocommit=True, prepare_threshold=None)
         except psycopg.Error as error:
-            raise Retry(f"cannot connect to PostgreSQL: {_said(error)}") from None
+            raise Retry(f"cannot connect to PostgreSQL: {_message_of(error)}") from None
 
     @contextmanager
     def transaction(self, purpose: str, *, has_rows: bool = False) -> Iterator[Cursor]:
@@ -66,12 +66,12 @@ class PostgresSession:
                 yield cursor
         except psycopg.Error as error:
             if has_rows and (error.sqlstate or "").startswith(_FAULTS_OF_ROWS):
-                raise Reject(f"PostgreSQL refused the row: {_said(error)}") from None
-            raise Retry(f"cannot {purpose}: {_said(error)}") from None
+                raise Reject(f"PostgreSQL refused the row: {_message_of(error)}") from None
+            raise Retry(f"cannot {purpose}: {_message_of(error)}") from None
 
     def close(self) -> None:
         self._connection.close()
 
 
-def _said(error: psycopg.Error) -> str:
+def _message_of(error: psycopg.Error) -> str:
     return error.diag.message_primary or str(error).strip().partition("\n")[0].removeprefix("connection failed: ")

@@ -36,17 +36,17 @@ class TargetTable:
 
     def apply(self, emitter: str, batch: Delivery) -> None:
         """Applies those of the events that have not been applied before."""
-        place = SQL(", ").join(map(Literal, (emitter, self._name, batch.source)))
+        offset_key = SQL(", ").join(map(Literal, (emitter, self._name, batch.source)))
         with self._session.transaction(f"write to the table {self._name!r}", has_rows=True) as cursor:
-            ((stored, form),) = cursor.execute(SQL(_CLAIM).format(self._offsets, place, _FORMAT))
-            if form > _FORMAT:
+            ((stored, stored_format),) = cursor.execute(SQL(_CLAIM).format(self._offsets, offset_key, _FORMAT))
+            if stored_format > _FORMAT:
                 raise Stop(f"a later kbridge wrote the table {OFFSETS}; upgrade this one")
             if len(batch := batch.after(stored)):
                 changes = net_changes(self._stream, batch.events.rows, batch.deletes)
                 self._delete(cursor, changes.deleted_keys, self._stream.key)
                 self._delete(cursor, changes.deleted_points, locator_of(self._stream))
                 self._write(cursor, changes.written)
-                cursor.execute(SQL(_ADVANCE).format(self._offsets, int(batch.offsets[-1]), place))
+                cursor.execute(SQL(_ADVANCE).format(self._offsets, int(batch.offsets[-1]), offset_key))
 
     def _delete(self, cursor: Cursor, rows: pa.RecordBatch, fields: tuple[str, ...]) -> None:
         if len(rows):

@@ -41,15 +41,15 @@ class Snowplow(Publisher):
 
     def read(self, after: Any) -> Iterator[Batch]:
         while self.wait(0):
-            gathered, answers = BatchBuilder(), []
+            builder, answers = BatchBuilder(), []
             for request in self.requests(timeout=0.25):
                 if request.method == "OPTIONS":
                     request.answer(200, headers=_cors(request) | _PREFLIGHT)
                 elif request.method in ("GET", "HEAD", "POST"):
-                    answers.append((request, self._gather(request, gathered)))
+                    answers.append((request, self._add_events(request, builder)))
                 else:
                     request.answer(405, headers={"Allow": "GET, HEAD, POST, OPTIONS"})
-            yield gathered.batch()
+            yield builder.batch()
             # Always 200: on a 400 a tracker would drop the good events of its batch too.
             for request, headers in answers:
                 if request.method == "POST":
@@ -57,14 +57,14 @@ class Snowplow(Publisher):
                 else:
                     request.answer(200, _PIXEL, headers | _PIXEL_HEADERS)
 
-    def _gather(self, request: HttpRequest, gathered: BatchBuilder) -> dict[str, str]:
+    def _add_events(self, request: HttpRequest, builder: BatchBuilder) -> dict[str, str]:
         """Adds the request's events, and returns the headers of its answer."""
         origin = f"{request.method} {request.path} at {request.received.isoformat()}"
         try:
             query = dict(parse_qsl(request.query.decode(), errors="strict"))
             items = _items(request.body) if request.method == "POST" else [{}]
         except ValueError as error:
-            gathered.refuse(error, origin, request.body or request.query)
+            builder.refuse(error, origin, request.body or request.query)
             return _cors(request)
         is_anonymous = "sp-anonymous" in request.headers
         visitor = _NOBODY if is_anonymous else _visitor(request, query)
@@ -80,9 +80,9 @@ class Snowplow(Publisher):
             try:
                 if not isinstance(item, dict):
                     raise ValueError("the item is not an object of parameters")
-                gathered.add(row_of(item | query, known, request.received) | hidden, *source)
+                builder.add(row_of(item | query, known, request.received) | hidden, *source)
             except ValueError as error:
-                gathered.refuse(error, *source)
+                builder.refuse(error, *source)
         return _cors(request) | (_cookie(request, visitor, is_anonymous) if self.config.cookie else {})
 
 

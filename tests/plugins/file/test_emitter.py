@@ -14,7 +14,7 @@ from bridge.files import DataFile
 from bridge.plugin import Delivery, Held, Retry, Stop
 from bridge.testing import EmitterConformance
 from kbridge_plugins.file.emitter import FileEmitter
-from kbridge_plugins.file.places import Directory, S3Prefix
+from kbridge_plugins.file.storage import Directory, S3Prefix
 from tests.plugins.direct import (
     EVERY_FIELD,
     EVERY_VALUE,
@@ -162,7 +162,7 @@ def test_a_crash_at_any_step_leaves_no_partial_or_doubled_file(store):
     for step in itertools.count():
         start, emitter = step * 10, made(FileEmitter, LOG, **store.settings)
         with pytest.MonkeyPatch.context() as patch, suppress(Crash):
-            steps = crash_at(step, patch, (place, "write"), (place, "seal"), (place, "move"))
+            steps = crash_at(step, patch, (place, "write"), (place, "sync_and_close"), (place, "move"))
             emitter.open()
             emitter.emit(batch_of(LOG, numbered(start, start + 5), start))
             emitter.flush()

@@ -1,4 +1,4 @@
-"""Messages of another system, gathered into one batch."""
+"""Messages of another system, collected into one batch."""
 
 from typing import Any
 

@@ -14,7 +14,7 @@ class Storage(Protocol):
     def check(self) -> None:
         """Raises Retry if it is clear that nothing can be written. Changes nothing."""
 
-    def explained(self) -> AbstractContextManager[None]:
+    def errors_as_retry(self) -> AbstractContextManager[None]:
         """Turns failures into Retry."""
 
     def locked(self, folder: str) -> AbstractContextManager[None]: ...
@@ -22,7 +22,7 @@ class Storage(Protocol):
     def read(self, name: str) -> bytes | None: ...
     def write(self, name: str, content: bytes) -> None: ...
     def create(self, name: str) -> Any: ...
-    def seal(self, created: Any) -> None: ...
+    def sync_and_close(self, created: Any) -> None: ...
     def move(self, name: str, to: str) -> None: ...
     def remove(self, name: str) -> None: ...
 
@@ -37,7 +37,7 @@ class Directory:
             raise Retry(f"cannot write to {self._root}: {nearest} is not a directory that this user may write to")
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
+    def errors_as_retry(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -62,14 +62,14 @@ class Directory:
     def write(self, name: str, content: bytes) -> None:
         with self.create(f"{name}.new") as file:
             file.write(content)
-            self.seal(file)
+            self.sync_and_close(file)
         self.move(f"{name}.new", name)
 
     def create(self, name: str) -> BinaryIO:
         _make((self._root / name).parent)
         return (self._root / name).open("wb")
 
-    def seal(self, created: BinaryIO) -> None:
+    def sync_and_close(self, created: BinaryIO) -> None:
         created.flush()
         os.fsync(created.fileno())
         created.close()
@@ -100,13 +100,13 @@ class S3Prefix:
         )
 
     def check(self) -> None:
-        with self.explained():
+        with self.errors_as_retry():
             bucket = self._root.partition("/")[0]
             if self._store.get_file_info(bucket).type == self._fs.FileType.NotFound:
                 raise FileNotFoundError(f"there is no bucket {bucket!r}; create it")
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
+    def errors_as_retry(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -119,7 +119,7 @@ class S3Prefix:
 
     def names(self, folder: str) -> list[str]:
         selector = self._fs.FileSelector(f"{self._root}/{folder}", allow_not_found=True)
-        return [found.base_name for found in self._store.get_file_info(selector)]
+        return [entry.base_name for entry in self._store.get_file_info(selector)]
 
     def read(self, name: str) -> bytes | None:
         with suppress(FileNotFoundError), self._store.open_input_file(f"{self._root}/{name}") as file:
@@ -133,7 +133,7 @@ class S3Prefix:
     def create(self, name: str) -> Any:
         return self._store.open_output_stream(f"{self._root}/{name}", compression=None)
 
-    def seal(self, created: Any) -> None:
+    def sync_and_close(self, created: Any) -> None:
         created.close()
 
     def move(self, name: str, to: str) -> None:

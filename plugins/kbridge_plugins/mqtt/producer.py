@@ -40,12 +40,12 @@ class MqttProducer(MqttSession):
     def _wait_until_fewer(self, count: int) -> None:
         deadline = time.monotonic() + _TIMEOUT
         while self._in_flight >= count:
-            self._turn(0.1)
+            self._poll(0.1)
             if time.monotonic() > deadline:
                 raise self._failure(f"has not acknowledged messages within {_TIMEOUT} s")
 
     def _connected(self, reason: Any, limits: Any) -> None:
-        self._note(reason, "refused the connection")
+        self._check(reason, "refused the connection")
         self._window = min(getattr(limits, "ReceiveMaximum", _MAX_IN_FLIGHT), _MAX_IN_FLIGHT)
         self._max_packet = getattr(limits, "MaximumPacketSize", _MAX_PACKET)
 
@@ -54,4 +54,4 @@ class MqttProducer(MqttSession):
         if reason.value in (_BAD_TOPIC, _BAD_PAYLOAD):
             self._rejection = str(reason)
         else:
-            self._note(reason, "refused a message")
+            self._check(reason, "refused a message")
