@@ -19,7 +19,14 @@ from tests.support import eventually, shared
 
 
 def brokers_of(server):
-    return [one for one in psutil.Process(server.process.pid).children(recursive=True) if one.name() == "java"]
+    return [one for one in psutil.Process(server.process.pid).children(recursive=True) if is_java(one)]
+
+
+def is_java(process):
+    try:
+        return process.name() == "java"
+    except psutil.NoSuchProcess:
+        return False
 
 
 def is_gone(process):
