@@ -93,6 +93,7 @@ NEEDS: dict[str, Need] = {
     "GET /": PAGE,
     "GET /docs": PAGE,
     "GET /console/{name}": PAGE,
+    "GET /console/{folder}/{name}": PAGE,
     "GET /openapi.json": KNOWN,
     "GET /metrics": KNOWN,
     "GET /v1/info": KNOWN,

@@ -1,16 +1,16 @@
 // Puts the console together, and shows the page that the address names.
 
-import { apiPage } from "./api-page.js";
-import { element, h, render } from "./dom.js";
-import { overviewPage } from "./overview-page.js";
-import { notice } from "./parts.js";
-import { pluginsPage } from "./plugins-page.js";
-import { publishDropped, publishPage } from "./publish-page.js";
-import { currentRoute } from "./routes.js";
-import { sidebar } from "./sidebar.js";
-import { signIn } from "./sign-in.js";
-import { poll, status, watch } from "./status.js";
-import { streamPage } from "./stream-page.js";
+import { apiPage } from "./pages/api-page.js";
+import { element, h, render } from "./shared/dom.js";
+import { overviewPage } from "./pages/overview-page.js";
+import { notice } from "./shared/parts.js";
+import { pluginsPage } from "./pages/plugins-page.js";
+import { publishDropped, publishPage } from "./pages/publish-page.js";
+import { currentRoute } from "./shared/routes.js";
+import { sidebar } from "./pages/sidebar.js";
+import { signIn } from "./pages/sign-in.js";
+import { poll, status, watch } from "./shared/status.js";
+import { streamPage } from "./stream/stream-page.js";
 
 const PAGES = new Map([
   ["streams", streamPage],

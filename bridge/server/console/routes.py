@@ -2,8 +2,7 @@
 
 import hashlib
 from functools import cache
-from importlib import resources
-from pathlib import PurePath
+from pathlib import Path
 
 from fastapi import APIRouter, HTTPException, Request, Response
 
@@ -27,14 +26,20 @@ _HEADERS = {
 
 @cache
 def _files() -> dict[str, bytes]:
-    folder = resources.files("bridge.server") / "console"
-    return {file.name: file.read_bytes() for file in folder.iterdir() if PurePath(file.name).suffix in _TYPES}
+    """By path. Requests are looked up here and never on disk, so no path can reach another file."""
+    root = Path(__file__).parent
+    return {file.relative_to(root).as_posix(): file.read_bytes() for file in root.rglob("*") if file.suffix in _TYPES}
 
 
 @router.get("/")
 @router.get("/docs")
 async def page(request: Request) -> Response:
     return await file(request, "index.html")
+
+
+@router.get("/console/{folder}/{name}")
+async def file_in_folder(request: Request, folder: str, name: str) -> Response:
+    return await file(request, f"{folder}/{name}")
 
 
 @router.get("/console/{name}")
@@ -44,4 +49,4 @@ async def file(request: Request, name: str) -> Response:
     headers = {**_HEADERS, "ETag": f'"{hashlib.sha256(content).hexdigest()[:32]}"'}
     if headers["ETag"] in request.headers.get("if-none-match", ""):
         return Response(status_code=304, headers=headers)
-    return Response(content, headers=headers, media_type=_TYPES[PurePath(name).suffix])
+    return Response(content, headers=headers, media_type=_TYPES[Path(name).suffix])

@@ -12,7 +12,7 @@ from bridge.server.app import create_app
 from bridge.server.routes import health
 from tests.server.access.guarded import auth_on, basic, bearer, status_of
 
-OPEN = {"GET /healthz", "GET /readyz", "GET /", "GET /docs", "GET /console/{name}"}
+OPEN = {"GET /healthz", "GET /readyz", "GET /", "GET /docs", "GET /console/{name}", "GET /console/{folder}/{name}"}
 # Any known caller is answered, with what they may see.
 FOR_ALL_KNOWN = {
     *(f"GET {path}" for path in ("/openapi.json", "/metrics")),

@@ -31,6 +31,12 @@ def test_files_are_served_under_a_strict_policy_and_revalidated(bridge):
     assert bridge.http.get("/console/absent.js").status_code == 404
 
 
+def test_folders_serve_only_the_consoles_own_files(bridge):
+    assert bridge.http.get("/console/styles/base.css").headers["content-type"].startswith("text/css")
+    for path in ("routes.py", "shared", "shared/absent.js", "%2E%2E/app.py", "%2E/main.js", "shared/..%2Fmain.js"):
+        assert bridge.http.get(f"/console/{path}").status_code == 404, path
+
+
 def test_the_route_and_the_command_know_each_others_loads(bridge, name, tmp_path):
     bridge.define(name, fields={"n": "int"})
     content = gzip.compress(b"n\n1\n2\n9999999999\n")

@@ -1,8 +1,8 @@
 // The bridge's OpenAPI document, with a form to try each route.
 
-import { request, ROOT, send, urlOf } from "./api.js";
-import { element, h, render } from "./dom.js";
-import { card, heading, notice, table } from "./parts.js";
+import { request, ROOT, send, urlOf } from "../shared/api.js";
+import { element, h, render } from "../shared/dom.js";
+import { card, heading, notice, table } from "../shared/parts.js";
 
 const MAX_CHARACTERS = 100_000;
 

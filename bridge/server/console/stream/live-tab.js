@@ -1,15 +1,15 @@
 // A stream's grid, with its controls, and below it the chart and values of the chosen row.
 
-import { chart, seriesOf } from "./chart.js";
-import { columnPicker } from "./column-picker.js";
-import { fieldsOf, keyOf } from "./definitions.js";
-import { element, h, render } from "./dom.js";
-import { count, counted } from "./format.js";
-import { Grid } from "./grid.js";
-import { icon } from "./icons.js";
-import { choice, command, empty, notice, state } from "./parts.js";
+import { chart, seriesOf } from "../chart/chart.js";
+import { columnPicker } from "../grid/column-picker.js";
+import { fieldsOf, keyOf } from "../shared/definitions.js";
+import { element, h, render } from "../shared/dom.js";
+import { count, counted } from "../shared/format.js";
+import { Grid } from "../grid/grid.js";
+import { icon } from "../shared/icons.js";
+import { choice, command, empty, notice, state } from "../shared/parts.js";
 import { record } from "./record.js";
-import { currentRoute, href, remember } from "./routes.js";
+import { currentRoute, href, remember } from "../shared/routes.js";
 
 const FEW_ROWS = 10;
 const STATES = {

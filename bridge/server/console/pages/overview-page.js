@@ -1,11 +1,11 @@
 // All streams, with their rates and sizes.
 
-import { element, h, render } from "./dom.js";
-import { bytes, count, counted, rate } from "./format.js";
-import { card, command, empty, figure, heading, sparkline, state, table, tag } from "./parts.js";
+import { element, h, render } from "../shared/dom.js";
+import { bytes, count, counted, rate } from "../shared/format.js";
+import { card, command, empty, figure, heading, sparkline, state, table, tag } from "../shared/parts.js";
 import { isTroubled, pluginState } from "./plugins-page.js";
-import { href } from "./routes.js";
-import { status, watch } from "./status.js";
+import { href } from "../shared/routes.js";
+import { status, watch } from "../shared/status.js";
 
 export function overviewPage(_, signal) {
   const node = element(h("div.page"));

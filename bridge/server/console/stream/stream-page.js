@@ -1,14 +1,14 @@
 // One stream: its figures, and a tab for its rows, its schema or its dead letters.
 
-import { CONTRACTS } from "./definitions.js";
-import { element, h, render } from "./dom.js";
-import { bytes, count, counted, rate } from "./format.js";
+import { CONTRACTS } from "../shared/definitions.js";
+import { element, h, render } from "../shared/dom.js";
+import { bytes, count, counted, rate } from "../shared/format.js";
 import { lettersTab } from "./letters-tab.js";
 import { liveTab } from "./live-tab.js";
-import { command, empty, figure, notice, sparkline, tag } from "./parts.js";
-import { href } from "./routes.js";
+import { command, empty, figure, notice, sparkline, tag } from "../shared/parts.js";
+import { href } from "../shared/routes.js";
 import { schemaTab } from "./schema-tab.js";
-import { status, watch } from "./status.js";
+import { status, watch } from "../shared/status.js";
 
 const TABS = new Map([
   ["", ["Live", liveTab]],

@@ -1,11 +1,11 @@
 // A live table of any size. It asks for, and draws, only the rows and columns on screen.
 
-import { direction, shown } from "./cells.js";
+import { direction, shown } from "../shared/cells.js";
 import { Columns } from "./columns.js";
-import { element, h, oncePerFrame, onResize, render } from "./dom.js";
-import { count } from "./format.js";
+import { element, h, oncePerFrame, onResize, render } from "../shared/dom.js";
+import { count } from "../shared/format.js";
 import { Scroller } from "./scroller.js";
-import { View } from "./view.js";
+import { View } from "../shared/view.js";
 
 const [ROW, HEADER] = [30, 34];
 const FLASH_MS = 700;

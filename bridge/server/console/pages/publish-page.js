@@ -1,14 +1,14 @@
 // Publishing a file: first what would happen, then the real thing.
 
-import { request, streamPath } from "./api.js";
-import { fieldsOf, parseExactly } from "./definitions.js";
-import { element, h, render } from "./dom.js";
-import { bytes, counted } from "./format.js";
-import { icon } from "./icons.js";
-import { card, heading, notice } from "./parts.js";
+import { request, streamPath } from "../shared/api.js";
+import { fieldsOf, parseExactly } from "../shared/definitions.js";
+import { element, h, render } from "../shared/dom.js";
+import { bytes, counted } from "../shared/format.js";
+import { icon } from "../shared/icons.js";
+import { card, heading, notice } from "../shared/parts.js";
 import { notes, refusals, sample, verdict } from "./publish-report.js";
-import { currentRoute, href } from "./routes.js";
-import { refresh, status } from "./status.js";
+import { currentRoute, href } from "../shared/routes.js";
+import { refresh, status } from "../shared/status.js";
 
 const MAX_FILE_BYTES = 2 ** 30;
 const TYPING_MS = 400;

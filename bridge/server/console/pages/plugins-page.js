@@ -1,12 +1,12 @@
 // Publishers, emitters and collectors, and the controls of emitters.
 
-import { request } from "./api.js";
-import { asJson } from "./definitions.js";
-import { element, h, render } from "./dom.js";
-import { count, rate } from "./format.js";
-import { card, empty, heading, notice, snippet, state, table } from "./parts.js";
-import { href } from "./routes.js";
-import { poll, status, watch } from "./status.js";
+import { request } from "../shared/api.js";
+import { asJson } from "../shared/definitions.js";
+import { element, h, render } from "../shared/dom.js";
+import { count, rate } from "../shared/format.js";
+import { card, empty, heading, notice, snippet, state, table } from "../shared/parts.js";
+import { href } from "../shared/routes.js";
+import { poll, status, watch } from "../shared/status.js";
 
 const TONES = { running: "good", retrying: "warn", waiting: "warn", stopped: "bad" };
 const MAX_POSITION = 200;

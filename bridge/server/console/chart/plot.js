@@ -1,7 +1,7 @@
 // Points as a line, or as candles, with a cursor that reads out their exact values.
 
 import { numberTicks, timeTicks } from "./axes.js";
-import { element, h, oncePerFrame, onResize, render } from "./dom.js";
+import { element, h, oncePerFrame, onResize, render } from "../shared/dom.js";
 
 const [LEFT, TOP, BOTTOM] = [14, 12, 26];
 const AROUND_ONE = { time: 30_000, date: 2 * 86_400_000, number: 1 };

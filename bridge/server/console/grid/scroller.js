@@ -1,6 +1,6 @@
 // Scrolling over content that may be taller than browsers let an element be.
 
-import { element, h } from "./dom.js";
+import { element, h } from "../shared/dom.js";
 
 // Firefox's limit is about 17 million pixels, and past 8 million browsers keep positions less exactly.
 const MAX_HEIGHT = 4_000_000;

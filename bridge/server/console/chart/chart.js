@@ -1,12 +1,12 @@
 // One key's numbers over time: a history's points, or what a ticker has had since the key was chosen.
 
 import { SPANS } from "./axes.js";
-import { fieldsOf } from "./definitions.js";
-import { element, h, oncePerFrame, render } from "./dom.js";
-import { counted, text } from "./format.js";
-import { choice, notice } from "./parts.js";
+import { fieldsOf } from "../shared/definitions.js";
+import { element, h, oncePerFrame, render } from "../shared/dom.js";
+import { counted, text } from "../shared/format.js";
+import { choice, notice } from "../shared/parts.js";
 import { Plot } from "./plot.js";
-import { View } from "./view.js";
+import { View } from "../shared/view.js";
 
 const MAX_POINTS = 10_000;
 const CANDLE = ["open", "high", "low", "close"];

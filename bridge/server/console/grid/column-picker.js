@@ -1,8 +1,8 @@
 // Choosing which columns a grid shows.
 
-import { element, h, render } from "./dom.js";
-import { count } from "./format.js";
-import { icon } from "./icons.js";
+import { element, h, render } from "../shared/dom.js";
+import { count } from "../shared/format.js";
+import { icon } from "../shared/icons.js";
 
 const MOST_LISTED = 200;
 

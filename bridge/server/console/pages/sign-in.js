@@ -1,10 +1,10 @@
 // Asking for a token, or a user and password.
 
-import { authorization, usePassword, useToken } from "./credentials.js";
-import { ROOT } from "./api.js";
-import { element, h, render } from "./dom.js";
-import { choice, notice } from "./parts.js";
-import { poll, status, watch } from "./status.js";
+import { authorization, usePassword, useToken } from "../shared/credentials.js";
+import { ROOT } from "../shared/api.js";
+import { element, h, render } from "../shared/dom.js";
+import { choice, notice } from "../shared/parts.js";
+import { poll, status, watch } from "../shared/status.js";
 
 export function signIn(signal) {
   const node = element(h("main.sign-in"));

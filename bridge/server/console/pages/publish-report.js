@@ -1,10 +1,10 @@
 // What the bridge has made of a file.
 
-import { shown } from "./cells.js";
-import { fieldsOf } from "./definitions.js";
-import { h } from "./dom.js";
-import { count, counted, sentence } from "./format.js";
-import { card, table, tag } from "./parts.js";
+import { shown } from "../shared/cells.js";
+import { fieldsOf } from "../shared/definitions.js";
+import { h } from "../shared/dom.js";
+import { count, counted, sentence } from "../shared/format.js";
+import { card, table, tag } from "../shared/parts.js";
 
 const MOST_REFUSALS = 20;
 

@@ -1,12 +1,12 @@
 // The chosen row, with every value in full.
 
-import { shown } from "./cells.js";
-import { fieldsOf } from "./definitions.js";
-import { element, h, oncePerFrame, render } from "./dom.js";
-import { count } from "./format.js";
-import { icon } from "./icons.js";
-import { notice } from "./parts.js";
-import { View } from "./view.js";
+import { shown } from "../shared/cells.js";
+import { fieldsOf } from "../shared/definitions.js";
+import { element, h, oncePerFrame, render } from "../shared/dom.js";
+import { count } from "../shared/format.js";
+import { icon } from "../shared/icons.js";
+import { notice } from "../shared/parts.js";
+import { View } from "../shared/view.js";
 
 const MAX_CHARACTERS = 100_000;
 const MOST_FIELDS = 200;

@@ -1,10 +1,10 @@
 // A stream's dead letters, a page at a time, and their replay.
 
-import { request, streamPath } from "./api.js";
-import { element, h, render } from "./dom.js";
-import { count, counted } from "./format.js";
-import { icon } from "./icons.js";
-import { card, command, empty, notice, table } from "./parts.js";
+import { request, streamPath } from "../shared/api.js";
+import { element, h, render } from "../shared/dom.js";
+import { count, counted } from "../shared/format.js";
+import { icon } from "../shared/icons.js";
+import { card, command, empty, notice, table } from "../shared/parts.js";
 
 const PAGE = 50;
 const MAX_BYTES = 2000;

@@ -2,7 +2,7 @@
 
 import { authorization } from "./credentials.js";
 
-export const ROOT = new URL("..", import.meta.url);
+export const ROOT = new URL("../..", import.meta.url);
 const PATIENCE_MS = 60_000;
 
 /** `status` is 0 if no answer came. */

@@ -1,9 +1,9 @@
 // A stream's versions: the fields and settings of each, and what changed.
 
-import { asJson, fieldsOf, membersOf } from "./definitions.js";
-import { element, h, render } from "./dom.js";
-import { card, choice, snippet, table, tag } from "./parts.js";
-import { status, watch } from "./status.js";
+import { asJson, fieldsOf, membersOf } from "../shared/definitions.js";
+import { element, h, render } from "../shared/dom.js";
+import { card, choice, snippet, table, tag } from "../shared/parts.js";
+import { status, watch } from "../shared/status.js";
 
 const SETTINGS = ["id", "contract", "same_time", "zone", "topic", "partitions", "retention", "key_schema_id", "source"];
 

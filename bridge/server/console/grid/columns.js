@@ -1,6 +1,6 @@
 // Where a grid's columns lie. A column grows to fit what it has shown, and never shrinks, so that rows hold still.
 
-import { text } from "./format.js";
+import { text } from "../shared/format.js";
 
 const PADDING = 30;
 const [NARROWEST, WIDEST, MOST_SPARE] = [84, 420, 120];

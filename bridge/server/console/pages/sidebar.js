@@ -1,15 +1,15 @@
 // The way to every page and stream, and the state of the connection.
 
-import { ROOT } from "./api.js";
-import { authorization, signOut } from "./credentials.js";
-import { element, h, render } from "./dom.js";
-import { rate } from "./format.js";
-import { icon } from "./icons.js";
-import { state } from "./parts.js";
+import { ROOT } from "../shared/api.js";
+import { authorization, signOut } from "../shared/credentials.js";
+import { element, h, render } from "../shared/dom.js";
+import { rate } from "../shared/format.js";
+import { icon } from "../shared/icons.js";
+import { state } from "../shared/parts.js";
 import { isTroubled } from "./plugins-page.js";
-import { currentRoute, href } from "./routes.js";
-import { poll, status, watch } from "./status.js";
-import { switchTheme, theme } from "./theme.js";
+import { currentRoute, href } from "../shared/routes.js";
+import { poll, status, watch } from "../shared/status.js";
+import { switchTheme, theme } from "../shared/theme.js";
 
 const FEW_STREAMS = 12;
 
