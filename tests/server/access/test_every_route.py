@@ -9,7 +9,7 @@ from fastapi.routing import iter_route_contexts
 from bridge.server.access.gate import route_names
 from bridge.server.access.needs import NEEDS
 from bridge.server.app import create_app
-from bridge.server.routes import health
+from bridge.server.routes import ROUTERS
 from tests.server.access.guarded import auth_on, basic, bearer, status_of
 
 OPEN = {"GET /healthz", "GET /readyz", "GET /", "GET /docs", "GET /console/{name}", "GET /console/{folder}/{name}"}
@@ -139,7 +139,6 @@ def test_enough_rights_pass(guarded, closed):
 
 def test_a_route_that_declares_nothing_is_closed(start_bridge, monkeypatch):
     forgetful = APIRouter()
-    forgetful.include_router(health.router)
     forgetful.get("/v1/streams/{stream}/new")(lambda stream: "secret")
 
     @forgetful.websocket("/new")
@@ -147,7 +146,7 @@ def test_a_route_that_declares_nothing_is_closed(start_bridge, monkeypatch):
         await socket.accept()
         await socket.close()
 
-    monkeypatch.setattr(health, "router", forgetful)
+    monkeypatch.setattr("bridge.server.app.ROUTERS", [*ROUTERS, forgetful])
     bridge = start_bridge({"auth": auth_on("t")})
     for method, path, welcome in (("GET", "/v1/streams/t-vault/new", 200), ("WS", "/new", 101)):
         statuses = [status_of(bridge, method, path, bearer(who)) for who in (None, "both", "admin", "root")]
