@@ -34,7 +34,7 @@ from bridge.server.flight.server import FlightServer
 from bridge.server.live.viewer import DEFAULT_INTERVAL_MS, MIN_INTERVAL_MS
 from bridge.streams import Events
 from bridge.views.json_writer import JsonWriter
-from bridge.views.update import Moment
+from bridge.views.update import TableState
 from bridge.views.view_set import View, ViewRequest, ViewSet, ViewStep
 from bridge.views.viewport import Viewport
 
@@ -84,10 +84,10 @@ def _serializing_for_each() -> Iterator[None]:
     encode = _BarrageViewer.encode
 
     def encode_alone(subscriber: _BarrageViewer, step: ViewStep) -> Iterator[bytes]:
-        shared = step.moment
-        own = Moment(shared.lock, shared.heap.frozen(), shared.number)
+        shared = step.state
+        own = TableState(shared.lock, shared.heap.frozen(), shared.number)
         own.heap.rows_by_id = lambda ids: shared.once(("read", ids.tobytes()), partial(shared.heap.rows_by_id, ids))
-        return encode(subscriber, step._replace(moment=own))
+        return encode(subscriber, step._replace(state=own))
 
     with patch.object(_BarrageViewer, "encode", encode_alone):
         yield
@@ -213,12 +213,12 @@ def _viewport(contract: str, size: int) -> Iterator[float]:
     viewport = Viewport(select(definition, latest=True), ((first, first + VIEWPORT_ROWS),))
     view = View(ViewRequest(viewport, tuple(range(len(definition.fields))), 0))
     writer = JsonWriter(definition, longs_as_text=True)
-    with ViewSet(collector) as board:
+    with ViewSet(collector) as view_set:
         for turn in count():
             chosen = np.append(random.integers(0, size, UPDATE_ROWS - VIEWPORT_ROWS), first + np.arange(VIEWPORT_ROWS))
             collector.process(_rows(keys.take(chosen), turn + 1))
             before = time.process_time()
-            message = writer.message(*board.step([view])[0])
+            message = writer.message(*view_set.step([view])[0])
             seconds = time.process_time() - before
             expect(len(json.loads(message)["modified" if turn else "added"]), VIEWPORT_ROWS)
             yield seconds

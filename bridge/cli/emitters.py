@@ -1,4 +1,4 @@
-"""The command that looks at emitters and gives them orders."""
+"""The command that lists, pauses, resumes and rewinds emitters."""
 
 from enum import StrEnum
 from typing import Annotated

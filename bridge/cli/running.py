@@ -27,7 +27,7 @@ GARBAGE_THRESHOLDS = (50_000, 10, 10)
 
 
 @dataclass(frozen=True)
-class Addresses:
+class RunOptions:
     """Where a bridge listens, and where its Kafka is."""
 
     port: int
@@ -42,10 +42,10 @@ class Addresses:
 
 def run(
     setup: "Setup",
-    place: Addresses,
+    options: RunOptions,
     log: LogSetup,
     greet: Callable[["Servers", "Bridge"], None],
-    is_presentable: Callable[["Bridge"], bool] = lambda bridge: True,
+    is_ready: Callable[["Bridge"], bool] = lambda bridge: True,
 ) -> None:
     from bridge.broker import EmbeddedKafka
     from bridge.host import Bridge
@@ -53,32 +53,32 @@ def run(
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     _allow_open_files(setup.config.limits.connections)
-    settings: dict[str, Any] = setup.config.kafka | ({"bootstrap.servers": place.kafka} if place.kafka else {})
+    settings: dict[str, Any] = setup.config.kafka | ({"bootstrap.servers": options.kafka} if options.kafka else {})
     calm_garbage_collection()
     with ExitStack() as running:
         running.push(lambda kind, *_: kind is KeyboardInterrupt)
-        broker = None if "bootstrap.servers" in settings else EmbeddedKafka(place.data_dir, place.kafka_port)
+        broker = None if "bootstrap.servers" in settings else EmbeddedKafka(options.data_dir, options.kafka_port)
         if broker is not None:
             running.callback(broker.stop)
             broker.claim()
-        elif place.kafka_port:
+        elif options.kafka_port:
             raise ConfigError("--kafka-port is for the embedded Kafka, but another is named")
-        listener = running.enter_context(listen(place.host, place.port))
-        _check_exposure(setup, place, listener, log)
-        flight_port = _flight_port(place, log)
+        listener = running.enter_context(listen(options.host, options.port))
+        _check_exposure(setup, options, listener, log)
+        flight_port = _flight_port(options, log)
         if broker is not None:
-            log.say(f"Starting Apache Kafka in {place.data_dir}")
+            log.say(f"Starting Apache Kafka in {options.data_dir}")
             broker.start()
             settings["bootstrap.servers"] = broker.address
             _keep_running(broker, running)
         url = advertised_url(listener, setup.config)
-        bridge = running.enter_context(Bridge(setup, settings, data_dir=place.data_dir, url=url))
+        bridge = running.enter_context(Bridge(setup, settings, data_dir=options.data_dir, url=url))
         servers = Servers(bridge, listener, flight_port)
 
         def watch() -> None:
             is_greeted = False
             while bridge.fatal is None and not servers.is_stopping:
-                if not is_greeted and servers.has_started and not bridge.problems() and is_presentable(bridge):
+                if not is_greeted and servers.has_started and not bridge.problems() and is_ready(bridge):
                     is_greeted = True
                     greet(servers, bridge)
                     for plugin in bridge.status()["plugins"]:
@@ -94,7 +94,7 @@ def run(
             raise bridge.fatal
 
 
-def _check_exposure(setup: "Setup", place: Addresses, listener: socket.socket, log: LogSetup) -> None:
+def _check_exposure(setup: "Setup", options: RunOptions, listener: socket.socket, log: LogSetup) -> None:
     """Before Kafka starts, which takes a while."""
     from bridge.server import is_loopback, server_context
 
@@ -104,7 +104,7 @@ def _check_exposure(setup: "Setup", place: Addresses, listener: socket.socket, l
     if is_loopback(listener):
         return
     where = listener.getsockname()[0]
-    if auth is None and not place.allow_anonymous:
+    if auth is None and not options.allow_anonymous:
         raise ConfigError(
             f"anyone who reaches {where} could read and change everything. "
             "Add an `auth` section to the configuration, or give --allow-anonymous if that is what you want"
@@ -119,18 +119,18 @@ def _check_exposure(setup: "Setup", place: Addresses, listener: socket.socket, l
             log.say(f"auth.tokens.{at} is short enough to guess; `openssl rand -hex 24` makes a good one.", "yellow")
 
 
-def _flight_port(place: Addresses, log: LogSetup) -> int | None:
+def _flight_port(options: RunOptions, log: LogSetup) -> int | None:
     from bridge.server import listen
 
-    if not place.flight:
+    if not options.flight:
         return None
-    if place.flight_port is not None:
-        listen(place.host, place.flight_port, "--flight-port").close()
-        return place.flight_port
-    if place.port == 0:
+    if options.flight_port is not None:
+        listen(options.host, options.flight_port, "--flight-port").close()
+        return options.flight_port
+    if options.port == 0:
         return 0
     try:
-        listen(place.host, _DEFAULT_FLIGHT_PORT).close()
+        listen(options.host, _DEFAULT_FLIGHT_PORT).close()
     except StartError:
         log.say(f"Port {_DEFAULT_FLIGHT_PORT} is in use, so Arrow Flight takes another.", "yellow")
         return 0

@@ -10,7 +10,7 @@ import typer
 
 from bridge.cli.common import command_name, say
 from bridge.cli.logs import LogFormat, LogLevel, LogSetup
-from bridge.cli.running import Addresses, run
+from bridge.cli.running import RunOptions, run
 from bridge.errors import BridgeError
 
 if TYPE_CHECKING:
@@ -85,12 +85,12 @@ def serve(
 
     def greet(servers: "Servers", bridge: "Bridge") -> None:
         log.say(f"kbridge is ready at {servers.url}, with Kafka at {bridge.cluster.address}", "bold green")
-        log.say(_ways_in(servers))
+        log.say(_endpoints(servers))
 
     log = LogSetup(log_format, log_level)
-    place = Addresses(port, data_dir, host, allow_anonymous, kafka, kafka_port, flight_port, flight)
+    options = RunOptions(port, data_dir, host, allow_anonymous, kafka, kafka_port, flight_port, flight)
     try:
-        run(load_setup(config), place, log, greet)
+        run(load_setup(config), options, log, greet)
     except Exception as error:
         if isinstance(error, BridgeError) and not log.is_json:
             raise BridgeError(redact(str(error))) from None
@@ -107,7 +107,7 @@ def demo(
     def greet(servers: "Servers", bridge: "Bridge") -> None:
         url = servers.url
         say(f"\nkbridge is ready at {url}, with Kafka at {bridge.cluster.address} and simulated quotes.", "bold green")
-        say(_ways_in(servers))
+        say(_endpoints(servers))
         program, where = shlex.quote(command_name()), "" if port == _DEFAULT_PORT else f" --url {url}"
         steps = [(f"{program} {step}{where}", why) for step, why in _DEMO_STEPS]
         steps.append((f"curl '{url}/v1/streams/quotes/rows?key=FIR'", f"the HTTP API, described at {url}/docs"))
@@ -121,10 +121,10 @@ def demo(
         plugins = bridge.status()["plugins"]
         return any(one["rows"] for one in plugins) and all(one["state"] == "running" for one in plugins)
 
-    run(load_setup(_DEMO), Addresses(port, data_dir, flight_port=flight_port), LogSetup(), greet, has_quotes)
+    run(load_setup(_DEMO), RunOptions(port, data_dir, flight_port=flight_port), LogSetup(), greet, has_quotes)
 
 
-def _ways_in(servers: "Servers") -> str:
+def _endpoints(servers: "Servers") -> str:
     flight = f" and Arrow Flight at {servers.flight_url}" if servers.flight_url else ""
     # Browsers refuse the address that stands for all addresses.
     return f"The console is at {servers.url}/{flight}".replace("//0.0.0.0:", "//127.0.0.1:").replace("[::]:", "[::1]:")

@@ -139,8 +139,8 @@ class Calls:
     def unreachable(self, error: Exception) -> Unavailable:
         cause = str(error) or type(error).__name__
         if "CERTIFICATE_VERIFY_FAILED" in cause:
-            cure = "If a private authority signed it, set KBRIDGE_CA to that authority's PEM file"
-            return Unavailable(f"the certificate of {self.address} is not trusted ({cause}). {cure}")
+            hint = "If a private authority signed it, set KBRIDGE_CA to that authority's PEM file"
+            return Unavailable(f"the certificate of {self.address} is not trusted ({cause}). {hint}")
         if isinstance(error, _HUNG_UP) and not self.has_answered and self.url.startswith("http:"):
             return Unavailable(f"{self.address} hung up ({cause}). If that bridge has `tls`, its URL starts with https")
         return Unavailable(

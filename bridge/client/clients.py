@@ -12,12 +12,12 @@ from bridge.client.calls import Call, Calls, ClientRequest, Outcome
 from bridge.client.live import (
     AsyncLiveTable,
     AsyncSubscription,
-    Following,
     LiveTable,
     SubscribeOptions,
     Subscription,
-    Viewing,
+    SubscriptionState,
     ViewOptions,
+    ViewState,
 )
 from bridge.client.results import Receipt, Result
 from bridge.streams import Key, Rows, StreamDefinition
@@ -117,11 +117,11 @@ class Client:
         self, stream: str, keys: Iterable[Key] | None = None, **options: Unpack[SubscribeOptions]
     ) -> Subscription:
         """The current state of these keys, or of all, and then every change. Returns once it is in place."""
-        return Subscription(Following(self._calls, stream, keys, options))
+        return Subscription(SubscriptionState(self._calls, stream, keys, options))
 
     def view(self, stream: str, **options: Unpack[ViewOptions]) -> LiveTable:
         """Some rows and columns of the stream's table, kept up to date. Returns once they are there."""
-        return LiveTable(Viewing(self._calls, stream, options))
+        return LiveTable(ViewState(self._calls, stream, options))
 
     def _run(self, call: Call[Outcome]) -> Outcome:
         return run_call(self._calls, self._http, call)
@@ -179,11 +179,11 @@ class AsyncClient:
         self, stream: str, keys: Iterable[Key] | None = None, **options: Unpack[SubscribeOptions]
     ) -> AsyncSubscription:
         """It is in place once `async with` has entered it."""
-        return AsyncSubscription(Following(self._calls, stream, keys, options))
+        return AsyncSubscription(SubscriptionState(self._calls, stream, keys, options))
 
     def view(self, stream: str, **options: Unpack[ViewOptions]) -> AsyncLiveTable:
         """Its rows are there once `async with` has entered it."""
-        return AsyncLiveTable(Viewing(self._calls, stream, options))
+        return AsyncLiveTable(ViewState(self._calls, stream, options))
 
     async def _run(self, call: Call[Outcome]) -> Outcome:
         answer: Any = None

@@ -13,7 +13,7 @@ from bridge.streams import StreamDefinition, to_topic_name
 
 _HINT = re.compile(r" \(did you mean (['\"])(.*)\1\?\)")
 _FROM_OUTSIDE = ("error", "problem", "warnings", "position", "stripes")
-"""The parts of a status in which a plugin or a library speaks."""
+"""The parts of a status that hold text from a plugin or a library, and so may hold secrets."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Caller:
     def lacks(self, what: str) -> Forbidden:
         return Forbidden(f"this needs {what}, which {self.name} does not have; rights are given under `auth`")
 
-    def told(self, error: BridgeError) -> str:
+    def error_message(self, error: BridgeError) -> str:
         """The error's message, without secrets or a suggestion of a stream that the caller may not see."""
         return self._without_hints(redact(str(error)) if error.status >= 500 else str(error))
 
@@ -80,15 +80,15 @@ class Caller:
         stream = labels.get("name" if labels.get("kind") == "collector" else "stream")
         return not stream or self.may("read", stream)
 
-    def shown(self, status: Mapping[str, Any]) -> dict[str, Any]:
-        """A cache's or a plugin's status, without what `told` leaves out."""
-        return {name: self.cleaned(part) if name in _FROM_OUTSIDE else part for name, part in status.items()}
+    def redacted_status(self, status: Mapping[str, Any]) -> dict[str, Any]:
+        """A cache's or a plugin's status, without what `error_message` leaves out."""
+        return {name: self.redacted(part) if name in _FROM_OUTSIDE else part for name, part in status.items()}
 
-    def cleaned(self, part: Any) -> Any:
+    def redacted(self, part: Any) -> Any:
         if isinstance(part, dict):
-            return {self.cleaned(name): self.cleaned(value) for name, value in part.items()}
+            return {self.redacted(name): self.redacted(value) for name, value in part.items()}
         if isinstance(part, list):
-            return list(map(self.cleaned, part))
+            return list(map(self.redacted, part))
         return self._without_hints(redact(part)) if isinstance(part, str) else part
 
     def _without_hints(self, text: str) -> str:

@@ -57,7 +57,7 @@ def problem_of(error: Exception) -> dict[str, Any]:
             "; ".join(f"{'.'.join(map(str, one['loc'][1:])) or 'body'}: {in_words(one)}" for one in error.errors())
         )
     if isinstance(error, BridgeError):
-        status, code, detail = error.status, error.code, current_caller.get().told(error)
+        status, code, detail = error.status, error.code, current_caller.get().error_message(error)
         if isinstance(error, RowsRefused):
             extra = {"rejected": [asdict(refusal) for refusal in error.refusals[:MAX_LISTED_REFUSALS]]}
     elif isinstance(error, HTTPException):
@@ -132,15 +132,15 @@ def from_token(token: str, what: str, length: int) -> list[Any]:
     except ValueError:
         content = None
     if not isinstance(content, list) or len(content) != length:
-        raise not_ours(what)
+        raise invalid_token(what)
     return content
 
 
-def not_ours(what: str) -> BadRequest:
+def invalid_token(what: str) -> BadRequest:
     return BadRequest(f"the {what} is not one that a bridge gave out for this request; send it back unchanged")
 
 
 def integers(content: Any, what: str) -> list[int]:
     if not isinstance(content, list) or not all(type(one) is int and abs(one) <= 2**63 for one in content):
-        raise not_ours(what)
+        raise invalid_token(what)
     return content

@@ -13,7 +13,7 @@ from bridge.cache import Page
 from bridge.errors import BadRequest, Unavailable
 from bridge.host import Bridge, Cache
 from bridge.kafka import Offsets
-from bridge.server.http import ARROW, from_token, integers, json_response, not_ours, to_token
+from bridge.server.http import ARROW, from_token, integers, invalid_token, json_response, to_token
 from bridge.streams import Key, StreamDefinition, dump_json, json_keys, json_rows, native_form, parse_json, parse_keys
 
 
@@ -77,7 +77,7 @@ def history_page(
     assert keys is not None
     (key,), after = keys, _position(cache, cursor, "history")
     if after is not None and len(integers(after, "cursor")) != 2:
-        raise not_ours("cursor")
+        raise invalid_token("cursor")
     page = cache.collector.history(key, start or None, end or None, after=after and tuple(after), limit=limit)
     return _answer(cache, page, _cursor(cache, page.next, "history"))
 
@@ -95,7 +95,7 @@ def _position(cache: Cache, cursor: str | None, query: str) -> Any:
         return None
     its_query, topic_id, position = from_token(cursor, "cursor", 3)
     if its_query != query:
-        raise not_ours("cursor")
+        raise invalid_token("cursor")
     if topic_id != cache.topic.id:
         raise BadRequest("the cursor is from another stream, or from a topic that was replaced; start again without it")
     return position

@@ -21,12 +21,12 @@ def error_message(error: Exception) -> Message:
     return {"type": "error", "problem": problem_of(error)}
 
 
-async def converse(socket: WebSocket, talk: Callable[[], Awaitable[None]]) -> None:
-    """Accept, talk and close. An error is sent as a message first."""
+async def serve_socket(socket: WebSocket, serve: Callable[[], Awaitable[None]]) -> None:
+    """Accept the socket, run `serve`, and close. An error is sent as a message first."""
     await socket.accept()
     with suppress(WebSocketDisconnect, TimeoutError):
         try:
-            await talk()
+            await serve()
             code = _TRY_LATER
         except BridgeError as error:
             await send(socket, error_message(error))

@@ -98,7 +98,7 @@ def kafka_container(image: str = KAFKA_IMAGE) -> Any:
 
 @contextmanager
 def started(container: Any) -> Iterator[Any]:
-    """A container that does not come up is removed, and the error has its last words."""
+    """A container that does not come up is removed, and the error has the end of its log."""
     try:
         try:
             container.start()

@@ -83,13 +83,13 @@ class LocalBridge:
         def lag() -> str | None:
             self._bridge.emitters[emitter].refresh()
             status = self.plugin_status(emitter)
-            trouble = f"{emitter} is {status['state']}, {status['lag']} behind: {status['error'] or 'no error'}"
+            problem = f"{emitter} is {status['state']}, {status['lag']} behind: {status['error'] or 'no error'}"
             if status["state"] == "stopped":
-                raise AssertionError(trouble)
-            return None if status["lag"] == 0 else trouble
+                raise AssertionError(problem)
+            return None if status["lag"] == 0 else problem
 
-        if trouble := _lasting(lag, timeout):
-            raise AssertionError(f"after {timeout:g} s, {trouble}")
+        if problem := _wait_until_none(lag, timeout):
+            raise AssertionError(f"after {timeout:g} s, {problem}")
 
     def _wait_until_ready(self) -> None:
         def problems() -> str | None:
@@ -98,12 +98,12 @@ class LocalBridge:
             found = "; ".join(f"{name}: {problem}" for name, problem in self._bridge.problems().items())
             return found or (None if self._servers.has_started else "its server has not started")
 
-        if trouble := _lasting(problems, 60):
-            raise StartError(f"the bridge did not become ready: {trouble}")
+        if problem := _wait_until_none(problems, 60):
+            raise StartError(f"the bridge did not become ready: {problem}")
 
 
-def _lasting(trouble: Callable[[], str | None], timeout: float) -> str | None:
+def _wait_until_none(problem: Callable[[], str | None], timeout: float) -> str | None:
     deadline = time.monotonic() + timeout
-    while (found := trouble()) and time.monotonic() < deadline:
+    while (found := problem()) and time.monotonic() < deadline:
         time.sleep(0.02)
     return found

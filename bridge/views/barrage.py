@@ -6,7 +6,7 @@ import flatbuffers
 
 from bridge.errors import BadRequest
 from bridge.views import row_sets
-from bridge.views.flat_tables import Flat, add_bytes, add_table, finished, reference
+from bridge.views.flat_tables import FlatTable, add_bytes, add_table, finished, reference
 from bridge.views.update import ViewUpdate
 from bridge.views.viewport import Ranges
 
@@ -50,17 +50,17 @@ def read_request(metadata: bytes) -> BarrageRequest:
     try:
         if len(metadata) > _MAX_REQUEST_BYTES:
             raise ValueError(f"it is over {_MAX_REQUEST_BYTES >> 10} KiB")
-        wrapper = Flat(metadata)
+        wrapper = FlatTable(metadata)
         kind = wrapper.number(1, "Int8")
         if wrapper.number(0, "Uint32") != _MAGIC or kind not in (_SUBSCRIPTION_REQUEST, _SNAPSHOT_REQUEST):
             raise ValueError("it is another kind of message")
-        return _request(Flat(wrapper.vector(2) or b""), subscribes=kind == _SUBSCRIPTION_REQUEST)
-    except (ValueError, *Flat.FAULTS) as error:
+        return _request(FlatTable(wrapper.vector(2) or b""), subscribes=kind == _SUBSCRIPTION_REQUEST)
+    except (ValueError, *FlatTable.FAULTS) as error:
         cause = error if isinstance(error, ValueError) else "it is cut short or damaged"
         raise BadRequest(f"DoExchange takes a Barrage subscription or snapshot request, but {cause}") from None
 
 
-def _request(request: Flat, *, subscribes: bool) -> BarrageRequest:
+def _request(request: FlatTable, *, subscribes: bool) -> BarrageRequest:
     given, options, interval = request.table(3), BarrageOptions(), 0
     if given is not None:
         sizes = 3 if subscribes else 2

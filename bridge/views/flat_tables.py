@@ -8,7 +8,7 @@ import flatbuffers
 from flatbuffers import number_types
 
 
-class Flat:
+class FlatTable:
     """A table to read. A broken buffer raises one of FAULTS."""
 
     FAULTS = (struct.error, TypeError, IndexError)
@@ -31,9 +31,9 @@ class Flat:
             raise IndexError("a vector runs past the end")
         return bytes(self._table.Bytes[start : start + length])
 
-    def table(self, slot: int) -> Flat | None:
+    def table(self, slot: int) -> FlatTable | None:
         offset = self._offset(slot)
-        return Flat(self._table.Bytes, self._table.Indirect(self._table.Pos + offset)) if offset else None
+        return FlatTable(self._table.Bytes, self._table.Indirect(self._table.Pos + offset)) if offset else None
 
 
 def add_table(builder: flatbuffers.Builder, *slots: tuple[str, int] | None) -> int:

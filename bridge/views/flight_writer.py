@@ -13,8 +13,8 @@ from bridge.streams import TEXT, StreamDefinition
 from bridge.views.barrage import BarrageOptions, update_metadata
 from bridge.views.deephaven import converter, deephaven_type, unchanged
 from bridge.views.dictionaries import Dictionaries, Dictionary
-from bridge.views.ipc import Piece, batch_message, schema_message, serialized
-from bridge.views.update import Convert, Moment, UpdatePart, ViewUpdate
+from bridge.views.ipc import SerializedColumn, batch_message, schema_message, serialized
+from bridge.views.update import Convert, TableState, UpdatePart, ViewUpdate
 from bridge.views.viewport import Ranges
 
 _BATCH_ROWS = 65_536
@@ -58,14 +58,14 @@ class FlightLayout:
         return pa.schema(fields)
 
 
-class _Wanted(NamedTuple):
-    """The values that a subscriber must have before it can read a message."""
+class _DictionaryPrefix(NamedTuple):
+    """The first values of a dictionary, which a subscriber must have before it can read a message."""
 
     dictionary: Dictionary
     length: int
 
 
-_Messages = list[tuple[bytes, dict[int, _Wanted]]]
+_Messages = list[tuple[bytes, dict[int, _DictionaryPrefix]]]
 
 
 def _wrapped(column: pa.Array, as_list: bool) -> pa.Array:
@@ -73,31 +73,31 @@ def _wrapped(column: pa.Array, as_list: bool) -> pa.Array:
 
 
 @lru_cache(maxsize=256)
-def _empty(type_: pa.DataType, as_list: bool) -> Piece:
+def _empty(type_: pa.DataType, as_list: bool) -> SerializedColumn:
     return serialized(_wrapped(pa.array([], type_), as_list))
 
 
 class FlightWriter:
     """For one subscriber, whose dictionaries it remembers."""
 
-    def __init__(self, form: FlightLayout) -> None:
-        self._form, options = form, form.options
+    def __init__(self, layout: FlightLayout) -> None:
+        self._layout, options = layout, layout.options
         self._batch_rows = 2**31 if options.batch_size < 0 else options.batch_size or _BATCH_ROWS
         self._message_bytes = options.max_message_size or _MESSAGE_BYTES
         self._dictionary_ids = {
-            at: number for number, at in enumerate(at for at in form.columns if at in form.dictionary_columns)
+            at: number for number, at in enumerate(at for at in layout.columns if at in layout.dictionary_columns)
         }
-        self._own = Dictionaries()
-        self._sent: dict[int, _Wanted] = {}
-        self._likeness = (form.columns, tuple(self._dictionary_ids), form.barrage)
+        self._own_dictionaries = Dictionaries()
+        self._sent: dict[int, _DictionaryPrefix] = {}
+        self._sharing_key = (layout.columns, tuple(self._dictionary_ids), layout.barrage)
 
     def schema(self, metadata: dict[str, bytes] | None = None) -> bytes:
-        return schema_message(self._form.schema.with_metadata(metadata) if metadata else self._form.schema)
+        return schema_message(self._layout.schema.with_metadata(metadata) if metadata else self._layout.schema)
 
     def messages(
         self,
         update: ViewUpdate,
-        moment: Moment,
+        state: TableState,
         columns: tuple[int, ...],
         viewport: Ranges | None = None,
         *,
@@ -106,28 +106,28 @@ class FlightWriter:
     ) -> Iterator[bytes]:
         """The adds, then the modifies. Columns that are not among `columns` come empty."""
         metadata = b""
-        if self._form.barrage:
+        if self._layout.barrage:
 
             def describe() -> bytes:
-                chosen = tuple(map(set(columns).__contains__, self._form.columns))
-                return update_metadata(update, moment.number, chosen, viewport, reverse=reverse, is_once=is_once)
+                chosen = tuple(map(set(columns).__contains__, self._layout.columns))
+                return update_metadata(update, state.number, chosen, viewport, reverse=reverse, is_once=is_once)
 
-            metadata = moment.once((update, self._form.columns, columns, viewport, reverse), describe)
+            metadata = state.once((update, self._layout.columns, columns, viewport, reverse), describe)
         for ids in (update.added_ids, update.modified_ids):
-            for part in moment.parts(ids, self._batch_rows, self._message_bytes, are_in_view=update.is_in_view):
+            for part in state.parts(ids, self._batch_rows, self._message_bytes, are_in_view=update.is_in_view):
                 yield from self._of_part(update, part, columns, metadata)
                 metadata = b""
         if metadata:
-            yield from self._of_part(update, moment.no_rows(), columns, metadata)
+            yield from self._of_part(update, state.no_rows(), columns, metadata)
 
     def _of_part(
         self, update: ViewUpdate, part: UpdatePart, columns: tuple[int, ...], metadata: bytes
     ) -> Iterator[bytes]:
-        dictionaries = (update.dictionaries or self._own) if self._dictionary_ids else None
+        dictionaries = (update.dictionaries or self._own_dictionaries) if self._dictionary_ids else None
         split = partial(self._split, update, part, frozenset(columns), dictionaries, metadata, 0, part.length)
-        for message, needs in part.once((self._likeness, columns, dictionaries, metadata), split):
+        for message, needs in part.once((self._sharing_key, columns, dictionaries, metadata), split):
             for at in self._dictionary_ids:
-                yield from self._level(part, at, needs.get(at))
+                yield from self._missing_values(part, at, needs.get(at))
             yield message
 
     def _split(
@@ -140,23 +140,23 @@ class FlightWriter:
         start: int,
         stop: int,
     ) -> _Messages:
-        form, as_list, pieces, needs = self._form, self._form.options.columns_as_list, [], {}
-        for at in form.columns:
+        layout, as_list, encoded, needs = self._layout, self._layout.options.columns_as_list, [], {}
+        for at in layout.columns:
             if at not in columns or start == stop:
-                pieces.append(_empty(pa.int32() if at in self._dictionary_ids else form.value_type(at), as_list))
+                encoded.append(_empty(pa.int32() if at in self._dictionary_ids else layout.value_type(at), as_list))
                 continue
-            way: Convert | Dictionaries
+            encoding: Convert | Dictionaries
             if dictionaries is not None and at in self._dictionary_ids:
-                way = dictionaries
+                encoding = dictionaries
                 rows = len(update.added) + len(update.modified) if update.is_in_view else update.size
-                column, needs[at] = part.once((at, way), partial(_encoded, part, at, dictionaries, rows))
+                column, needs[at] = part.once((at, encoding), partial(_encoded, part, at, dictionaries, rows))
             else:
-                type_ = form.definition.fields[at].type
-                way = converter(type_, form.options.deephaven_nulls) if form.barrage else unchanged
-                column = part.column(at, way)
-            make = partial(_piece, column, start, stop, as_list)
-            pieces.append(part.once((at, way, as_list, start, stop), make))
-        message = batch_message(1 if as_list else stop - start, pieces, metadata)
+                type_ = layout.definition.fields[at].type
+                encoding = converter(type_, layout.options.deephaven_nulls) if layout.barrage else unchanged
+                column = part.column(at, encoding)
+            make = partial(_serialized_slice, column, start, stop, as_list)
+            encoded.append(part.once((at, encoding, as_list, start, stop), make))
+        message = batch_message(1 if as_list else stop - start, encoded, metadata)
         if self._fits(message, stop - start):
             return [(message, needs)]
         half, middle = partial(self._split, update, part, columns, dictionaries), (start + stop) // 2
@@ -164,17 +164,17 @@ class FlightWriter:
 
     def _fits(self, message: bytes, values: int) -> bool:
         """One value that is too large is sent all the same, unless the subscriber has named its limit."""
-        if len(message) > self._message_bytes and values <= 1 and self._form.options.max_message_size:
+        if len(message) > self._message_bytes and values <= 1 and self._layout.options.max_message_size:
             raise TooLarge(
                 f"a message of {len(message):,} bytes cannot be split further; "
                 f"raise max_message_size from {self._message_bytes:,}"
             )
         return len(message) <= self._message_bytes or values <= 1
 
-    def _level(self, part: UpdatePart, at: int, need: _Wanted | None) -> Iterator[bytes]:
+    def _missing_values(self, part: UpdatePart, at: int, need: _DictionaryPrefix | None) -> Iterator[bytes]:
         """The first batch of a dictionary replaces what the subscriber has, even if empty. The rest append."""
         sent = self._sent.get(at)
-        need = need or sent or _Wanted(Dictionary(), 0)
+        need = need or sent or _DictionaryPrefix(Dictionary(), 0)
         appends = sent is not None and sent.dictionary is need.dictionary
         start = sent.length if sent and appends else 0
         step = min(self._batch_rows, max(1, self._message_bytes // _BYTES_OF_A_VALUE))
@@ -183,10 +183,10 @@ class FlightWriter:
         while start < need.length or not appends:
             stop = min(need.length, start + step)
             make = partial(self._of_values, self._dictionary_ids[at], need.dictionary, start, stop, appends)
-            key = (self._likeness, at, need.dictionary, start, stop, appends)
+            key = (self._sharing_key, at, need.dictionary, start, stop, appends)
             yield from part.once(key, make) if is_shared else make()
             start, appends = stop, True
-        self._sent[at] = _Wanted(need.dictionary, start)
+        self._sent[at] = _DictionaryPrefix(need.dictionary, start)
 
     def _of_values(self, number: int, dictionary: Dictionary, start: int, stop: int, appends: bool) -> list[bytes]:
         values = serialized(pa.array(dictionary.values[start:stop], pa.string()))
@@ -197,10 +197,10 @@ class FlightWriter:
         return half(start, middle, appends) + half(middle, stop, True)
 
 
-def _encoded(part: UpdatePart, at: int, dictionaries: Dictionaries, rows: int) -> tuple[pa.Array, _Wanted]:
+def _encoded(part: UpdatePart, at: int, dictionaries: Dictionaries, rows: int) -> tuple[pa.Array, _DictionaryPrefix]:
     dictionary = dictionaries.current(at, rows)
-    return dictionary.indexes(part.column(at, unchanged)), _Wanted(dictionary, len(dictionary.values))
+    return dictionary.indexes(part.column(at, unchanged)), _DictionaryPrefix(dictionary, len(dictionary.values))
 
 
-def _piece(column: pa.Array, start: int, stop: int, as_list: bool) -> Piece:
+def _serialized_slice(column: pa.Array, start: int, stop: int, as_list: bool) -> SerializedColumn:
     return serialized(_wrapped(column[start:stop], as_list))

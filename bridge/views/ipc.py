@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from bridge.streams import Int64s
-from bridge.views.flat_tables import Flat, add_pairs, add_table, finished, reference
+from bridge.views.flat_tables import FlatTable, add_pairs, add_table, finished, reference
 from bridge.views.protobuf import field, opening
 
 # From Arrow's Message.fbs and Flight.proto
@@ -19,7 +19,7 @@ _V5, SCHEMA, DICTIONARY_BATCH, RECORD_BATCH = 4, 1, 2, 3
 HEADER, APP_METADATA, BODY = 2, 3, 1000
 
 
-class Piece(NamedTuple):
+class SerializedColumn(NamedTuple):
     """One column's share of a message."""
 
     nodes: bytes
@@ -28,12 +28,12 @@ class Piece(NamedTuple):
     body: pa.Buffer
 
 
-def serialized(column: pa.Array) -> Piece:
+def serialized(column: pa.Array) -> SerializedColumn:
     message = pa.ipc.read_message(pa.record_batch([column], names=[""]).serialize())
-    batch = Flat(message.metadata.to_pybytes()).table(2)
+    batch = FlatTable(message.metadata.to_pybytes()).table(2)
     assert batch is not None
     buffers = np.frombuffer(batch.vector(2, 16) or b"", "<i8").reshape(-1, 2)
-    return Piece(batch.vector(1, 16) or b"", buffers, message.body)
+    return SerializedColumn(batch.vector(1, 16) or b"", buffers, message.body)
 
 
 def schema_message(schema: pa.Schema) -> bytes:
@@ -41,20 +41,22 @@ def schema_message(schema: pa.Schema) -> bytes:
 
 
 def batch_message(
-    length: int, pieces: Sequence[Piece], metadata: bytes = b"", dictionary: tuple[int, bool] | None = None
+    length: int, columns: Sequence[SerializedColumn], metadata: bytes = b"", dictionary: tuple[int, bool] | None = None
 ) -> bytes:
     """A FlightData message. With `dictionary`, an id and whether it appends, it is a dictionary batch."""
-    starts = np.cumsum([0, *(len(piece.body) for piece in pieces)]).tolist()
-    buffers = [(piece.buffers + np.array([start, 0])).tobytes() for piece, start in zip(pieces, starts, strict=False)]
-    builder = flatbuffers.Builder(256 + 80 * len(pieces))
-    vectors = add_pairs(builder, b"".join(piece.nodes for piece in pieces)), add_pairs(builder, b"".join(buffers))
+    starts = np.cumsum([0, *(len(column.body) for column in columns)]).tolist()
+    buffers = [
+        (column.buffers + np.array([start, 0])).tobytes() for column, start in zip(columns, starts, strict=False)
+    ]
+    builder = flatbuffers.Builder(256 + 80 * len(columns))
+    vectors = add_pairs(builder, b"".join(column.nodes for column in columns)), add_pairs(builder, b"".join(buffers))
     kind, header = RECORD_BATCH, add_table(builder, ("Int64", length), *vectors)
     if dictionary is not None:
         slots = ("Int64", dictionary[0]), reference(header), ("Bool", dictionary[1])
         kind, header = DICTIONARY_BATCH, add_table(builder, *slots)
     root = add_table(builder, ("Int16", _V5), ("Uint8", kind), reference(header), ("Int64", starts[-1]))
     start = field(HEADER, finished(builder, root)) + (field(APP_METADATA, metadata) if metadata else b"")
-    return b"".join([start, opening(BODY, starts[-1]), *(piece.body for piece in pieces)])
+    return b"".join([start, opening(BODY, starts[-1]), *(column.body for column in columns)])
 
 
 def in_stream_form(header: bytes, body: bytes) -> bytes:

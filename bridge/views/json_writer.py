@@ -8,7 +8,7 @@ from msgspec import Raw
 from bridge.errors import TooLarge
 from bridge.streams import Int64s, StreamDefinition, dump_json, json_values
 from bridge.views.deephaven import unchanged
-from bridge.views.update import Moment, ViewUpdate
+from bridge.views.update import TableState, ViewUpdate
 from bridge.views.view_set import ViewRequest
 
 MAX_MESSAGE_BYTES = 64 << 20
@@ -16,32 +16,34 @@ Cells = tuple[Raw, ...]
 
 
 class JsonWriter:
-    """For one subscriber. A wish's tag is the `request` of its updates."""
+    """For one subscriber. A request's tag is sent as the `request` of its updates."""
 
     def __init__(self, definition: StreamDefinition, *, longs_as_text: bool) -> None:
         self._fields, self._longs_as_text = definition.fields, longs_as_text
         self._held: list[Cells] = []
-        self._told: tuple[int, int, bool] | None = None
+        self._last_sent: tuple[int, int, bool] | None = None
 
-    def message(self, wish: ViewRequest, update: ViewUpdate, moment: Moment, *, has_gaps: bool = False) -> str | None:
+    def message(
+        self, request: ViewRequest, update: ViewUpdate, state: TableState, *, has_gaps: bool = False
+    ) -> str | None:
         """None if only columns that the subscriber does not see have changed. With gaps, Kafka has lost rows."""
-        key = (update, wish.columns, self._longs_as_text)
-        self._held, has_news, rest = moment.once(key, partial(self._apply, wish.columns, update, moment))
+        key = (update, request.columns, self._longs_as_text)
+        self._held, has_changes, rest = state.once(key, partial(self._apply, request.columns, update, state))
         is_snipped = bool(update.is_snipped or has_gaps)
-        told, self._told = self._told, (update.size, update.first, is_snipped)
-        if not (has_news or update.is_snapshot or told != self._told):
+        last_sent, self._last_sent = self._last_sent, (update.size, update.first, is_snipped)
+        if not (has_changes or update.is_snapshot or last_sent != self._last_sent):
             return None
-        return f'{{"type":"update","request":{wish.tag},"snipped":{dump_json(is_snipped).decode()},{rest}'
+        return f'{{"type":"update","request":{request.tag},"snipped":{dump_json(is_snipped).decode()},{rest}'
 
-    def _apply(self, columns: tuple[int, ...], update: ViewUpdate, moment: Moment) -> tuple[list[Cells], bool, str]:
+    def _apply(self, columns: tuple[int, ...], update: ViewUpdate, state: TableState) -> tuple[list[Cells], bool, str]:
         gone = set(update.removed.tolist())
         held = [] if update.resets else [row for at, row in enumerate(self._held) if at not in gone]
-        added = list(zip(update.added.tolist(), self._rows(moment, columns, update.added_ids), strict=True))
+        added = list(zip(update.added.tolist(), self._rows(state, columns, update.added_ids), strict=True))
         for at, row in added:
             held.insert(at, row)
         modified = []
-        for at, row in zip(update.modified.tolist(), self._rows(moment, columns, update.modified_ids), strict=True):
-            if cells := [(place, cell) for place, cell in enumerate(row) if cell != held[at][place]]:
+        for at, row in zip(update.modified.tolist(), self._rows(state, columns, update.modified_ids), strict=True):
+            if cells := [(index, cell) for index, cell in enumerate(row) if cell != held[at][index]]:
                 held[at] = row
                 modified.append((at, cells))
         body = {"size": update.size, "first": update.first, "reset": update.resets}
@@ -52,15 +54,15 @@ class JsonWriter:
             raise TooLarge(f"the rows in view take over {MAX_MESSAGE_BYTES >> 20} MiB; ask for fewer rows or columns")
         return held, any(rows.values()), text[1:].decode()
 
-    def _rows(self, moment: Moment, columns: tuple[int, ...], ids: Int64s) -> list[Cells]:
+    def _rows(self, state: TableState, columns: tuple[int, ...], ids: Int64s) -> list[Cells]:
         if len(ids) == 0:
             return []
-        part = moment.rows_in_view()
+        part = state.rows_in_view()
         cells = [
             part.once((at, self._longs_as_text), partial(self._render, at, part.column(at, unchanged)))
             for at in columns
         ]
-        return [tuple([column[place] for column in cells]) for place in moment.in_view.searchsorted(ids).tolist()]
+        return [tuple([column[index] for column in cells]) for index in state.in_view.searchsorted(ids).tolist()]
 
     def _render(self, at: int, column: pa.Array) -> list[Raw]:
         values = json_values(column, self._fields[at].type, longs_as_text=self._longs_as_text)

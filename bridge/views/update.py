@@ -1,4 +1,4 @@
-"""An update, and the rows that all updates of one moment share."""
+"""An update, and the rows that all updates of one table state share."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ Made = TypeVar("Made")
 Convert = Callable[[pa.Array], pa.Array]
 _PART_BYTES = 8 << 20
 _SHARED_BYTES = 32 << 20
-"""The most rows that a moment keeps serialized. Past that, each subscriber's are made as it takes them."""
+"""The most rows that a table state keeps serialized. Past that, each subscriber's are made as it takes them."""
 _BYTES_OF_A_COLUMN = 2 << 10
 """What a part's arrays and headers weigh, however few its rows."""
 
 
-class Shared:
-    """Makes each thing once, whichever thread asks."""
+class Memo:
+    """A thread-safe memo: each key's value is computed once."""
 
     def __init__(self, lock: threading.RLock) -> None:
         self.lock = lock
@@ -38,8 +38,8 @@ class Shared:
             return made
 
 
-class UpdatePart(Shared):
-    """Some rows, and what has been made of them."""
+class UpdatePart(Memo):
+    """Some rows of an update, with their converted columns and serialized messages."""
 
     def __init__(self, lock: threading.RLock, length: int, column: Callable[[int, Convert], pa.Array]) -> None:
         super().__init__(lock)
@@ -49,8 +49,8 @@ class UpdatePart(Shared):
         return self.once((at, convert), partial(self._column, at, convert))
 
 
-class Moment(Shared):
-    """A table as it was at one time. It stays so, whatever the collector does next."""
+class TableState(Memo):
+    """A table frozen at one time, with a memo of what is computed from it. Later events do not change it."""
 
     def __init__(self, lock: threading.RLock, heap: Heap, number: int) -> None:
         super().__init__(lock)
@@ -60,7 +60,7 @@ class Moment(Shared):
         self._row_bytes = heap.nbytes // max(1, len(heap)) + 1
         self._room = _SHARED_BYTES
 
-    def show(self, updates: list[ViewUpdate]) -> None:
+    def set_in_view(self, updates: list[ViewUpdate]) -> None:
         self.in_view = union(*(ids for update in updates for ids in (update.added_ids, update.modified_ids)))
 
     def rows_in_view(self) -> UpdatePart:
@@ -86,13 +86,13 @@ class Moment(Shared):
         return UpdatePart(self.lock, len(ids), lambda at, convert: convert(rows.column(at)))
 
     def _pick(self, ids: Int64s) -> UpdatePart:
-        rows, places = self.rows_in_view(), self.in_view.searchsorted(ids)
-        return UpdatePart(self.lock, len(ids), lambda at, convert: rows.column(at, convert).take(places))
+        rows, indexes = self.rows_in_view(), self.in_view.searchsorted(ids)
+        return UpdatePart(self.lock, len(ids), lambda at, convert: rows.column(at, convert).take(indexes))
 
 
 @dataclass(eq=False)
 class ViewUpdate:
-    """What takes a subscriber from the rows that it holds to those of a moment. Subscribers alike get the same one.
+    """What takes a subscriber from the rows that it holds to those of a table state. Equal views share one.
 
     `removed`, `added` and `modified` are sorted. For a whole table they are row keys. For a viewport they are indexes
     among the rows held: the first before the update, the others after it.
@@ -106,7 +106,7 @@ class ViewUpdate:
     size: int
     """Of the table."""
     since: int
-    """The number of the first moment that it covers."""
+    """The number of the first table state that it covers."""
     is_snapshot: bool = False
     is_snipped: bool = False
     is_in_view: bool = False

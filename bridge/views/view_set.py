@@ -1,4 +1,4 @@
-"""One collector and all who view it."""
+"""The views of one collector, and the updates that bring each up to date."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from bridge.documents import did_you_mean
 from bridge.errors import BadRequest, BridgeError
 from bridge.streams import Int64s, StreamDefinition
 from bridge.views.mirror import Delta, Mirror
-from bridge.views.update import Moment, ViewUpdate
-from bridge.views.viewport import NO_WINDOW, Ranges, Viewport, Window, difference, look, positions
+from bridge.views.update import TableState, ViewUpdate
+from bridge.views.viewport import NO_WINDOW, Ranges, Viewport, Window, difference, positions, read_window
 
 
 def column_numbers(definition: StreamDefinition, names: Sequence[str] | None) -> tuple[int, ...]:
@@ -38,7 +38,7 @@ class ViewRequest:
     """A selection stands for its whole table."""
     columns: tuple[int, ...]
     tag: Any = None
-    """The subscriber's own, to know an answer by."""
+    """Chosen by the subscriber, to match an update to its request."""
 
     @property
     def selection(self) -> Selection:
@@ -47,26 +47,27 @@ class ViewRequest:
 
 @dataclass(eq=False)
 class View:
-    """One subscriber's place. It has viewports or a whole table, and never changes from one to the other."""
+    """What one subscriber wants and was last sent: always viewports, or always a whole table."""
 
-    wish: ViewRequest | None = None
+    request: ViewRequest | None = None
     """May be replaced at any time, from any thread."""
     answered: ViewRequest | None = None
     version: int = -1
     since: int = 0
+    """The number of the last table state that it was brought to."""
     viewport: Viewport | None = None
     window: Window = NO_WINDOW
     backlog: list[Delta] = field(default_factory=list)
     outdated: Int64s | None = None
-    """Row keys that it holds from an earlier board."""
+    """Row keys that it holds from an earlier request or ViewSet, which its next update removes."""
 
 
 class ViewStep(NamedTuple):
-    """A wish with its update, or with why it cannot be met. The view then stays as it was."""
+    """A request with its update, or with the error that refuses it. A refusal leaves the view as it was."""
 
-    wish: ViewRequest
+    request: ViewRequest
     outcome: ViewUpdate | BridgeError
-    moment: Moment
+    state: TableState
 
 
 class ViewSet:
@@ -76,7 +77,7 @@ class ViewSet:
         self._table = Table(collector)
         self._lock = threading.RLock()
         self._mirrors: dict[Selection, tuple[Mirror, set[View]]] = {}
-        self._moments = 0
+        self._states_made = 0
 
     def __enter__(self) -> ViewSet:
         return self
@@ -90,7 +91,7 @@ class ViewSet:
             self._table.close()
 
     def is_behind(self, view: View) -> bool:
-        return view.wish is not view.answered or (view.wish is not None and view.version != self._table.version)
+        return view.request is not view.answered or (view.request is not None and view.version != self._table.version)
 
     def step(self, views: Sequence[View]) -> list[ViewStep | None]:
         """Bring these views to the present. Each must be sent its update before it is stepped again.
@@ -99,16 +100,17 @@ class ViewSet:
         """
         with self._lock:
             with self._table.lock:
-                moment, wishes = self._now(), [view.wish for view in views]
+                state, requests = self._current_state(), [view.request for view in views]
                 found = [
-                    self._find(moment, view, wish) if wish else None for view, wish in zip(views, wishes, strict=True)
+                    self._find(state, view, request) if request else None
+                    for view, request in zip(views, requests, strict=True)
                 ]
             steps = [
-                self._answer(moment, view, wish, one) if wish else None
-                for view, wish, one in zip(views, wishes, found, strict=True)
+                self._answer(state, view, request, one) if request else None
+                for view, request, one in zip(views, requests, found, strict=True)
             ]
             updates = {step.outcome for step in steps if step}
-            moment.show([update for update in updates if isinstance(update, ViewUpdate) and update.is_in_view])
+            state.set_in_view([update for update in updates if isinstance(update, ViewUpdate) and update.is_in_view])
             return steps
 
     def leave(self, view: View) -> None:
@@ -118,79 +120,81 @@ class ViewSet:
             view.answered = None
 
     def hand_over(self, view: View) -> View:
-        """Leave, for another board. The first update of the view returned replaces all that this one holds."""
+        """Leave, and return a view for another ViewSet. Its first update replaces all rows that this one holds."""
         with self._lock:
             outdated = view.outdated
             if view.answered is not None and isinstance(view.answered.rows, Selection):
                 with self._table.lock:
-                    outdated = self._held_by(self._now(), view, view.answered.rows)
+                    outdated = self._held_by(self._current_state(), view, view.answered.rows)
             self.leave(view)
-        return View(view.wish, window=view.window, outdated=outdated)
+        return View(view.request, window=view.window, outdated=outdated)
 
     def snapshot(
         self, selection: Selection, ranges: Ranges | None = None, *, reverse: bool = False
-    ) -> tuple[ViewUpdate, Moment]:
+    ) -> tuple[ViewUpdate, TableState]:
         """The table, or these positions of it, once. `added` holds the rows' positions."""
         with self._lock, self._table.lock:
             self._table.require_held(selection)
-            moment, layout = self._now(), self._table.row_index(selection)
+            state, layout = self._current_state(), self._table.row_index(selection)
             wanted = ((0, layout.size),) if ranges is None else positions(ranges, layout.size, reverse=reverse)
             ids = np.concatenate([NOTHING, *(layout.read(first, stop).ids for first, stop in wanted)])
             is_snipped = self._table.is_snipped(selection)
         firsts, stops = np.array(wanted, np.int64).reshape(-1, 2).T
         added = expand_runs(firsts, stops - firsts)
-        update = ViewUpdate(NOTHING, added, NOTHING, ids, NOTHING, layout.size, moment.number, True, is_snipped)
-        return update, moment
+        update = ViewUpdate(NOTHING, added, NOTHING, ids, NOTHING, layout.size, state.number, True, is_snipped)
+        return update, state
 
     # Under the collector's lock
 
-    def _now(self) -> Moment:
-        self._moments += 1
-        return Moment(self._lock, self._table.store.heap.frozen(), self._moments)
+    def _current_state(self) -> TableState:
+        self._states_made += 1
+        return TableState(self._lock, self._table.store.heap.frozen(), self._states_made)
 
-    def _find(self, moment: Moment, view: View, wish: ViewRequest) -> Window | Int64s | BridgeError | None:
+    def _find(self, state: TableState, view: View, request: ViewRequest) -> Window | Int64s | BridgeError | None:
         """A viewport's rows, or the row keys of a whole table that is to be sent anew."""
         try:
-            if wish is not view.answered:
-                self._table.require_held(wish.selection)
-            found = self._look(moment, view, wish, wish.rows) if isinstance(wish.rows, Viewport) else None
+            if request is not view.answered:
+                self._table.require_held(request.selection)
+            found = (
+                self._read_window(state, view, request, request.rows) if isinstance(request.rows, Viewport) else None
+            )
         except BridgeError as error:
             return error
         view.version = self._table.version
         if found is not None:
             return found
-        mirror = self._advanced(moment, wish.selection)
-        if wish is view.answered:
+        mirror = self._advanced(state, request.selection)
+        if request is view.answered:
             return None
         if view.answered is not None:
-            view.outdated = self._held_by(moment, view, view.answered.selection)
-            if view.answered.selection != wish.selection:
+            view.outdated = self._held_by(state, view, view.answered.selection)
+            if view.answered.selection != request.selection:
                 self._stop_following(view, view.answered.selection)
         view.backlog = []
-        self._mirrors[wish.selection][1].add(view)
-        return moment.once((mirror, "row keys"), mirror.row_keys)
+        self._mirrors[request.selection][1].add(view)
+        return state.once((mirror, "row keys"), mirror.row_keys)
 
-    def _look(self, moment: Moment, view: View, wish: ViewRequest, wanted: Viewport) -> Window:
-        layout: RowIndex = moment.once(("layout", wanted.selection), partial(self._table.row_index, wanted.selection))
-        if wish is not view.answered or view.viewport is None:
+    def _read_window(self, state: TableState, view: View, request: ViewRequest, wanted: Viewport) -> Window:
+        layout: RowIndex = state.once(("layout", wanted.selection), partial(self._table.row_index, wanted.selection))
+        if request is not view.answered or view.viewport is None:
             view.viewport = wanted.pinned(layout)
-        return moment.once(view.viewport, partial(look, self._table, layout, view.viewport))
+        return state.once(view.viewport, partial(read_window, self._table, layout, view.viewport))
 
-    def _advanced(self, moment: Moment, selection: Selection) -> Mirror:
+    def _advanced(self, state: TableState, selection: Selection) -> Mirror:
         def advance() -> Mirror:
             if selection not in self._mirrors:
-                self._mirrors[selection] = Mirror(self._table, selection, moment.heap), set()
+                self._mirrors[selection] = Mirror(self._table, selection, state.heap), set()
             mirror, views = self._mirrors[selection]
-            if delta := mirror.advance(moment.heap, moment.number):
+            if delta := mirror.advance(state.heap, state.number):
                 for view in views:
-                    _owe(moment, view.backlog, delta)
+                    _add_to_backlog(state, view.backlog, delta)
             return mirror
 
-        return moment.once(("mirror", selection), advance)
+        return state.once(("mirror", selection), advance)
 
-    def _held_by(self, moment: Moment, view: View, selection: Selection) -> Int64s:
-        row_keys, owed = self._advanced(moment, selection).row_keys(), _merged(moment, view.backlog)
-        return union(without(row_keys, owed.added), owed.removed)
+    def _held_by(self, state: TableState, view: View, selection: Selection) -> Int64s:
+        row_keys, unsent = self._advanced(state, selection).row_keys(), _merged(state, view.backlog)
+        return union(without(row_keys, unsent.added), unsent.removed)
 
     def _stop_following(self, view: View, selection: Selection) -> None:
         mirror, views = self._mirrors[selection]
@@ -199,36 +203,38 @@ class ViewSet:
             mirror.close()
             del self._mirrors[selection]
 
-    # After it
+    # Without the collector's lock
 
     def _answer(
-        self, moment: Moment, view: View, wish: ViewRequest, found: Window | Int64s | BridgeError | None
+        self, state: TableState, view: View, request: ViewRequest, found: Window | Int64s | BridgeError | None
     ) -> ViewStep | None:
         if isinstance(found, BridgeError):
-            return ViewStep(wish, found, moment)
-        before, view.answered = view.answered, wish
+            return ViewStep(request, found, state)
+        before, view.answered = view.answered, request
         if isinstance(found, Window):
-            resets = before is None or (before.selection, before.columns) != (wish.selection, wish.columns)
-            since, has_moved = view.since + 1 if before else moment.number, wish is not before
+            resets = before is None or (before.selection, before.columns) != (request.selection, request.columns)
+            since, has_moved = view.since + 1 if before else state.number, request is not before
             make = partial(difference, view.window, found, since, has_moved=has_moved, resets=resets)
-            update = moment.once((view.window, found, since, has_moved, resets), make)
+            update = state.once((view.window, found, since, has_moved, resets), make)
             view.window = found
         else:
-            update = self._of_whole_table(moment, view, self._mirrors[wish.selection][0], found)
-        view.since = moment.number
-        return ViewStep(wish, update, moment) if update else None
+            update = self._of_whole_table(state, view, self._mirrors[request.selection][0], found)
+        view.since = state.number
+        return ViewStep(request, update, state) if update else None
 
-    def _of_whole_table(self, moment: Moment, view: View, mirror: Mirror, row_keys: Int64s | None) -> ViewUpdate | None:
+    def _of_whole_table(
+        self, state: TableState, view: View, mirror: Mirror, row_keys: Int64s | None
+    ) -> ViewUpdate | None:
         if row_keys is None:
-            delta = _merged(moment, view.backlog)
+            delta = _merged(state, view.backlog)
         elif view.outdated is None:
-            delta = moment.once((mirror, "all"), partial(Delta, moment.number, NOTHING, row_keys, NOTHING))
+            delta = state.once((mirror, "all"), partial(Delta, state.number, NOTHING, row_keys, NOTHING))
         else:
-            delta = Delta(moment.number, view.outdated, row_keys, NOTHING)
+            delta = Delta(state.number, view.outdated, row_keys, NOTHING)
         is_first, view.backlog, view.outdated = row_keys is not None and view.outdated is None, [], None
         if row_keys is None and not delta:
             return None
-        return moment.once(
+        return state.once(
             delta,
             lambda: ViewUpdate(
                 delta.removed,
@@ -245,16 +251,16 @@ class ViewSet:
         )
 
 
-def _joined(moment: Moment, earlier: Delta, later: Delta) -> Delta:
-    return moment.once((earlier, later), partial(earlier.then, later))
+def _joined(state: TableState, earlier: Delta, later: Delta) -> Delta:
+    return state.once((earlier, later), partial(earlier.then, later))
 
 
-def _owe(moment: Moment, backlog: list[Delta], delta: Delta) -> None:
+def _add_to_backlog(state: TableState, backlog: list[Delta], delta: Delta) -> None:
     """Joining deltas of like size keeps a backlog within a few times the table, however long it waits."""
     while backlog and len(backlog[-1]) <= 2 * len(delta):
-        delta = _joined(moment, backlog.pop(), delta)
+        delta = _joined(state, backlog.pop(), delta)
     backlog.append(delta)
 
 
-def _merged(moment: Moment, backlog: list[Delta]) -> Delta:
-    return reduce(partial(_joined, moment), backlog) if backlog else Delta(moment.number, NOTHING, NOTHING, NOTHING)
+def _merged(state: TableState, backlog: list[Delta]) -> Delta:
+    return reduce(partial(_joined, state), backlog) if backlog else Delta(state.number, NOTHING, NOTHING, NOTHING)

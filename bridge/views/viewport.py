@@ -48,7 +48,7 @@ def positions(ranges: Ranges, size: int, *, reverse: bool) -> Ranges:
 class Window:
     """The rows in a viewport at one moment."""
 
-    names: Sequence[Hashable]
+    identities: Sequence[Hashable]
     """What makes each row the same row when its values change."""
     ids: Int64s
     first: int
@@ -59,20 +59,20 @@ class Window:
 NO_WINDOW = Window((), NOTHING, 0, 0)
 
 
-def look(table: Table, layout: RowIndex, viewport: Viewport) -> Window:
+def read_window(table: Table, layout: RowIndex, viewport: Viewport) -> Window:
     """The collector's lock must be held."""
     ranges = positions(viewport.ranges, layout.size, reverse=viewport.reverse)
     found = [layout.read(first, stop) for first, stop in ranges]
     ids, slots, times = (np.concatenate([NOTHING, *(one[at] for one in found)]) for at in range(3))
     key_at = table.store.keys.key_at
-    names: list[Hashable]
+    identities: list[Hashable]
     if viewport.selection.by_key:
-        names = [key_at[slot] for slot in slots.tolist()]
+        identities = [key_at[slot] for slot in slots.tolist()]
     elif table.definition.same_time == "replace":
-        names = [(key_at[slot], time) for slot, time in zip(slots.tolist(), times.tolist(), strict=True)]
+        identities = [(key_at[slot], time) for slot, time in zip(slots.tolist(), times.tolist(), strict=True)]
     else:
-        names = ids.tolist()
-    return Window(names, ids, ranges[0][0] if ranges else 0, layout.size, table.is_snipped(viewport.selection))
+        identities = ids.tolist()
+    return Window(identities, ids, ranges[0][0] if ranges else 0, layout.size, table.is_snipped(viewport.selection))
 
 
 def difference(before: Window, after: Window, since: int, *, has_moved: bool, resets: bool) -> ViewUpdate | None:
@@ -80,8 +80,8 @@ def difference(before: Window, after: Window, since: int, *, has_moved: bool, re
     is_same = (before.first, before.size, before.is_snipped) == (after.first, after.size, after.is_snipped)
     if is_same and np.array_equal(before.ids, after.ids) and not has_moved:
         return None
-    index_of = {} if resets else {name: at for at, name in enumerate(before.names)}
-    was_at = np.array([index_of.get(name, -1) for name in after.names], np.int64)
+    index_of = {} if resets else {name: at for at, name in enumerate(before.identities)}
+    was_at = np.array([index_of.get(name, -1) for name in after.identities], np.int64)
     added, stayed = np.flatnonzero(was_at < 0), np.flatnonzero(was_at >= 0)
     has_gone = np.ones(len(before.ids), bool)
     has_gone[was_at[stayed]] = False

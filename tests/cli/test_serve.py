@@ -14,7 +14,7 @@ import pytest
 from pyarrow import flight
 
 from bridge.cli.logs import LogFormat, _Formatter
-from bridge.cli.running import Addresses, _check_exposure, _flight_port
+from bridge.cli.running import RunOptions, _check_exposure, _flight_port
 from bridge.config.loading import load_setup
 from bridge.errors import ConfigError, StartError
 from tests.bridges import KBRIDGE, kbridge
@@ -130,7 +130,7 @@ def test_what_is_said_of_an_address(tmp_path, address, config, flag, said):
 
     told = Told()
     try:
-        _check_exposure(load_setup(config), Addresses(0, tmp_path, allow_anonymous=flag), told, told)
+        _check_exposure(load_setup(config), RunOptions(0, tmp_path, allow_anonymous=flag), told, told)
     except ConfigError:
         told.append("refused")
     assert said in told[-1] if said else told == []
@@ -142,10 +142,10 @@ def test_flight_leaves_a_busy_port_only_if_nobody_chose_it(tmp_path, monkeypatch
     with socket.create_server(("127.0.0.1", 0)) as other:
         busy = other.getsockname()[1]
         monkeypatch.setattr("bridge.cli.running._DEFAULT_FLIGHT_PORT", busy)
-        assert (_flight_port(Addresses(8080, tmp_path), log), len(said)) == (0, 1)
-        assert _flight_port(Addresses(8080, tmp_path, flight_port=busy, flight=False), log) is None
+        assert (_flight_port(RunOptions(8080, tmp_path), log), len(said)) == (0, 1)
+        assert _flight_port(RunOptions(8080, tmp_path, flight_port=busy, flight=False), log) is None
         with pytest.raises(StartError, match="another --flight-port"):
-            _flight_port(Addresses(8080, tmp_path, flight_port=busy), log)
+            _flight_port(RunOptions(8080, tmp_path, flight_port=busy), log)
 
 
 def test_text_from_outside_cannot_forge_an_entry():

@@ -6,7 +6,7 @@ import pytest
 from bridge.errors import TooLarge, UnreadableInput
 from bridge.files import DataFile
 from bridge.files.text.json_columns import JsonColumns
-from bridge.server.routes.bodies import load_of
+from bridge.server.routes.bodies import check_body
 from tests.files.reading import read, stream
 
 ROWS = [{"a": 1, "b": "x\ny"}, {"a": 2, "b": "]é"}]
@@ -123,7 +123,7 @@ def test_the_shortcut_to_columns_agrees_with_parsing_row_by_row(field):
 
 def test_a_long_array_in_a_request_gives_what_a_short_one_gives():
     def outcome(definition, body):
-        load = load_of(definition, body.encode(), "application/json")
+        load = check_body(definition, body.encode(), "application/json")
         return repr(load.events.rows.to_pylist()), load.bad
 
     for type_ in ("string", "long", "int?", "double", "float", "boolean", "timestamp", "decimal(5,2)", "bytes", "date"):

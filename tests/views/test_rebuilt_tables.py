@@ -87,15 +87,15 @@ class Subscriber:
         if self.definition.contract != "stream" and not self.reverse and draw.random() < 0.3:
             self.seek = draw.choice(KEYS)
         viewport = Viewport(selection, self.ranges, self.reverse, self.seek and lowest_key(self.definition, self.seek))
-        self.view.wish = ViewRequest(selection if self.kind == "whole" else viewport, self.columns, 0)
+        self.view.request = ViewRequest(selection if self.kind == "whole" else viewport, self.columns, 0)
 
     def take(self, step):
-        wish, update, moment = step
+        request, update, state = step
         if self.kind == "json":
-            if message := self.writer.message(wish, update, moment):
+            if message := self.writer.message(request, update, state):
                 self.grid.apply(json.loads(message))
             return
-        messages = list(self.writer.messages(update, moment, wish.columns))
+        messages = list(self.writer.messages(update, state, request.columns))
         assert max(map(len, messages)) <= (self.options.max_message_size or 4 << 20)
         completes = [self.replica.take(*one) for one in self.wire.batches(messages)]
         assert completes == [False] * (len(completes) - 1) + [True]
@@ -152,12 +152,12 @@ def test_each_subscribers_rebuilt_table_equals_the_same_slice_of_the_cache(strea
     draw = random.Random(f"{stream} {seed}")
     definition = parse_definition({"name": "s", "fields": FIELDS, **STREAMS[stream]})
     collector = new_collector(draw, definition)
-    board, subscribers, checks = ViewSet(collector), [Subscriber(draw, definition) for _ in range(8)], 0
+    view_set, subscribers, checks = ViewSet(collector), [Subscriber(draw, definition) for _ in range(8)], 0
     for turn in range(60):
         for _ in range(draw.choice([0, 1, 1, 3])):
             change(draw, collector)
         if draw.random() < 0.2:
-            board.leave(subscribers.pop(0).view)
+            view_set.leave(subscribers.pop(0).view)
             subscribers.append(Subscriber(draw, definition))
         for one in subscribers:
             if draw.random() < 0.03:
@@ -167,14 +167,14 @@ def test_each_subscribers_rebuilt_table_equals_the_same_slice_of_the_cache(strea
                 one.move()
         if turn == 40:  # the cache is rebuilt
             for one in subscribers:
-                one.view = board.hand_over(one.view)
-                if one.kind != "whole" and one.view.wish.rows.seek:
+                one.view = view_set.hand_over(one.view)
+                if one.kind != "whole" and one.view.request.rows.seek:
                     one.move()
-            board.close()
-            board = ViewSet(collector := new_collector(draw, definition))
+            view_set.close()
+            view_set = ViewSet(collector := new_collector(draw, definition))
         due = [one for one in subscribers if draw.random() < one.eagerness]
-        behind = [one for one in due if board.is_behind(one.view)]
-        for one, step in zip(behind, board.step([one.view for one in behind]), strict=True):
+        behind = [one for one in due if view_set.is_behind(one.view)]
+        for one, step in zip(behind, view_set.step([one.view for one in behind]), strict=True):
             if step:
                 one.take(step)
         query = cache(partial(queried, collector))

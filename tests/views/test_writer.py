@@ -14,7 +14,7 @@ from bridge.cache.selection import select
 from bridge.cache.store.heap import Heap
 from bridge.errors import NotHeld
 from bridge.server.live import view_scheduler
-from bridge.server.live.view_scheduler import some_of
+from bridge.server.live.view_scheduler import next_chunk
 from bridge.streams import parse_definition
 from bridge.streams.types import NESTED
 from bridge.streams.values.render import json_values
@@ -52,7 +52,7 @@ class Subscriber:
         self.wire, self.replica = Wire(self.writer.schema()), Replica()
 
     def take(self, step):
-        self.messages = list(self.writer.messages(step.outcome, step.moment, step.wish.columns))
+        self.messages = list(self.writer.messages(step.outcome, step.state, step.request.columns))
         self.batches = list(self.wire.batches(self.messages))
         for batch in self.batches:
             self.replica.take(*batch)
@@ -62,8 +62,8 @@ class Subscriber:
         return self.batches[-1][0]["venue"].values.dictionary.to_pylist()
 
 
-def step(board, *subscribers):
-    for subscriber, its_step in zip(subscribers, board.step([one.view for one in subscribers]), strict=True):
+def step(view_set, *subscribers):
+    for subscriber, its_step in zip(subscribers, view_set.step([one.view for one in subscribers]), strict=True):
         subscriber.take(its_step)
 
 
@@ -71,12 +71,12 @@ def test_an_update_is_read_and_serialized_once_for_subscribers_who_differ(monkey
     collector = ticker("abcdef")
     whole = [Subscriber(), Subscriber(), Subscriber(columns=(1,))]
     viewports = [Subscriber(Viewport(WHOLE, ((0, 6),))), Subscriber(Viewport(WHOLE, ((0, 50),), True), (0,))]
-    board = ViewSet(collector)
-    step(board, *whole, *viewports)
+    view_set = ViewSet(collector)
+    step(view_set, *whole, *viewports)
     publish(collector, "uvwxyz")
     columns = []
     monkeypatch.setattr(flight_writer, "serialized", lambda column: columns.append(column) or serialized(column))
-    step(board, *whole, *viewports)
+    step(view_set, *whole, *viewports)
     assert [column.flatten().to_pylist() for column in columns] == [list(range(6)), list("uvwxyz")]
     assert whole[0].messages[0] is whole[1].messages[0]
     assert whole[2].replica.rows == [{"venue": venue} for venue in "uvwxyz"]
@@ -84,30 +84,30 @@ def test_an_update_is_read_and_serialized_once_for_subscribers_who_differ(monkey
 
 def test_viewports_read_only_the_rows_that_changed_in_them_and_those_once(monkeypatch):
     collector = ticker("a" * 1000)
-    board, subscribers = ViewSet(collector), [Subscriber(Viewport(WHOLE, ((at, at + 10),))) for at in (0, 5)]
-    step(board, *subscribers)
+    view_set, subscribers = ViewSet(collector), [Subscriber(Viewport(WHOLE, ((at, at + 10),))) for at in (0, 5)]
+    step(view_set, *subscribers)
     publish(collector, "b" * 997, first=3)
     read, rows_by_id = [], Heap.rows_by_id
     monkeypatch.setattr(Heap, "rows_by_id", lambda heap, ids: read.append(len(ids)) or rows_by_id(heap, ids))
-    step(board, *subscribers)
+    step(view_set, *subscribers)
     assert read == [12]
 
 
 def test_a_late_subscriber_is_brought_level_and_then_shares_dictionary_and_bytes():
     collector = ticker("aabbc")
-    board, early, late = (
+    view_set, early, late = (
         ViewSet(collector),
         Subscriber(dictionary=(1,), batch_size=2),
         Subscriber(dictionary=(1,), batch_size=2),
     )
-    step(board, early)
+    step(view_set, early)
     publish(collector, "ddddd")
-    step(board, early)
-    step(board, late)
+    step(view_set, early)
+    step(view_set, late)
     assert early.dictionary == late.dictionary == list("abcd")
     assert (late.wire.reader.stats.num_dictionary_batches, late.wire.reader.stats.num_dictionary_deltas) == (2, 1)
     publish(collector, "ea")
-    step(board, early, late)
+    step(view_set, early, late)
     assert len(late.messages) == 2
     assert all(one is other for one, other in zip(early.messages, late.messages, strict=True))
     assert [row["venue"] for row in late.replica.rows] == list("eaddd")
@@ -115,10 +115,10 @@ def test_a_late_subscriber_is_brought_level_and_then_shares_dictionary_and_bytes
 
 def test_a_dictionary_starts_afresh_once_most_of_it_is_out_of_use():
     collector = ticker([])
-    board, subscriber = ViewSet(collector), Subscriber(dictionary=(1,))
+    view_set, subscriber = ViewSet(collector), Subscriber(dictionary=(1,))
     for turn in range(30):
         publish(collector, [f"{turn} {at}" for at in range(100)])
-        step(board, subscriber)
+        step(view_set, subscriber)
         assert len(subscriber.dictionary) < 1200
     assert subscriber.wire.reader.stats.num_replaced_dictionaries == 2
     assert subscriber.replica.rows[-1]["venue"] == "29 99"
@@ -126,21 +126,21 @@ def test_a_dictionary_starts_afresh_once_most_of_it_is_out_of_use():
 
 def test_q4_a_subscriber_that_takes_nothing_costs_bounded_memory_and_gets_one_update_at_last():
     collector = ticker("a" * 50)
-    board, slow, quick = ViewSet(collector), Subscriber(), Subscriber()
-    step(board, slow, quick)
+    view_set, slow, quick = ViewSet(collector), Subscriber(), Subscriber()
+    step(view_set, slow, quick)
     for turn in range(200):
         publish(collector, [str(turn)] * (1 + turn % 30), first=turn % 40)
-        board.step([quick.view])
+        view_set.step([quick.view])
         assert sum(map(len, slow.view.backlog)) <= 2 * len(collector.latest().rows)
-    step(board, slow)
+    step(view_set, slow)
     assert slow.replica.rows == collector.latest().rows.to_pylist()
 
 
 def test_a_store_keeps_nothing_for_viewers_once_they_have_gone():
     collector = Collector(HISTORY, store_everything=True)
     store, points = collector._hub.store, select(HISTORY)
-    with ViewSet(collector) as board:
-        board.step([View(ViewRequest(rows, (0,))) for rows in (points, Viewport(points, ((0, 5),)))])
+    with ViewSet(collector) as view_set:
+        view_set.step([View(ViewRequest(rows, (0,))) for rows in (points, Viewport(points, ((0, 5),)))])
         assert store.journals
     assert (store.journals, store.heap.viewers) == ([], 0)
 
@@ -148,9 +148,15 @@ def test_a_store_keeps_nothing_for_viewers_once_they_have_gone():
 def test_a_table_says_when_limits_have_cut_it_and_refuses_a_key_that_is_not_held():
     collector = Collector(HISTORY, store_everything=True, limits=Limits(max_points=2))
     collector.process([{"k": k, "t": t} for k in (2, 3) for t in range(k)])
-    board = ViewSet(collector)
+    view_set = ViewSet(collector)
     tables = [{}, {"keys": [3]}, {"latest": True}, {"keys": [2]}, {"keys": [3], "start": 1}]
-    assert [board.snapshot(select(HISTORY, **one))[0].is_snipped for one in tables] == [True, True, False, False, False]
+    assert [view_set.snapshot(select(HISTORY, **one))[0].is_snipped for one in tables] == [
+        True,
+        True,
+        False,
+        False,
+        False,
+    ]
     with pytest.raises(NotHeld):
         ViewSet(Collector(HISTORY)).snapshot(select(HISTORY, keys=[1]))
 
@@ -186,7 +192,7 @@ def test_any_type_comes_exactly_as_arrow_and_in_its_mapped_type_over_barrage(tab
     definition, rows = table
     collector = Collector(definition, limits=Limits(tail=100))
     collector.process(rows)
-    update, moment = ViewSet(collector).snapshot(select(definition))
+    update, state = ViewSet(collector).snapshot(select(definition))
     columns = tuple(range(len(definition.fields)))
 
     def sent(barrage):
@@ -194,7 +200,7 @@ def test_any_type_comes_exactly_as_arrow_and_in_its_mapped_type_over_barrage(tab
         writer._message_bytes = 1  # so that every column is sliced
         wire = Wire(writer.schema())
         return pa.Table.from_batches(
-            [one for one, _ in wire.batches(writer.messages(update, moment, columns))], wire.reader.schema
+            [one for one, _ in wire.batches(writer.messages(update, state, columns))], wire.reader.schema
         )
 
     stored = collector.latest().rows
@@ -212,18 +218,18 @@ def test_a_prefix_of_a_key_that_is_not_text_is_the_whole_of_its_first_field(key)
     collector = Collector(definition, store_everything=True)
     collector.process([{"k": k, "t": 5} for k in (-1, 0, 1, 10)])
     for k in (0, 1):
-        update, moment = ViewSet(collector).snapshot(select(definition, prefix=str(k)))
-        assert moment.heap.rows_by_id(update.added_ids)["k"].to_pylist() == [k]
+        update, state = ViewSet(collector).snapshot(select(definition, prefix=str(k)))
+        assert state.heap.rows_by_id(update.added_ids)["k"].to_pylist() == [k]
     assert ViewSet(collector).snapshot(select(definition, prefix=0, keys=[]))[0].size == 0
 
 
 def test_a_key_that_takes_a_deleted_keys_place_is_a_remove_and_an_add():
     collector = ticker("a")
-    board, subscriber = ViewSet(collector), Subscriber()
-    step(board, subscriber)
+    view_set, subscriber = ViewSet(collector), Subscriber()
+    step(view_set, subscriber)
     collector.process([{"k": 0, "_delete": True}])
     publish(collector, "b", first=1)
-    step(board, subscriber)
+    step(view_set, subscriber)
     update = subscriber.replica.update
     assert (update.removed, update.added, update.modified) == ([0], [0], [[], []])
 
@@ -235,8 +241,8 @@ def test_a_subscriber_of_tiny_messages_takes_short_turns_and_little_memory(monke
     monkeypatch.setattr(view_scheduler, "time", SimpleNamespace(thread_time=lambda: next(clock)))
     monkeypatch.setattr(flight_writer, "serialized", lambda column: made.append(1) or serialized(column))
     subscriber = Subscriber(**sizes)
-    ((wish, update, moment),) = ViewSet(ticker("a" * 20_000)).step([subscriber.view])
-    messages = subscriber.writer.messages(update, moment, wish.columns)
-    assert some_of(messages)[1] and len(made) < 100
+    ((request, update, state),) = ViewSet(ticker("a" * 20_000)).step([subscriber.view])
+    messages = subscriber.writer.messages(update, state, request.columns)
+    assert next_chunk(messages)[1] and len(made) < 100
     assert len(list(islice(messages, 200))) == 200
-    assert sum(isinstance(one, update_module.UpdatePart) for one in moment._made.values()) < 15
+    assert sum(isinstance(one, update_module.UpdatePart) for one in state._made.values()) < 15

@@ -1,5 +1,5 @@
 """Subscriptions and live tables, over WebSockets that reconnect by themselves."""
 
-from bridge.client.live.subscription_state import Following, SubscribeOptions, Update
+from bridge.client.live.subscription_state import SubscribeOptions, SubscriptionState, Update
 from bridge.client.live.subscriptions import AsyncSubscription, Subscription
-from bridge.client.live.tables import AsyncLiveTable, Frame, LiveTable, Viewing, ViewOptions
+from bridge.client.live.tables import AsyncLiveTable, Frame, LiveTable, ViewOptions, ViewState

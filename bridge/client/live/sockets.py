@@ -23,13 +23,13 @@ Item = TypeVar("Item")
 _LOST = (OSError, WebSocketException)
 
 
-class Conversation(ABC, Generic[Item]):
-    """What lasts across connections. No I/O."""
+class ConnectionState(ABC, Generic[Item]):
+    """What a subscription or a live table keeps across reconnects. No I/O."""
 
     def __init__(self, calls: Calls, stream: str) -> None:
         self.calls, self.updates = calls, deque[Item]()
         self.definition: StreamDefinition | None = None
-        self.is_in_place = False
+        self.is_established = False
         """Whether the bridge has accepted what is wanted, on this connection."""
         self._stream = stream
         self._backoff = Backoff(0.1, 5)
@@ -44,7 +44,7 @@ class Conversation(ABC, Generic[Item]):
     def take(self, text: str | bytes) -> None: ...
 
     @abstractmethod
-    def _tell_stale(self, detail: str) -> None: ...
+    def _report_stale(self, detail: str) -> None: ...
 
     def _address(self, route: str, **params: Any) -> str:
         params["write_token"] = self.calls.write_tokens.get(self._stream.partition(":")[0])
@@ -56,14 +56,14 @@ class Conversation(ABC, Generic[Item]):
         self._backoff.reset()
 
     def lost(self, error: Exception) -> float:
-        """The seconds to wait before connecting again. Raises a refusal, or Unavailable if it never was in place."""
-        trouble, self._refusal = self._refusal or _problem_in(error) or self.calls.unreachable(error), None
+        """The seconds to wait before connecting again. Raises a refusal, or Unavailable if it never was established."""
+        problem, self._refusal = self._refusal or _problem_in(error) or self.calls.unreachable(error), None
         is_patient = self.calls.has_answered and time.monotonic() < self._first_tried + self.calls.patience
-        if not isinstance(trouble, Unavailable) or (self.definition is None and not is_patient):
-            raise trouble from error
-        if self.is_in_place:
-            self._tell_stale(f"the connection to {self.calls.address} was lost")
-        self.is_in_place = False
+        if not isinstance(problem, Unavailable) or (self.definition is None and not is_patient):
+            raise problem from error
+        if self.is_established:
+            self._report_stale(f"the connection to {self.calls.address} was lost")
+        self.is_established = False
         return self._backoff.next_delay()
 
 
@@ -86,13 +86,13 @@ def _settings(calls: Calls) -> dict[str, Any]:
 
 
 class Socket(Generic[Item]):
-    def __init__(self, conversation: Conversation[Item]) -> None:
-        self._conversation = conversation
+    def __init__(self, conversation: ConnectionState[Item]) -> None:
+        self._state = conversation
         self._socket: blocking.ClientConnection | None = None
         self._closed = threading.Event()
         self._retry_at = 0.0
         try:
-            while not conversation.is_in_place:
+            while not self._state.is_established:
                 self._step(None)
         except BaseException:
             self.close()
@@ -110,7 +110,7 @@ class Socket(Generic[Item]):
 
     def next(self, timeout: float | None = None) -> Item | None:
         """The next update. None if the time runs out, or this is closed."""
-        updates, deadline = self._conversation.updates, None if timeout is None else time.monotonic() + timeout
+        updates, deadline = self._state.updates, None if timeout is None else time.monotonic() + timeout
         while not updates and not self._closed.is_set():
             self._step(None if deadline is None else max(0, deadline - time.monotonic()))
             if deadline is not None and time.monotonic() >= deadline:
@@ -128,34 +128,34 @@ class Socket(Generic[Item]):
                 self._socket.send(command)
 
     def _step(self, timeout: float | None) -> None:
-        conversation = self._conversation
+        state = self._state
         try:
             if self._socket is not None:
                 with suppress(TimeoutError):
-                    conversation.take(self._socket.recv(timeout))
+                    state.take(self._socket.recv(timeout))
             elif (pause := self._retry_at - time.monotonic()) > 0:
                 self._closed.wait(pause if timeout is None else min(pause, timeout))
             else:
-                address, command = conversation.connecting()
-                self._socket = blocking.connect(address, **_settings(conversation.calls)).__enter__()
+                address, command = state.connecting()
+                self._socket = blocking.connect(address, **_settings(state.calls)).__enter__()
                 # If the bridge has refused and closed by now, its reason is still to be read.
                 self._send(command)
         except _LOST as error:
             self._socket = None
             if not self._closed.is_set():
-                self._retry_at = time.monotonic() + conversation.lost(error)
+                self._retry_at = time.monotonic() + state.lost(error)
 
 
 class AsyncSocket(Generic[Item]):
-    def __init__(self, conversation: Conversation[Item]) -> None:
-        self._conversation = conversation
+    def __init__(self, conversation: ConnectionState[Item]) -> None:
+        self._state = conversation
         self._socket: asynchronous.ClientConnection | None = None
         self._closed = False
         self._retry_at = 0.0
 
     async def __aenter__(self) -> Self:
         try:
-            while not self._conversation.is_in_place:
+            while not self._state.is_established:
                 await self._step()
         except BaseException:
             await self.close()
@@ -171,7 +171,7 @@ class AsyncSocket(Generic[Item]):
 
     async def next(self) -> Item | None:
         """The next update, or None once closed. Cancelling it, as `asyncio.timeout` does, loses nothing."""
-        updates = self._conversation.updates
+        updates = self._state.updates
         while not updates and not self._closed:
             await self._step()
         return updates.popleft() if updates else None
@@ -187,17 +187,17 @@ class AsyncSocket(Generic[Item]):
                 await self._socket.send(command)
 
     async def _step(self) -> None:
-        conversation = self._conversation
+        state = self._state
         try:
             if self._socket is not None:
-                conversation.take(await self._socket.recv())
+                state.take(await self._socket.recv())
             elif (pause := self._retry_at - time.monotonic()) > 0:
                 await asyncio.sleep(pause)
             else:
-                self._socket = await asynchronous.connect(conversation.connecting()[0], **_settings(conversation.calls))
+                self._socket = await asynchronous.connect(state.connecting()[0], **_settings(state.calls))
                 # Asked again, since another task may have changed what is wanted while this one was connecting.
-                await self._send(conversation.connecting()[1])
+                await self._send(state.connecting()[1])
         except _LOST as error:
             self._socket = None
             if not self._closed:
-                self._retry_at = time.monotonic() + conversation.lost(error)
+                self._retry_at = time.monotonic() + state.lost(error)

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypedDict
 from bridge.cache import Event, removal
 from bridge.client.calls import Calls, as_json, as_text, error_of, key_list
 from bridge.client.live.json_events import events_of, rows_of
-from bridge.client.live.sockets import Conversation
+from bridge.client.live.sockets import ConnectionState
 from bridge.client.results import Result
 from bridge.errors import BridgeError, Unavailable
 from bridge.streams import Contract, Key, dump_json, parse_json, parse_keys
@@ -52,7 +52,7 @@ class Update:
         return self._make_rows()
 
 
-class Following(Conversation[Update]):
+class SubscriptionState(ConnectionState[Update]):
     def __init__(self, calls: Calls, stream: str, keys: Iterable[Key] | None, options: SubscribeOptions) -> None:
         if unknown := options.keys() - SubscribeOptions.__annotations__.keys():
             raise TypeError(f"subscribe() takes no {min(unknown)!r}")
@@ -86,8 +86,8 @@ class Following(Conversation[Update]):
             self._maybe_gone &= self._held
         return _command(action, named)
 
-    def _tell_stale(self, detail: str) -> None:
-        self._tell("stale", detail)
+    def _report_stale(self, detail: str) -> None:
+        self._report("stale", detail)
 
     def take(self, text: str | bytes) -> None:
         message = parse_json(text, exact=False)
@@ -95,22 +95,22 @@ class Following(Conversation[Update]):
         match message["type"]:
             case "subscribed":
                 self._take_definition(message["stream"])
-                self.is_in_place = True
+                self.is_established = True
                 if message["contract"] == "ticker":
                     self._held = self._held or set()
                     self._maybe_gone = set(self._held)
             case "events":
                 assert self.definition is not None
-                self._give(events_of(self.definition, message["events"]), text)
+                self._add_update(events_of(self.definition, message["events"]), text)
             case "live":
                 self._confirm(message["commands"])
                 if self._maybe_gone:
-                    self._give([removal(key, None) for key in self._maybe_gone])
-                self._tell("live")
+                    self._add_update([removal(key, None) for key in self._maybe_gone])
+                self._report("live")
             case "stale" | "gap":
-                self._tell(message["type"], message["detail"])
+                self._report(message["type"], message["detail"])
             case "dropped":
-                self._tell("dropped", f"this connection has dropped {counted(message['count'], 'event')}")
+                self._report("dropped", f"this connection has dropped {counted(message['count'], 'event')}")
             case "error":
                 self._take_error(error_of(message["problem"]), message.get("command"))
         self._resume = message.get("resume", self._resume)
@@ -132,14 +132,14 @@ class Following(Conversation[Update]):
                 self._wanted = _changed(self._wanted, action, named)
         raise error
 
-    def _give(self, events: list[Event], text: str | bytes | None = None) -> None:
+    def _add_update(self, events: list[Event], text: str | bytes | None = None) -> None:
         if self._held is not None:
             for event in events:
                 self._maybe_gone.discard(event.key)
                 (self._held.discard if event.row is None else self._held.add)(event.key)
         self.updates.append(Update("events", events, _make_rows=partial(rows_of, self.definition, text)))
 
-    def _tell(self, kind: Any, detail: str = "") -> None:
+    def _report(self, kind: Any, detail: str = "") -> None:
         self.updates.append(Update(kind, detail=detail, _make_rows=partial(rows_of, self.definition, None)))
 
 

@@ -1,4 +1,4 @@
-"""A viewport on a stream's table, kept level with the bridge across reconnects."""
+"""A viewport on a stream's table, kept up to date across reconnects."""
 
 import asyncio
 import time
@@ -11,7 +11,7 @@ from typing import Any, TypedDict, Unpack
 import pyarrow as pa
 
 from bridge.client.calls import Calls, as_json, as_text, error_of, key_list
-from bridge.client.live.sockets import AsyncSocket, Conversation, Socket
+from bridge.client.live.sockets import AsyncSocket, ConnectionState, Socket
 from bridge.client.results import Result
 from bridge.errors import BadRequest, Unavailable
 from bridge.streams import Key, StreamDefinition, check_all, dump_json, parse_json
@@ -90,7 +90,7 @@ def _of_columns(definition: StreamDefinition, names: list[str]) -> StreamDefinit
     return replace(definition, fields=fields, key=(), time=None, contract="stream", same_time="keep")
 
 
-class Viewing(Conversation[Frame]):
+class ViewState(ConnectionState[Frame]):
     def __init__(self, calls: Calls, stream: str, options: ViewOptions) -> None:
         super().__init__(calls, stream)
         self._wanted = self._accepted = {"id": 1, **_request(options)}
@@ -106,7 +106,7 @@ class Viewing(Conversation[Frame]):
 
     @property
     def is_answered(self) -> bool:
-        return self.is_in_place and self._wanted is self._accepted
+        return self.is_established and self._wanted is self._accepted
 
     def connecting(self) -> tuple[str, str]:
         self._problem = None
@@ -118,7 +118,7 @@ class Viewing(Conversation[Frame]):
         return dump_json(self._wanted).decode()
 
     def moved(self) -> Frame:
-        """The frames that came meanwhile are passed over."""
+        """The present frame. Those that came during the move are dropped."""
         self.updates.clear()
         if not self.is_answered:
             raise Unavailable(f"the viewport has not moved yet: {self.frame.stale or 'the bridge has not answered'}")
@@ -133,7 +133,7 @@ class Viewing(Conversation[Frame]):
             case "update":
                 self._take_update(message)
             case "stale" | "live":
-                self._tell_stale(message.get("detail"))
+                self._report_stale(message.get("detail"))
             case "error":
                 if isinstance(error := error_of(message["problem"]), Unavailable):
                     self._refusal = error
@@ -157,17 +157,17 @@ class Viewing(Conversation[Frame]):
         added = [at for at, _ in update["added"]]
         modified = {at: [stream.fields[column].name for column, _ in cells] for at, cells in update["modified"]}
         about = update["first"], update["size"], stream, values, update["snipped"]
-        self._give(Frame(*about, removed, added, modified, self._problem))
-        self.is_in_place = True
+        self._add_update(Frame(*about, removed, added, modified, self._problem))
+        self.is_established = True
         if update["request"] == self._wanted["id"]:
             self._accepted = self._wanted
 
-    def _tell_stale(self, detail: str | None) -> None:
+    def _report_stale(self, detail: str | None) -> None:
         self._problem = detail
         if self._frame is not None:
-            self._give(replace(self._frame, removed=[], added=[], modified={}, stale=detail))
+            self._add_update(replace(self._frame, removed=[], added=[], modified={}, stale=detail))
 
-    def _give(self, frame: Frame) -> None:
+    def _add_update(self, frame: Frame) -> None:
         self._frame = frame
         self.updates.append(frame)
 
@@ -175,36 +175,36 @@ class Viewing(Conversation[Frame]):
 class LiveTable(Socket[Frame]):
     """Iterate for `Frame`s, on one thread, starting with the present one. `close` may be called from any."""
 
-    _conversation: Viewing
+    _state: ViewState
 
     @property
     def frame(self) -> Frame:
         """The last that was read."""
-        return self._conversation.frame
+        return self._state.frame
 
     def move(self, **options: Unpack[ViewOptions]) -> Frame:
         """Change these options, or none, and return the present frame. A refusal leaves the viewport as it was."""
-        viewing, deadline = self._conversation, time.monotonic() + max(1, self._conversation.calls.patience)
-        self._send(viewing.move(options))
-        while not (viewing.is_answered or self._closed.is_set()) and (left := deadline - time.monotonic()) > 0:
+        state, deadline = self._state, time.monotonic() + max(1, self._state.calls.patience)
+        self._send(state.move(options))
+        while not (state.is_answered or self._closed.is_set()) and (left := deadline - time.monotonic()) > 0:
             self._step(left)
-        return viewing.moved()
+        return state.moved()
 
 
 class AsyncLiveTable(AsyncSocket[Frame]):
     """`LiveTable` for asyncio. One task at a time may iterate or move."""
 
-    _conversation: Viewing
+    _state: ViewState
 
     @property
     def frame(self) -> Frame:
-        return self._conversation.frame
+        return self._state.frame
 
     async def move(self, **options: Unpack[ViewOptions]) -> Frame:
-        viewing = self._conversation
-        await self._send(viewing.move(options))
+        state = self._state
+        await self._send(state.move(options))
         with suppress(TimeoutError):
-            async with asyncio.timeout(max(1, viewing.calls.patience)):
-                while not (viewing.is_answered or self._closed):
+            async with asyncio.timeout(max(1, state.calls.patience)):
+                while not (state.is_answered or self._closed):
                     await self._step()
-        return viewing.moved()
+        return state.moved()

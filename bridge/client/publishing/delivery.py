@@ -33,15 +33,15 @@ class _KnownSequence:
 class RunWriter:
     """For one thread. Each call lasts until the bridge answers, or raises Stopped."""
 
-    def __init__(self, link: Failover, report: Callable[[Failure], None], stamp: bool) -> None:
-        self._link, self._report = link, report
+    def __init__(self, failover: Failover, report: Callable[[Failure], None], stamp: bool) -> None:
+        self._failover, self._report = failover, report
         self._parameters: dict[str, Any] = {"stamp": "true"} if stamp else {}
-        self._answers: dict[tuple[str, bytes | None], tuple[StreamDefinition | BridgeError, float]] = {}
+        self._definitions: dict[tuple[str, bytes | None], tuple[StreamDefinition | BridgeError, float]] = {}
         self._positions: dict[tuple[str | None, str], _KnownSequence] = {}
 
-    def forget_answers(self) -> None:
+    def forget_definitions(self) -> None:
         """May be called from any thread."""
-        self._answers = {}
+        self._definitions = {}
 
     def deliver(self, run: Run) -> None:
         definition = self._look_up(run, again=False)
@@ -67,20 +67,20 @@ class RunWriter:
         self._send(definition, run, checked.events)
 
     def _look_up(self, run: Run, again: bool) -> StreamDefinition | BridgeError:
-        answers, key = self._answers, (run.stream, run.definition)
-        answer, expiry = answers.get(key, (None, 0))
+        definitions, key = self._definitions, (run.stream, run.definition)
+        answer, expiry = definitions.get(key, (None, 0))
         is_known = isinstance(answer, StreamDefinition)
         # What an id means never changes, but a bare name follows the highest version.
         if answer is None or again or (time.monotonic() > expiry and not (is_known and ":" in run.stream)):
             try:
                 if (form := run.definition) is not None and not is_known:
-                    self._link.insist(lambda calls: calls.define(form.decode()))
-                answer = self._link.insist(lambda calls: calls.stream(run.stream))
+                    self._failover.call_until_answered(lambda calls: calls.define(form.decode()))
+                answer = self._failover.call_until_answered(lambda calls: calls.stream(run.stream))
             except BridgeError as error:
                 answer = error.with_traceback(None)
-            if len(answers) >= _MAX_REMEMBERED:
-                answers.clear()
-            answers[key] = answer, time.monotonic() + _REMEMBER_SECONDS
+            if len(definitions) >= _MAX_REMEMBERED:
+                definitions.clear()
+            definitions[key] = answer, time.monotonic() + _REMEMBER_SECONDS
         return answer
 
     def _send(self, definition: StreamDefinition, run: Run, events: Events) -> None:
@@ -104,7 +104,7 @@ class RunWriter:
         """Asked before the first write, since after a lost reply its duplicates could not be told from ours."""
         key = (definition.topic, publisher)
         if key not in self._positions:
-            stored = self._link.insist(lambda calls: calls.last_sequence(definition.id, publisher))
+            stored = self._failover.call_until_answered(lambda calls: calls.last_sequence(definition.id, publisher))
             self._positions[key] = _KnownSequence(stored)
         return self._positions[key]
 
@@ -121,7 +121,7 @@ class RunWriter:
         try:
             if events.rows.nbytes > (_MAX_REQUEST_BYTES if len(run) > 1 else _MAX_ROW_BYTES):
                 raise TooLarge("the row is larger than a request may be")
-            receipt = self._link.insist(attempt)
+            receipt = self._failover.call_until_answered(attempt)
         except BridgeError as error:
             parts = []
             if isinstance(error, RowsRefused) and error.refusals:
@@ -138,16 +138,16 @@ class RunWriter:
                 self._post(definition, run.take(part), events.take(part), position)
             return
         position.stored = receipt.last_sequence
-        # A request is stored whole or not at all, so a lost reply explains only this.
-        is_echo = attempts > 1 and receipt.duplicates == len(run) and receipt.last_sequence == run.numbers[-1]
+        # A request is stored whole or not at all, so only this can be our own attempt whose reply was lost.
+        is_own_repeat = attempts > 1 and receipt.duplicates == len(run) and receipt.last_sequence == run.numbers[-1]
         # An earlier publisher's last request may be stored after the position was asked.
         is_late = run.sent_through is not None and (receipt.accepted or _may_be_ours(run, receipt.last_sequence))
-        if not (is_echo or is_late):
+        if not (is_own_repeat or is_late):
             self._refuse_as_duplicates(run, receipt.duplicates, receipt.last_sequence)
 
     def _refuse_as_duplicates(self, run: Run, count: int, stored: int | None) -> None:
-        cure = f"{run.publisher} has reached {stored}; continue after last_sequence, or use another name"
-        reasons = (f"{number} is a duplicate of a row not sent from here: {cure}" for number in run.numbers[:count])
+        hint = f"{run.publisher} has reached {stored}; continue after last_sequence, or use another name"
+        reasons = (f"{number} is a duplicate of a row not sent from here: {hint}" for number in run.numbers[:count])
         self._refuse_each(run, {at: Refusal(at, "_sequence", reason) for at, reason in enumerate(reasons)})
 
     def _refuse(self, row: Run, reason: str) -> None:
@@ -155,8 +155,8 @@ class RunWriter:
 
     def _refuse_each(self, run: Run, refusals: Mapping[int, Refusal]) -> None:
         if refusals:
-            placed = [replace(one, row=int(run.places[at])) for at, one in refusals.items()]
-            self._report(Failure(run.stream, run.take(np.array([*refusals])).dicts(), left_out(placed, len(placed))))
+            indexed = [replace(one, row=int(run.row_indexes[at])) for at, one in refusals.items()]
+            self._report(Failure(run.stream, run.take(np.array([*refusals])).dicts(), left_out(indexed, len(indexed))))
 
 
 def _count_through(run: Run, number: int | None) -> int:

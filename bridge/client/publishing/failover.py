@@ -1,4 +1,4 @@
-"""A publisher's way to whichever of several bridges answers."""
+"""Sending a publisher's calls to whichever of several bridges answers."""
 
 import logging
 import os
@@ -40,10 +40,10 @@ class Failover:
         if not listed:
             raise BadRequest("the list of URLs is empty")
         self.stopping = threading.Event()
-        self.trouble: str | None = None
-        """Why the call that is being insisted on has not succeeded yet."""
+        self.last_error: str | None = None
+        """Why `call_until_answered` has not returned yet."""
         self.on_denial: Callable[[float], object] = lambda began: None
-        """Is told when each try of that call began that was answered with 401 or 403."""
+        """Called with the start time of each of its attempts that is answered with 401 or 403."""
         self._bridges = [Calls(url, token, 0, login, ca) for url in listed]
         self._process = os.getpid()
         self._current = 0
@@ -67,7 +67,7 @@ class Failover:
         if os.getpid() != self._process:
             raise BadRequest("a publisher does not survive a fork; make a new one in this process")
 
-    def ask(self, call: Callable[[Calls], Call[Outcome]]) -> Outcome:
+    def call(self, call: Callable[[Calls], Call[Outcome]]) -> Outcome:
         """Raises Unavailable after 30 s, or after one try of each bridge if none has ever answered."""
         self.require_own_process()
         deadline = time.monotonic() + _PATIENCE
@@ -79,18 +79,18 @@ class Failover:
                     raise
         raise BadRequest("the publisher is closed")
 
-    def insist(self, call: Callable[[Calls], Call[Outcome]]) -> Outcome:
-        """Raises only a bridge's verdict on the request itself, or Stopped. A refused login is no such verdict."""
+    def call_until_answered(self, call: Callable[[Calls], Call[Outcome]]) -> Outcome:
+        """Retries for ever, a refused login too. Raises only a refusal of the request itself, or Stopped."""
         for _ in self.attempts():
             began = time.monotonic()
             try:
                 return self._try_each(call)
             except Exception as error:
-                if _is_verdict(error):
+                if _is_final(error):
                     raise
-                if self.trouble != str(error) and not self.stopping.is_set():
+                if self.last_error != str(error) and not self.stopping.is_set():
                     _log.warning("events are waiting: %s", error)
-                self.trouble = str(error)
+                self.last_error = str(error)
                 if isinstance(error, Unauthenticated | Forbidden):
                     self.on_denial(began)
         raise Stopped
@@ -103,12 +103,12 @@ class Failover:
                 outcome = run_call(self._bridges[at], self._http, call(self._bridges[at]))
             except Exception as error:
                 left -= 1
-                if _is_verdict(error):
-                    self._current, self.trouble = at, None
+                if _is_final(error):
+                    self._current, self.last_error = at, None
                 elif left:
                     continue
                 raise
-            self._current, self.trouble = at, None
+            self._current, self.last_error = at, None
             return outcome
 
     def attempts(self) -> Iterator[None]:
@@ -123,5 +123,5 @@ class Failover:
             self._http.close()
 
 
-def _is_verdict(error: Exception) -> bool:
+def _is_final(error: Exception) -> bool:
     return isinstance(error, BridgeError) and error.status in (404, 409, 413, 422)

@@ -66,10 +66,10 @@ class _BufferedPublisher:
             raise BadRequest("give either a token, or a user (without `:`) and a password")
         if batch_rows < 1 or not 0 <= linger <= 86_400:
             raise BadRequest("batch_rows must be at least 1, and linger from 0 to 86,400 seconds")
-        self._link = Failover(url, token, None if user is None else (user, password or ""), ca)
+        self._failover = Failover(url, token, None if user is None else (user, password or ""), ca)
         self._failures = Failures(on_error)
         store = MemoryStore() if store is None else store
-        self._sender = Sender(store, self._link, self._failures, batch_rows=batch_rows, linger=linger, stamp=stamp)
+        self._sender = Sender(store, self._failover, self._failures, batch_rows=batch_rows, linger=linger, stamp=stamp)
 
     def __enter__(self) -> Self:
         return self
@@ -97,7 +97,7 @@ class _BufferedPublisher:
         self._sender.close(timeout)
         self._failures.raise_kept()
 
-    def _hand_over(
+    def _enqueue(
         self,
         stream: str,
         rows: Rows | Mapping[str, Any],
@@ -131,7 +131,9 @@ class _BufferedPublisher:
         return Undelivered(f"no room after {taken:,} of the given rows, with {waiting}", waiting.count)
 
 
-def _event(stream: str, given: Any, delete: bool, name: str | None, sequence: int | None, form: bytes | None) -> Event:
+def _event(
+    stream: str, given: Any, delete: bool, name: str | None, sequence: int | None, definition: bytes | None
+) -> Event:
     row = copy_of(given)
     if delete:
         row["_delete"] = True
@@ -140,14 +142,14 @@ def _event(stream: str, given: Any, delete: bool, name: str | None, sequence: in
             raise BadRequest("_sequence is given twice")
         sequence = row.pop("_sequence")
     if sequence is None:
-        return Event(stream, row, None, 0, form)
-    return Event(stream, row, _required(name), as_sequence(sequence), form)
+        return Event(stream, row, None, 0, definition)
+    return Event(stream, row, _required(name), as_sequence(sequence), definition)
 
 
-def _piece(stream: str, rows: pa.RecordBatch, name: str | None, form: bytes | None) -> Event:
+def _piece(stream: str, rows: pa.RecordBatch, name: str | None, definition: bytes | None) -> Event:
     if "_sequence" not in rows.schema.names:
-        return Event(stream, rows, None, 0, form)
-    return Event(stream, rows, _required(name), rows["_sequence"][0].as_py(), form)
+        return Event(stream, rows, None, 0, definition)
+    return Event(stream, rows, _required(name), rows["_sequence"][0].as_py(), definition)
 
 
 def _required(name: str | None) -> str:
@@ -182,15 +184,15 @@ class TablePublisher(_BufferedPublisher):
     @property
     def schema(self) -> pa.Schema:
         """The stream's data fields. Asks the bridge."""
-        return self._link.ask(lambda calls: calls.stream(self.stream)).arrow_schema
+        return self._failover.call(lambda calls: calls.stream(self.stream)).arrow_schema
 
     @property
     def last_sequence(self) -> int | None:
         """The highest number that Kafka has under this name, once the store is sent: continue after it."""
         name = _required(self.name)
         self._sender.drain(_WAIT_SECONDS)
-        self._sender.delivery.forget_answers()  # so that later rows go to the version that this number is of
-        return self._link.ask(lambda calls: calls.last_sequence(self.stream, name))
+        self._sender.writer.forget_definitions()  # so that later rows go to the version that this number is of
+        return self._failover.call(lambda calls: calls.last_sequence(self.stream, name))
 
     def publish(
         self,
@@ -205,14 +207,14 @@ class TablePublisher(_BufferedPublisher):
         `sequence` numbers the first row, and the others follow by one. With `delete`, the key is enough. Raises
         Undelivered if no room comes for `timeout` seconds.
         """
-        self._hand_over(self.stream, rows, timeout, delete, self.name, sequence)
+        self._enqueue(self.stream, rows, timeout, delete, self.name, sequence)
 
 
 class DataPublisher(_BufferedPublisher):
     """Defines streams and publishes to any of them, in order within each. May be shared between threads."""
 
     @cached_property
-    def _forms(self) -> dict[str, bytes]:
+    def _definitions(self) -> dict[str, bytes]:
         """By id and by name, the definitions that travel with their streams' rows."""
         return {}
 
@@ -222,32 +224,32 @@ class DataPublisher(_BufferedPublisher):
         Raises MalformedDefinition. If the bridge has a different definition, the rows fail with DifferentDefinition.
         """
         parsed = _well_formed(definition)
-        self._forms[parsed.id] = self._forms[parsed.name] = dump_json(native_form(parsed))
+        self._definitions[parsed.id] = self._definitions[parsed.name] = dump_json(native_form(parsed))
         return parsed.id
 
     def define_stream_now(self, definition: Definition) -> str:
         """Returns `name:version` once it exists. Raises MalformedDefinition, DifferentDefinition or Unavailable."""
         parsed = _well_formed(definition)
-        self._link.ask(lambda calls: calls.define(parsed))
+        self._failover.call(lambda calls: calls.define(parsed))
         for key in (parsed.id, parsed.name):
-            self._forms.pop(key, None)
-        self._sender.delivery.forget_answers()
+            self._definitions.pop(key, None)
+        self._sender.writer.forget_definitions()
         return parsed.id
 
     def validate_stream_definition(self, definition: Definition) -> str:
         """As `define_stream_now`, but defines nothing."""
         parsed = _well_formed(definition)
-        self._link.ask(lambda calls: check_conflicts(calls, parsed))
+        self._failover.call(lambda calls: check_conflicts(calls, parsed))
         return parsed.id
 
     def find_stream(self, name: str, version: str | None = None) -> str | None:
         """The id of this version, or of the highest, if the bridge has it."""
         wanted = _checked_name(name if version is None else f"{name}:{version}")
         try:
-            found = self._link.ask(lambda calls: calls.stream(wanted))
+            found = self._failover.call(lambda calls: calls.stream(wanted))
         except UnknownStream:
             return None
-        self._sender.delivery.forget_answers()
+        self._sender.writer.forget_definitions()
         return found.id
 
     def publish(
@@ -257,11 +259,12 @@ class DataPublisher(_BufferedPublisher):
 
         Raises Undelivered if no room comes for `timeout` seconds.
         """
-        self._hand_over(_checked_name(stream), rows, timeout, delete, definition=self._forms.get(stream))
+        self._enqueue(_checked_name(stream), rows, timeout, delete, definition=self._definitions.get(stream))
 
     def try_publish(self, stream: str, row: Mapping[str, Any], *, delete: bool = False) -> bool:
         """False, at once, if the store has no room for the row."""
-        return self._sender.offer(_event(_checked_name(stream), row, delete, None, None, self._forms.get(stream)), 0)
+        event = _event(_checked_name(stream), row, delete, None, None, self._definitions.get(stream))
+        return self._sender.offer(event, 0)
 
 
 def _well_formed(definition: Definition) -> StreamDefinition:

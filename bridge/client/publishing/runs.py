@@ -22,7 +22,7 @@ class Run:
     publisher: str
     rows: list[dict[str, Any]] | pa.RecordBatch
     numbers: Int64s
-    places: Int64s
+    row_indexes: Int64s
     """Where each row stood among all that the publisher has had."""
     sent_through: int | None
     """If an earlier publisher on this store may have sent these rows, the highest number that it can have sent."""
@@ -32,7 +32,7 @@ class Run:
 
     def take(self, positions: Int64s) -> "Run":
         rows = [self.rows[at] for at in positions] if isinstance(self.rows, list) else self.rows.take(positions)
-        return replace(self, rows=rows, numbers=self.numbers[positions], places=self.places[positions])
+        return replace(self, rows=rows, numbers=self.numbers[positions], row_indexes=self.row_indexes[positions])
 
     def dicts(self) -> list[dict[str, Any]]:
         if isinstance(self.rows, list):
@@ -44,34 +44,34 @@ class Run:
             return [dict(zip(self.rows.schema.names, values, strict=True)) for values in columns]
 
 
-def runs_of(batch: Batch, first_place: int) -> Iterator[Run]:
+def runs_of(batch: Batch, first_row_index: int) -> Iterator[Run]:
     """Order holds within a stream's name, whose versions may share a topic and so a publisher's position."""
-    lanes: dict[str, list[list[tuple[Event, int, bool]]]] = {}
+    runs_by_name: dict[str, list[list[tuple[Event, int, bool]]]] = {}
     sent_through: dict[tuple[str, str | None], int] = {}
-    place = first_place
+    row_index = first_row_index
     for at, event in enumerate(batch.events):
         name, was_taken = event.stream.partition(":")[0], at < batch.taken_before
-        lane = lanes.setdefault(name, [])
-        if not lane or lane[-1][-1][2] != was_taken or not _follows(lane[-1][-1][0], event):
-            lane.append([])
-        lane[-1].append((event, place, was_taken))
-        place += len(event)
+        runs = runs_by_name.setdefault(name, [])
+        if not runs or runs[-1][-1][2] != was_taken or not _follows(runs[-1][-1][0], event):
+            runs.append([])
+        runs[-1].append((event, row_index, was_taken))
+        row_index += len(event)
         if was_taken:
             last = _last_number(event)
             sent_through[name, event.publisher] = max(last, sent_through.get((name, event.publisher), last))
-    for name, lane in lanes.items():
-        for members in lane:
+    for name, runs in runs_by_name.items():
+        for members in runs:
             first, _, was_taken = members[0]
             if isinstance(first.rows, dict):
                 rows: Any = [event.rows for event, _, _ in members]
                 numbers = np.array([event.sequence for event, _, _ in members], np.int64)
-                places = np.array([place for _, place, _ in members], np.int64)
+                row_indexes = np.array([row_index for _, row_index, _ in members], np.int64)
             else:
                 rows = pa.concat_batches([event.rows for event, _, _ in members]) if members[1:] else first.rows
                 numbers = np.concatenate([_numbers(event) for event, _, _ in members])
-                places = np.concatenate([place + np.arange(len(event)) for event, place, _ in members])
+                row_indexes = np.concatenate([row_index + np.arange(len(event)) for event, row_index, _ in members])
             through = sent_through[name, first.publisher] if was_taken else None
-            yield Run(first.stream, first.definition, first.publisher or "", rows, numbers, places, through)
+            yield Run(first.stream, first.definition, first.publisher or "", rows, numbers, row_indexes, through)
 
 
 def _follows(earlier: Event, later: Event) -> bool:

@@ -25,13 +25,13 @@ class Sender:
     """Rows in flight count against the store's capacity here, so a batch can always go back and evict nothing."""
 
     def __init__(
-        self, store: EventStore, link: Failover, failures: Failures, *, batch_rows: int, linger: float, stamp: bool
+        self, store: EventStore, failover: Failover, failures: Failures, *, batch_rows: int, linger: float, stamp: bool
     ) -> None:
         if id(store) in _stores_in_use:
             raise BadRequest("another publisher is using this store; give each its own")
         _stores_in_use.add(id(store))
-        self.store, self.delivery = store, RunWriter(link, failures.report, stamp)
-        self._link = link
+        self.store, self.writer = store, RunWriter(failover, failures.report, stamp)
+        self._failover = failover
         self._batch_rows, self._linger = min(batch_rows, store.capacity), linger
         self._lock = threading.RLock()
         self._work, self._progress = threading.Condition(self._lock), threading.Condition(self._lock)
@@ -40,14 +40,14 @@ class Sender:
         self._due = 0.0
         """When the waiting events go, however few they are."""
         self._is_closed = False
-        self._denied_at, link.on_denial = 0.0, self._note_denial
+        self._denied_at, failover.on_denial = 0.0, self._note_denial
         self._thread = threading.Thread(target=self._run, name="kbridge publisher", daemon=True)
         self._thread.start()
         atexit.register(self._close_at_exit)
 
     def offer(self, event: Event, timeout: float | None) -> bool:
         """Whether the store took it within `timeout`."""
-        self._link.require_own_process()
+        self._failover.require_own_process()
         store, rows = self.store, len(event)
         with self._lock:
             waiting = 0 if self._is_closed else store.size()
@@ -65,21 +65,23 @@ class Sender:
 
     def drain(self, timeout: float | None) -> None:
         """Waits for the rows that were accepted before the call. Raises Undelivered."""
-        self._link.require_own_process()
+        self._failover.require_own_process()
         with self._lock:
             goal = self._rows_done + self._held()
-            self._await(lambda: self._rows_done >= goal or not self._held() or self._link.stopping.is_set(), timeout)
+            self._await(
+                lambda: self._rows_done >= goal or not self._held() or self._failover.stopping.is_set(), timeout
+            )
             if count := min(goal - self._rows_done, self._held()):
                 raise self.undelivered(count)
 
     def undelivered(self, count: int | None = None) -> Undelivered:
         count = self._held() if count is None else count
-        cause = self._link.trouble or "the bridge has not answered yet"
+        cause = self._failover.last_error or "the bridge has not answered yet"
         return Undelivered(f"{count:,} undelivered in the {type(self.store).__name__}: {cause}", count)
 
     def close(self, timeout: float | None) -> None:
         """Does not wait for a request beyond `timeout`: the thread ends after it, and leaves the store alone."""
-        self._link.require_own_process()
+        self._failover.require_own_process()
         with self._lock:
             if self._is_closed:
                 return
@@ -93,7 +95,7 @@ class Sender:
 
     def _stop(self) -> None:
         atexit.unregister(self._close_at_exit)
-        self._link.stopping.set()
+        self._failover.stopping.set()
         self._work.notify()
         self._progress.notify_all()
         try:
@@ -105,7 +107,7 @@ class Sender:
             _stores_in_use.discard(id(self.store))
 
     def _close_at_exit(self) -> None:
-        if not self._link.is_inherited:
+        if not self._failover.is_inherited:
             try:
                 self.close(_EXIT_SECONDS)
             except BridgeError as error:
@@ -120,7 +122,7 @@ class Sender:
         return self.store.size() + self._rows_in_flight
 
     def _await(self, condition: Callable[[], bool], timeout: float | None) -> bool:
-        """Whoever waits is not kept waiting for a batch to fill, nor for a login that a bridge has just refused."""
+        """Sends what waits without lingering, and gives up early if a bridge refuses the login."""
         self._due = 0
         self._work.notify()
         if timeout != 0 and threading.current_thread() is self._thread:
@@ -132,29 +134,29 @@ class Sender:
     def _run(self) -> None:
         try:
             while True:
-                if (batch := self._despite_faults(self._take)) is not None:
+                if (batch := self._retrying(self._take)) is not None:
                     for run in runs_of(batch, self._rows_done):
-                        self._despite_faults(partial(self.delivery.deliver, run))
-                    self._despite_faults(self._finish)
+                        self._retrying(partial(self.writer.deliver, run))
+                    self._retrying(self._finish)
         except Stopped:
-            self._link.close()
+            self._failover.close()
 
-    def _despite_faults(self, step: Callable[[], Outcome]) -> Outcome:
+    def _retrying(self, step: Callable[[], Outcome]) -> Outcome:
         """A full disk, say, must not end the thread."""
-        for _ in self._link.attempts():
+        for _ in self._failover.attempts():
             try:
                 return step()
             except Stopped:
                 break
             except Exception as error:
-                if self._link.trouble != repr(error):
+                if self._failover.last_error != repr(error):
                     _log.exception("the publisher failed, and will try again")
-                self._link.trouble = repr(error)
+                self._failover.last_error = repr(error)
         raise Stopped
 
     def _take(self) -> Batch | None:
         with self._lock:
-            while not self._link.stopping.is_set():
+            while not self._failover.stopping.is_set():
                 waiting, left = self.store.size(), self._due - time.monotonic()
                 if waiting >= self._batch_rows or (waiting and left <= 0):
                     self._batch = self.store.take(MAX_BATCH_ROWS)
@@ -166,7 +168,7 @@ class Sender:
 
     def _finish(self) -> None:
         with self._lock:
-            if self._batch is not None and not self._link.stopping.is_set():
+            if self._batch is not None and not self._failover.stopping.is_set():
                 self.store.finish(self._batch.id)
                 self._rows_done += self._rows_in_flight
                 self._batch, self._rows_in_flight = None, 0

@@ -64,12 +64,12 @@ class State(msgspec.Struct, array_like=True):
     last_taken_id: int = 0
 
 
-def _sealed(record_id: int, content: bytes) -> tuple[int, bytes]:
+def _with_checksum(record_id: int, content: bytes) -> tuple[int, bytes]:
     return record_id, zlib.crc32(content, record_id & 0xFFFFFFFF).to_bytes(4) + content
 
 
-def _unsealed(record_id: int, record: bytes | None) -> bytes:
-    if record is None or len(record) < 5 or _sealed(record_id, record[4:])[1] != record:
+def _verified(record_id: int, record: bytes | None) -> bytes:
+    if record is None or len(record) < 5 or _with_checksum(record_id, record[4:])[1] != record:
         raise Damaged(f"record {record_id} fails its checksum")
     return record[4:]
 
@@ -127,10 +127,10 @@ class Spool:
 
     def _stored_state(self) -> State:
         found = self._db.execute("SELECT CAST(record AS BLOB) FROM state WHERE id = 0").fetchall()
-        return msgspec.msgpack.decode(_unsealed(0, found[0][0] if found else None), type=State)
+        return msgspec.msgpack.decode(_verified(0, found[0][0] if found else None), type=State)
 
     def _commit(self) -> None:
-        self._db.execute("REPLACE INTO state VALUES (?, ?)", _sealed(0, msgspec.msgpack.encode(self.state)))
+        self._db.execute("REPLACE INTO state VALUES (?, ?)", _with_checksum(0, msgspec.msgpack.encode(self.state)))
         self._db.execute("COMMIT")
 
     @contextmanager
@@ -152,7 +152,7 @@ class Spool:
                 self._set_sync(self._sync)
 
     def insert(self, record_id: int, content: bytes) -> None:
-        self._db.execute("INSERT INTO events VALUES (?, ?)", _sealed(record_id, content))
+        self._db.execute("INSERT INTO events VALUES (?, ?)", _with_checksum(record_id, content))
 
     def delete(self, ids: Sequence[int]) -> None:
         if self._db.executemany("DELETE FROM events WHERE id = ?", zip(ids)).rowcount != len(ids):
@@ -162,7 +162,7 @@ class Spool:
     def records(self, newest_first: bool = False) -> Iterator[tuple[int, bytes]]:
         with closing(self._db.execute(_AFTER + " DESC" * newest_first, [0])) as cursor:
             for record_id, record in cursor:
-                yield record_id, _unsealed(record_id, record)
+                yield record_id, _verified(record_id, record)
 
     def rebuilt(self, rows_in: Callable[[bytes], int]) -> tuple["Spool", int, Path]:
         """A sound file in this one's place, the rows that were lost, and where this one is kept.
@@ -199,7 +199,7 @@ class Spool:
             try:
                 found = self._db.execute(f"{_AFTER} LIMIT 1", [at]).fetchall()
                 if found and found[0][0] > at:
-                    yield found[0][0], _unsealed(*found[0])
+                    yield found[0][0], _verified(*found[0])
                     at = sound_at = found[0][0]
                     continue
             except (Damaged, sqlite3.DatabaseError) as error:

@@ -40,7 +40,7 @@ class SQLiteStore(EventStore):
         self._rows_in_flight = 0
         self._batch_ids = count(1)
         self._spool = Spool(Path(path).absolute(), sync)
-        self._mending(lambda: self._spool.load())
+        self._repairing(lambda: self._spool.load())
         # What an earlier run accepted is never evicted for a smaller capacity.
         self.capacity = max(capacity, self.size())
 
@@ -50,16 +50,16 @@ class SQLiteStore(EventStore):
         return self._spool.state.name
 
     def add(self, event: Event) -> bool:
-        return self._mending(lambda: self._add(event))
+        return self._repairing(lambda: self._add(event))
 
     def take(self, limit: int) -> Batch | None:
-        return self._mending(lambda: self._take(limit))
+        return self._repairing(lambda: self._take(limit))
 
     def finish(self, batch_id: int, *, retry: bool = False) -> Sequence[Event]:
-        return self._mending(lambda: self._put_back(batch_id) if retry else self._delete(batch_id))
+        return self._repairing(lambda: self._put_back(batch_id) if retry else self._delete(batch_id))
 
     def list(self) -> Sequence[Event]:
-        return self._mending(lambda: [from_record(record) for _, record in self._waiting()])
+        return self._repairing(lambda: [from_record(record) for _, record in self._waiting()])
 
     def size(self) -> int:
         with self._lock:
@@ -86,8 +86,8 @@ class SQLiteStore(EventStore):
         return True
 
     def _waiting(self, newest_first: bool = False, returning: int | None = None) -> Iterator[tuple[int, bytes]]:
-        flying = {one for batch_id, ids in self._in_flight.items() if batch_id != returning for one in ids}
-        return (found for found in self._spool.records(newest_first) if found[0] not in flying)
+        in_flight = {one for batch_id, ids in self._in_flight.items() if batch_id != returning for one in ids}
+        return (found for found in self._spool.records(newest_first) if found[0] not in in_flight)
 
     def _take(self, limit: int) -> Batch | None:
         events, taken, rows, size = [], dict[int, int](), 0, 0
@@ -134,7 +134,7 @@ class SQLiteStore(EventStore):
             self._spool.delete([*rows_by_id])
             state.rows -= sum(rows_by_id.values())
 
-    def _mending(self, operation: Callable[[], _Outcome]) -> _Outcome:
+    def _repairing(self, operation: Callable[[], _Outcome]) -> _Outcome:
         if self._spool.is_inherited:
             raise BadRequest(f"a store does not survive a fork; {self._spool.path} still belongs to the parent process")
         with self._lock:
@@ -143,10 +143,10 @@ class SQLiteStore(EventStore):
             except (Damaged, sqlite3.DatabaseError) as error:
                 if not is_damage(error):
                     raise
-                self._mend(error)
+                self._repair(error)
             return operation()
 
-    def _mend(self, cause: Exception) -> None:
+    def _repair(self, cause: Exception) -> None:
         self._spool, lost, aside = self._spool.rebuilt(lambda record: len(from_record(record)))
         if self._in_flight:
             kept = {event_id for event_id, _ in self._spool.records()}

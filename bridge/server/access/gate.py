@@ -43,9 +43,9 @@ class Gate:
             if issubclass(one.plugin, Publisher)
             for path in one.paths
         }
-        self._remembered = lru_cache(maxsize=4096)(self._look_up)
-        self._for_other_sites = CORSMiddleware(
-            self._pass, self._settings.origins, ["*"], ["*"], expose_headers=["Retry-After"]
+        self._look_up_cached = lru_cache(maxsize=4096)(self._look_up)
+        self._with_cors = CORSMiddleware(
+            self._handle, self._settings.origins, ["*"], ["*"], expose_headers=["Retry-After"]
         )
 
     @cached_property
@@ -56,10 +56,10 @@ class Gate:
         if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
         is_shared = self._settings.origins and self._publishers.get(scope["path"]) is not ANYWHERE
-        return await (self._for_other_sites if is_shared else self._pass)(scope, receive, send)
+        return await (self._with_cors if is_shared else self._handle)(scope, receive, send)
 
-    async def _pass(self, scope: Scope, receive: Receive, send: Send) -> None:
-        look_up = self._remembered if len(scope["path"]) < 500 else self._look_up
+    async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        look_up = self._look_up_cached if len(scope["path"]) < 500 else self._look_up
         route, need, parameters = look_up(scope["type"], scope.get("method", "WS"), scope["path"])
         send = self._measuring(send, route, parameters.get("stream", ""))
         with ExitStack() as held:

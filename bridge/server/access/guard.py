@@ -1,4 +1,4 @@
-"""Credentials and limits, the same on every way in. Safe to use from any thread."""
+"""Credentials and limits, the same for every protocol. Safe to use from any thread."""
 
 import base64
 import hmac
@@ -24,7 +24,7 @@ _WRONG = "the token, or the user and password, are not known to this bridge"
 _GUESSING = "too many wrong passwords have come from this address; try again later"
 
 
-class Allowance:
+class TokenBuckets:
     """A token bucket for each account: `count` at once, refilled over `seconds`. The longest idle are forgotten."""
 
     def __init__(self, count: int, seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
@@ -51,9 +51,9 @@ class Guard:
         self.limits, self.is_open = settings.limits, settings.auth is None
         self.open_subscriptions = 0
         self._subscriptions: Counter[str] = Counter()
-        self._requests = Allowance(self.limits.requests_per_second, 1)
-        self._wrong_passwords = Allowance(self.limits.wrong_passwords_per_minute, 60)
-        self._wrong_for_user = Allowance(self.limits.wrong_passwords_per_minute, 60)
+        self._requests = TokenBuckets(self.limits.requests_per_second, 1)
+        self._wrong_passwords = TokenBuckets(self.limits.wrong_passwords_per_minute, 60)
+        self._wrong_for_user = TokenBuckets(self.limits.wrong_passwords_per_minute, 60)
         self._lock, self._hashing = threading.Lock(), threading.Lock()
         self._waiting = threading.BoundedSemaphore(_MAX_PASSWORDS_WAITING)
         self._threads = CapacityLimiter(_MAX_PASSWORDS_WAITING + 1)
@@ -95,7 +95,7 @@ class Guard:
 
     @contextmanager
     def subscription(self, caller: Caller) -> Iterator[None]:
-        """Holds one of the places for subscriptions. Raises TooManyRequests."""
+        """Counts a subscription against the limits while it is open. Raises TooManyRequests."""
         account, limits = caller.account, self.limits
         with self._lock:
             for name, held, most in (

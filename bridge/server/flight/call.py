@@ -13,7 +13,7 @@ from bridge.host import Bridge, Cache
 from bridge.server.access import Guard
 from bridge.server.callers import Caller
 from bridge.server.flight.sessions import Session, Sessions
-from bridge.server.flight.tickets import Reading, Ticket
+from bridge.server.flight.tickets import ReadOptions, Ticket
 from bridge.server.pages import cache_after
 from bridge.server.sockets import PATIENCE_SECONDS
 
@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 
 
 class Threads:
-    """For work that blocks. Only so much may wait."""
+    """A pool for blocking work, with a bound on how much may wait."""
 
     def __init__(self, what: str, count: int, places: int) -> None:
         self._what, self._places = what, places
@@ -89,8 +89,8 @@ class Call:
             raise UnknownStream("the table was closed, or its session has ended; open it again")
         return self.session.exports[raw]
 
-    async def to_read(self, ticket: Ticket) -> tuple[Cache, Reading]:
+    async def open_for_reading(self, ticket: Ticket) -> tuple[Cache, ReadOptions]:
         """The cache, once it is caught up and holds what was written through this bridge."""
         self.caller.require("read", ticket.stream)
-        reading, service = ticket.options(Reading), self.service
-        return await service.reads.run(cache_after, service.bridge, ticket.stream, reading.write_token), reading
+        options, service = ticket.options(ReadOptions), self.service
+        return await service.reads.run(cache_after, service.bridge, ticket.stream, options.write_token), options

@@ -22,12 +22,12 @@ async def get_configuration(call: Call) -> None:
 async def _fetch(call: Call, session: Session, request: Fields) -> bytes:
     ticket, name = call.ticket(request.bytes_at(1, 1, 1)), request.bytes_at(2, 1)
     try:
-        cache, reading = await call.to_read(ticket)
+        cache, options = await call.open_for_reading(ticket)
     except UnknownStream as error:
         # The status for which the Python client says that there is no such table.
-        raise BadRequest(call.caller.told(error)) from None
-    schema = replace(reading.form(cache.collector.definition, BarrageOptions()), dictionary_columns=()).schema
-    size = await size_of(call, cache, reading)
+        raise BadRequest(call.caller.error_message(error)) from None
+    schema = replace(options.layout(cache.collector.definition, BarrageOptions()), dictionary_columns=()).schema
+    size = await size_of(call, cache, options)
     call.service.sessions.export(session, name, ticket)
     result = field(1, field(1, field(1, name)))
     return result + integer(2, True) + field(4, schema.serialize().to_pybytes()) + integer(6, size * 2)  # zigzag

@@ -7,7 +7,7 @@ from operator import attrgetter
 from bridge.errors import BadRequest, BridgeError, DifferentDefinition, Unavailable
 from bridge.server.flight.call import Call
 from bridge.server.flight.reads import send_all, snapshot
-from bridge.server.flight.tickets import Reading
+from bridge.server.flight.tickets import ReadOptions
 from bridge.server.live import DEFAULT_INTERVAL_MS, MAX_INTERVAL_MS, MIN_INTERVAL_MS, Viewer
 from bridge.server.sockets import PATIENCE_SECONDS, until_one_ends
 from bridge.streams import StreamDefinition
@@ -30,42 +30,44 @@ _shape = attrgetter("fields", "key", "time", "contract")
 class _BarrageViewer(Viewer):
     """The first request fixes the table and how it travels. Later ones change viewport, columns and interval."""
 
-    def __init__(self, call: Call, stream: str, reading: Reading, form: FlightLayout, first: BarrageRequest) -> None:
+    def __init__(
+        self, call: Call, stream: str, options: ReadOptions, layout: FlightLayout, first: BarrageRequest
+    ) -> None:
         super().__init__(call.service.bridge, stream, call.service.closing.is_set)
-        self._call, self._form, self._selection = call, form, reading.selection(form.definition)
+        self._call, self._layout, self._selection = call, layout, options.selection(layout.definition)
         self._has_viewport = first.viewport is not None
-        self.writer = FlightWriter(form)
-        self._take_up(first)
+        self.writer = FlightWriter(layout)
+        self._apply(first)
 
-    def _take_up(self, request: BarrageRequest) -> None:
+    def _apply(self, request: BarrageRequest) -> None:
         if not request.subscribes or (request.viewport is not None) != self._has_viewport:
             raise BadRequest("a subscription stays one to a viewport, or one to the whole table; start another call")
         ranges, selection = request.viewport, self._selection
         rows = selection if ranges is None else Viewport(selection, ranges, request.reverse)
         interval = min(max(request.interval_ms or DEFAULT_INTERVAL_MS, MIN_INTERVAL_MS), MAX_INTERVAL_MS)
-        self.ask(ViewRequest(rows, request.chosen(self._form.columns), request), interval)
+        self.set_request(ViewRequest(rows, request.chosen(self._layout.columns), request), interval)
 
-    async def listen(self) -> None:
+    async def read_requests(self) -> None:
         async for data in self._call.requests():
             if metadata := Fields(data).bytes_at(APP_METADATA):
-                self._take_up(read_request(metadata))
+                self._apply(read_request(metadata))
 
-    async def attached(self, definition: StreamDefinition) -> None:
-        if _shape(definition) != _shape(self._form.definition):
+    async def on_attached(self, definition: StreamDefinition) -> None:
+        if _shape(definition) != _shape(self._layout.definition):
             raise DifferentDefinition(f"the table is now {definition.id}, with other columns; open it again")
 
     def encode(self, step: ViewStep) -> Iterator[bytes]:
-        wish, update, moment = step
+        request, update, state = step
         assert isinstance(update, ViewUpdate)
-        return self.writer.messages(update, moment, wish.columns, wish.tag.viewport, reverse=wish.tag.reverse)
+        return self.writer.messages(update, state, request.columns, request.tag.viewport, reverse=request.tag.reverse)
 
     async def send(self, message: bytes) -> None:
         await self._call.send(message)
 
-    async def refused(self, wish: ViewRequest, error: BridgeError) -> None:
+    async def on_refused(self, request: ViewRequest, error: BridgeError) -> None:
         raise error
 
-    async def checked(self, problem: str | None) -> None:
+    async def on_checked(self, problem: str | None) -> None:
         """Barrage cannot say that a table is stale, and its clients do not reconnect. Updates pause and go on."""
 
 
@@ -75,22 +77,20 @@ async def do_exchange(call: Call) -> None:
             pass
     request = read_request(metadata)
     ticket = call.ticket(request.ticket)
-    cache, reading = await call.to_read(ticket)
-    form = reading.form(cache.collector.definition, request.options)
+    cache, options = await call.open_for_reading(ticket)
+    layout = options.layout(cache.collector.definition, request.options)
     with call.service.guard.subscription(call.caller):
         if not request.subscribes:
-            columns, ranges, writer = request.chosen(form.columns), request.viewport, FlightWriter(form)
-            selection = reading.selection(form.definition)
-            update, moment = await call.service.reads.run(snapshot, cache, selection, ranges, request.reverse)
+            columns, ranges, writer = request.chosen(layout.columns), request.viewport, FlightWriter(layout)
+            selection = options.selection(layout.definition)
+            update, state = await call.service.reads.run(snapshot, cache, selection, ranges, request.reverse)
             await call.send(writer.schema())
-            await send_all(
-                call, writer.messages(update, moment, columns, ranges, reverse=request.reverse, is_once=True)
-            )
+            await send_all(call, writer.messages(update, state, columns, ranges, reverse=request.reverse, is_once=True))
             return
-        subscriber = _BarrageViewer(call, ticket.stream, reading, form, request)
+        subscriber = _BarrageViewer(call, ticket.stream, options, layout, request)
         await call.send(subscriber.writer.schema())
         following = subscriber.follow(cache)
         del cache  # or it would outlive its rebuild
-        await until_one_ends(following, subscriber.listen())
+        await until_one_ends(following, subscriber.read_requests())
     if call.service.closing.is_set():
         raise Unavailable("the bridge is stopping; subscribe again")

@@ -6,23 +6,23 @@ from collections.abc import Iterator
 from bridge.cache import Selection
 from bridge.host import Bridge, Cache
 from bridge.server.flight.call import Call
-from bridge.server.flight.tickets import Reading, Ticket
-from bridge.server.live import some_of
+from bridge.server.flight.tickets import ReadOptions, Ticket
+from bridge.server.live import next_chunk
 from bridge.streams import StreamDefinition, dump_json, native_form, version_order
-from bridge.views import Fields, FlightLayout, FlightWriter, Moment, Ranges, ViewSet, ViewUpdate, field, integer
+from bridge.views import Fields, FlightLayout, FlightWriter, Ranges, TableState, ViewSet, ViewUpdate, field, integer
 
 _UNKNOWN = -1
 
 
 def snapshot(
     cache: Cache, selection: Selection, ranges: Ranges | None = None, reverse: bool = False
-) -> tuple[ViewUpdate, Moment]:
-    with ViewSet(cache.collector) as board:
-        return board.snapshot(selection, ranges, reverse=reverse)
+) -> tuple[ViewUpdate, TableState]:
+    with ViewSet(cache.collector) as view_set:
+        return view_set.snapshot(selection, ranges, reverse=reverse)
 
 
-async def size_of(call: Call, cache: Cache, reading: Reading) -> int:
-    selection = reading.selection(cache.collector.definition)
+async def size_of(call: Call, cache: Cache, options: ReadOptions) -> int:
+    selection = options.selection(cache.collector.definition)
     return (await call.service.reads.run(snapshot, cache, selection, ()))[0].size
 
 
@@ -30,7 +30,7 @@ async def send_all(call: Call, messages: Iterator[bytes]) -> None:
     """They are made a few at a time, as the client takes them."""
     has_more = True
     while has_more:
-        some, has_more = await asyncio.to_thread(some_of, messages)
+        some, has_more = await asyncio.to_thread(next_chunk, messages)
         for message in some:
             await call.send(message)
 
@@ -45,9 +45,9 @@ async def readable(call: Call) -> list[StreamDefinition]:
     return [by_name[name] for name in sorted(by_name) if bridge.stripes(name) is None]
 
 
-def _info(form: FlightLayout, descriptor: bytes, ticket: Ticket, rows: int) -> bytes:
+def _info(layout: FlightLayout, descriptor: bytes, ticket: Ticket, rows: int) -> bytes:
     endpoint = field(3, field(1, field(1, bytes(ticket))))
-    schema = field(1, form.schema.serialize().to_pybytes())
+    schema = field(1, layout.schema.serialize().to_pybytes())
     return schema + field(2, descriptor) + endpoint + integer(4, rows) + integer(5, _UNKNOWN)
 
 
@@ -55,15 +55,17 @@ async def list_flights(call: Call) -> None:
     await call.request()
     for definition in await readable(call):
         path = integer(1, 1) + field(3, definition.name)
-        await call.send(_info(Reading.model_validate({}).form(definition), path, Ticket(definition.name), _UNKNOWN))
+        await call.send(
+            _info(ReadOptions.model_validate({}).layout(definition), path, Ticket(definition.name), _UNKNOWN)
+        )
 
 
 async def get_flight_info(call: Call) -> None:
     descriptor = await call.request()
     ticket = Ticket.of_descriptor(descriptor)
-    cache, reading = await call.to_read(ticket)
-    form = reading.form(cache.collector.definition)
-    await call.send(_info(form, descriptor, ticket, await size_of(call, cache, reading)))
+    cache, options = await call.open_for_reading(ticket)
+    layout = options.layout(cache.collector.definition)
+    await call.send(_info(layout, descriptor, ticket, await size_of(call, cache, options)))
 
 
 def _definition(bridge: Bridge, stream: str) -> StreamDefinition:
@@ -80,16 +82,16 @@ async def get_schema(call: Call) -> None:
     if not call.caller.sees(ticket.stream):
         call.caller.require("read", ticket.stream)
     definition = await call.service.reads.run(_definition, call.service.bridge, ticket.stream)
-    await call.send(field(1, ticket.options(Reading).form(definition).schema.serialize().to_pybytes()))
+    await call.send(field(1, ticket.options(ReadOptions).layout(definition).schema.serialize().to_pybytes()))
 
 
 async def do_get(call: Call) -> None:
-    cache, reading = await call.to_read(call.ticket(Fields(await call.request()).bytes_at(1)))
+    cache, options = await call.open_for_reading(call.ticket(Fields(await call.request()).bytes_at(1)))
     definition = cache.collector.definition
-    form = reading.form(definition)
+    layout = options.layout(definition)
     with call.service.guard.subscription(call.caller):
-        update, moment = await call.service.reads.run(snapshot, cache, reading.selection(definition))
+        update, state = await call.service.reads.run(snapshot, cache, options.selection(definition))
         about = {"stream": native_form(definition), "snipped": update.is_snipped or bool(cache.gaps)}
-        writer = FlightWriter(form)
+        writer = FlightWriter(layout)
         await call.send(writer.schema({"kbridge": dump_json(about)}))
-        await send_all(call, writer.messages(update, moment, form.columns))
+        await send_all(call, writer.messages(update, state, layout.columns))

@@ -94,7 +94,7 @@ class _Router(grpc.GenericRpcHandler):
             await RPCS[method](Call(service, caller, authorization, session, context))
             return
         except BridgeError as error:
-            status, detail = error.status, caller.told(error)
+            status, detail = error.status, caller.error_message(error)
         except TimeoutError:
             status, detail = 408, f"the client was silent or took no data for {PATIENCE_SECONDS} s"
         except grpc.aio.BaseError:  # the client has gone

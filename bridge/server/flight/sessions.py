@@ -28,7 +28,7 @@ def _size(name: bytes, ticket: Ticket) -> int:
 
 
 class Sessions:
-    """When there are too many, the caller that has most loses the one that it has used least lately."""
+    """When there are too many, the caller that has most loses its least recently used one."""
 
     def __init__(self) -> None:
         self._by_bearer: OrderedDict[str, Session] = OrderedDict()
@@ -42,7 +42,7 @@ class Sessions:
 
     def start(self, account: str, authorization: str | None) -> Session:
         if len(self._by_bearer) >= MAX_SESSIONS:
-            self._end_one_of_the_most(self._counts)
+            self._evict_from_largest(self._counts)
         session = Session(f"Bearer {secrets.token_urlsafe(24)}", account, authorization)
         self._by_bearer[session.bearer] = session
         self._counts[account] += 1
@@ -60,7 +60,7 @@ class Sessions:
         session.exports[name] = ticket
         self._grow(session, _size(name, ticket))
         while self._sizes.total() > _MAX_BYTES_OF_ALL:
-            self._end_one_of_the_most(self._sizes)
+            self._evict_from_largest(self._sizes)
 
     def release(self, session: Session, name: bytes) -> None:
         if (ticket := session.exports.pop(name, None)) is not None:
@@ -71,6 +71,6 @@ class Sessions:
         if session.bearer in self._by_bearer:
             self._sizes[session.account] += size
 
-    def _end_one_of_the_most(self, by_account: Counter[str]) -> None:
+    def _evict_from_largest(self, by_account: Counter[str]) -> None:
         ((account, _),) = by_account.most_common(1)
         self.end(next(one for one in self._by_bearer.values() if one.account == account))

@@ -18,7 +18,7 @@ _REPEATABLE = ("key", "column", "dictionary")
 _COMMAND, _PATH = 2, 3
 
 
-class Reading(StrictModel):
+class ReadOptions(StrictModel):
     key: list[str] | None = None
     prefix: str | None = None
     start: str | None = Field(None, alias="from")
@@ -32,12 +32,12 @@ class Reading(StrictModel):
         start, end = self.start or None, self.end or None
         return select(definition, latest=self.latest, keys=self.key, prefix=self.prefix, start=start, end=end)
 
-    def form(self, definition: StreamDefinition, barrage: BarrageOptions | None = None) -> FlightLayout:
+    def layout(self, definition: StreamDefinition, barrage: BarrageOptions | None = None) -> FlightLayout:
         columns = column_numbers(definition, self.column)
         return FlightLayout(definition, columns, column_numbers(definition, self.dictionary), barrage)
 
 
-class Writing(StrictModel):
+class WriteOptions(StrictModel):
     publisher: Annotated[str | None, Field(pattern=PUBLISHER_NAME)] = None
     on_error: Literal["refuse", "dead-letter"] = "refuse"
     stamp: bool = False

@@ -8,12 +8,12 @@ from functools import partial
 
 from bridge.errors import BridgeError, TooLarge, UnreadableInput
 from bridge.server.flight.call import Call
-from bridge.server.flight.tickets import Ticket, Writing
+from bridge.server.flight.tickets import Ticket, WriteOptions
 from bridge.server.http import MAX_BODY_BYTES
 from bridge.server.routes import publish_body
 from bridge.server.sockets import PATIENCE_SECONDS
 from bridge.streams import dump_json
-from bridge.views import BODY, DICTIONARY_BATCH, HEADER, RECORD_BATCH, SCHEMA, Fields, Flat, field, in_stream_form
+from bridge.views import BODY, DICTIONARY_BATCH, HEADER, RECORD_BATCH, SCHEMA, Fields, FlatTable, field, in_stream_form
 from bridge.wire import ARROW
 
 _UNREAD_RECEIPTS = 1000
@@ -34,8 +34,8 @@ class _PutStream:
         if not (header := data.bytes_at(HEADER)):
             return None
         message = in_stream_form(header, data.bytes_at(BODY))
-        with suppress(*Flat.FAULTS):
-            flat = Flat(header)
+        with suppress(*FlatTable.FAULTS):
+            flat = FlatTable(header)
             kind, content = flat.number(1, "Uint8"), flat.table(2)
             if kind == SCHEMA and not self._schema:
                 self._schema = message
@@ -80,16 +80,16 @@ class _Receipts:
 
     async def flush_before(self, error: Exception) -> None:
         """gRPC sends the error behind the receipts. A client that has not read those comes to them only once it has
-        written all, so what it writes meanwhile is passed over."""
-        passing_over = asyncio.create_task(self._pass_over())
+        written all, so what it writes meanwhile is discarded."""
+        discarding = asyncio.create_task(self._discard_requests())
         try:
             await self.flush()
         except TimeoutError:
             _log.warning("a DoPut has failed, and its client reads no receipts and so is not told: %s", error)
         finally:
-            passing_over.cancel()
+            discarding.cancel()
 
-    async def _pass_over(self) -> None:
+    async def _discard_requests(self) -> None:
         with suppress(Exception):  # the client has gone
             async for _ in self._call.requests():
                 pass
@@ -99,7 +99,7 @@ async def do_put(call: Call) -> None:
     first, service = Fields(await call.request()), call.service
     ticket = Ticket.of_descriptor(first.bytes_at(1))
     call.caller.require("publish", ticket.stream)
-    publish = partial(publish_body, **ticket.options(Writing).model_dump(), via="Flight")
+    publish = partial(publish_body, **ticket.options(WriteOptions).model_dump(), via="Flight")
     await service.reads.run(service.bridge.writable, ticket.stream)
     upload, receipts, batches = _PutStream(), _Receipts(call), 0
 

@@ -1,5 +1,5 @@
 """Subscribers and viewers on the network, whichever protocol carries their messages."""
 
 from bridge.server.live.subscription import Command, Subscriber, SubscriptionQuery, keys_wanted
-from bridge.server.live.view_scheduler import some_of
+from bridge.server.live.view_scheduler import next_chunk
 from bridge.server.live.viewer import DEFAULT_INTERVAL_MS, MAX_INTERVAL_MS, MIN_INTERVAL_MS, Viewer

@@ -126,7 +126,7 @@ class Subscriber:
         self._agent: Agent | None = None
         self._delivered_to: tuple[str, Offsets] | None = None
         """Under the stream contract: the topic's id, and the offsets past all that was sent."""
-        self._opening: Events | None = None
+        self._snapshot: Events | None = None
         self._missed: tuple[Offsets, Offsets] | None = None
         self._gap: str | None = None
 
@@ -186,18 +186,18 @@ class Subscriber:
         with cache.lock:
             self._agent.subscribe(self._wanted)
             if contract == "stream":
-                self._plan_opening(cache)
+                self._plan_catch_up(cache)
 
     def _attach_again(self) -> None:
         """A bare name may by now mean a new major version, with a feed of its own."""
         self._feed = self._bridge.feed(self._stream, self._partition)
         self._attach(self._feed.caught_up({}, 0))
 
-    def _plan_opening(self, cache: Cache) -> None:
+    def _plan_catch_up(self, cache: Cache) -> None:
         before, now = self._delivered_to, dict(cache.positions)
         if before is None and self._options.snapshot:
             named = [key for key in self._wanted if key is not ALL and cache.collector.holds(key)]
-            self._opening = Events(cache.collector.latest(None if ALL in self._wanted else named).rows)
+            self._snapshot = Events(cache.collector.latest(None if ALL in self._wanted else named).rows)
         if before and self._replays and before[0] == cache.topic.id and before[1].keys() == now.keys():
             self._missed = (before[1], now)
             return
@@ -222,8 +222,8 @@ class Subscriber:
             agent, cache = self._agent, self._cache
             if cache is not announced:
                 announced, definition = cache, native_form(cache.collector.definition)
-                opening = {} if self._opening is not None else self._resume()
-                yield {"type": "subscribed", "contract": agent.contract, "stream": definition, **opening}
+                resume = {} if self._snapshot is not None else self._resume()
+                yield {"type": "subscribed", "contract": agent.contract, "stream": definition, **resume}
             for part in (self._catch_up(), self._follow(agent)):
                 async with aclosing(part):
                     async for message in part:
@@ -238,10 +238,10 @@ class Subscriber:
         definition = self._cache.collector.definition
         if self._gap:
             yield {"type": "gap", "detail": self._gap}
-        opening, missed, self._opening, self._missed, self._gap = self._opening, self._missed, None, None, None
-        for start in range(0, len(opening) if opening else 0, _EVENTS_PER_MESSAGE):
-            assert opening is not None
-            rows = Events(opening.rows.slice(start, _EVENTS_PER_MESSAGE))
+        snapshot, missed, self._snapshot, self._missed, self._gap = self._snapshot, self._missed, None, None, None
+        for start in range(0, len(snapshot) if snapshot else 0, _EVENTS_PER_MESSAGE):
+            assert snapshot is not None
+            rows = Events(snapshot.rows.slice(start, _EVENTS_PER_MESSAGE))
             yield {"type": "events", "events": self._listed(as_events(definition, rows, self._render))}
         if missed is None or missed[0] == missed[1]:
             return
@@ -257,12 +257,12 @@ class Subscriber:
 
     async def _follow(self, agent: Agent) -> AsyncGenerator[Message]:
         """Returns when the agent must be replaced."""
-        is_live, is_stale, dropped, spoke_at = False, False, 0, time.monotonic()
+        is_live, is_stale, dropped, sent_at = False, False, 0, time.monotonic()
         while not self._is_closing():
             self._woken.clear()
             if not self._commands.empty() and not agent.closed:
                 is_live = False
-                if refusal := await self._obey(agent, self._commands.get_nowait()):
+                if refusal := await self._run_command(agent, self._commands.get_nowait()):
                     yield refusal
             problem, passed = self._feed.problem(), self._cache.positions
             if problem and not is_stale:
@@ -281,8 +281,8 @@ class Subscriber:
                 dropped = agent.dropped
                 yield {"type": "dropped", "count": dropped}
             self._advance(events, passed if len(events) < _EVENTS_PER_MESSAGE else {})
-            if events or time.monotonic() - spoke_at > _HEARTBEAT_SECONDS:
-                spoke_at = time.monotonic()
+            if events or time.monotonic() - sent_at > _HEARTBEAT_SECONDS:
+                sent_at = time.monotonic()
                 body = {"type": "events", "events": self._listed(events)} if events else {"type": "heartbeat"}
                 yield body | self._resume()
             if agent.has_more or not self._commands.empty() or (was_loading and events):
@@ -292,7 +292,7 @@ class Subscriber:
                     async with asyncio.timeout(_TICK_SECONDS):
                         await self._woken.wait()
 
-    async def _obey(self, agent: Agent, command: Command | BridgeError) -> Message | None:
+    async def _run_command(self, agent: Agent, command: Command | BridgeError) -> Message | None:
         self._commands_done += 1
         try:
             if isinstance(command, BridgeError):

@@ -16,19 +16,19 @@ from bridge.views import View, ViewSet, ViewStep
 
 Encode = Callable[[ViewStep], Iterator[Any]]
 """An update as messages, of text or bytes. It runs on worker threads."""
-_BEAT_SECONDS = 0.25
+_MAX_WAIT_SECONDS = 0.25
 _BYTES_AT_ONCE, _SECONDS_AT_ONCE = 2 << 20, 0.02
 
 
-def some_of(messages: Iterator[Any]) -> tuple[list[Any], bool]:
-    """The next few, and whether there may be more. A large update is made as its subscriber takes it, and one of
-    many small messages holds up no other viewer."""
-    some, size, deadline = [], 0, time.thread_time() + _SECONDS_AT_ONCE
+def next_chunk(messages: Iterator[Any]) -> tuple[list[Any], bool]:
+    """The next few messages, and whether there may be more. A large update is made as its subscriber takes it,
+    and one of many small messages holds up no other viewer."""
+    chunk, size, deadline = [], 0, time.thread_time() + _SECONDS_AT_ONCE
     for message in messages:
-        some.append(message)
+        chunk.append(message)
         if (size := size + len(message)) > _BYTES_AT_ONCE or time.thread_time() > deadline:
-            return some, True
-    return some, False
+            return chunk, True
+    return chunk, False
 
 
 class Outgoing(NamedTuple):
@@ -63,75 +63,75 @@ class ViewScheduler:
         self._due: dict[View, float] = {}
         self._leaving: list[View] = []
         self._woken, self._wakes_at = asyncio.Event(), 0.0
-        self._board = self._loop.run_in_executor(None, ViewSet, collector)
+        self._view_set = self._loop.run_in_executor(None, ViewSet, collector)
         self._task = asyncio.create_task(self._run())
 
     @classmethod
     @asynccontextmanager
     async def of(cls, collector: Collector, view: View) -> AsyncIterator[ViewScheduler]:
         key = (asyncio.get_running_loop(), collector)
-        stage = cls._open.get(key) or cls._open.setdefault(key, ViewScheduler(collector))
-        stage._views += 1
+        scheduler = cls._open.get(key) or cls._open.setdefault(key, ViewScheduler(collector))
+        scheduler._views += 1
         try:
-            yield stage
+            yield scheduler
         finally:
-            stage._views -= 1
-            stage._waiting.pop(view, None)
-            stage._due.pop(view, None)
-            stage._leaving.append(view)
-            if not stage._views:
+            scheduler._views -= 1
+            scheduler._waiting.pop(view, None)
+            scheduler._due.pop(view, None)
+            scheduler._leaving.append(view)
+            if not scheduler._views:
                 del cls._open[key]
-                stage.wake()
+                scheduler.wake()
 
     async def next(self, view: View, encode: Encode, interval: float) -> Outgoing | None:
         """The view's next update, or None if there is none for a quarter of a second."""
         due = self._due.pop(view, None) or _next_multiple(self._loop.time(), interval)
         self._waiting[view] = waiting = _WaitingViewer(encode, interval, due, self._loop.create_future())
-        if due < self._wakes_at or view.wish is not view.answered:
+        if due < self._wakes_at or view.request is not view.answered:
             self.wake()
         return await waiting.outcome
 
     def wake(self) -> None:
-        """A wish has changed."""
+        """Call this when a view's request has changed."""
         self._woken.set()
 
     async def hand_over(self, view: View) -> View:
-        """A view that takes this one's place on another stage."""
-        return await asyncio.to_thread((await asyncio.shield(self._board)).hand_over, view)
+        """The view that continues this one under another collector's scheduler."""
+        return await asyncio.to_thread((await asyncio.shield(self._view_set)).hand_over, view)
 
     async def _run(self) -> None:
-        board = await self._board
+        view_set = await self._view_set
         try:
-            beat = 0.0
+            release_at = 0.0
             while self._views:
                 self._woken.clear()
                 self._wakes_at = 0.0
-                await self._step_those_due(board)
-                if (now := self._loop.time()) >= beat:
-                    beat = now + _BEAT_SECONDS
-                    for view in [view for view in self._waiting if view.wish is view.answered]:
+                await self._step_those_due(view_set)
+                if (now := self._loop.time()) >= release_at:
+                    release_at = now + _MAX_WAIT_SECONDS
+                    for view in [view for view in self._waiting if view.request is view.answered]:
                         self._due[view] = self._waiting[view].due
                         self._release(view, None)
-                self._wakes_at = min([beat, *(one.due for one in self._waiting.values())])
+                self._wakes_at = min([release_at, *(one.due for one in self._waiting.values())])
                 with suppress(TimeoutError):
                     async with asyncio.timeout_at(self._wakes_at):
                         await self._woken.wait()
         finally:
-            await asyncio.to_thread(board.close)
+            await asyncio.to_thread(view_set.close)
 
-    async def _step_those_due(self, board: ViewSet) -> None:
+    async def _step_those_due(self, view_set: ViewSet) -> None:
         # Timers may fire a little early.
         now, due = self._loop.time() + 0.001, {}
         for view, waiting in self._waiting.items():
-            if waiting.due <= now or view.wish is not view.answered:
+            if waiting.due <= now or view.request is not view.answered:
                 waiting.due = _next_multiple(now, waiting.interval)
-                if board.is_behind(view):
+                if view_set.is_behind(view):
                     due[view] = waiting.encode
         leaving, self._leaving = self._leaving, []
         if not due and not leaving:
             return
         try:
-            outcomes = await asyncio.to_thread(_step, board, due, leaving)
+            outcomes = await asyncio.to_thread(_step, view_set, due, leaving)
         except Exception as error:
             outcomes = [error] * len(due)
         for view, outcome in zip(due, outcomes, strict=True):
@@ -148,16 +148,18 @@ class ViewScheduler:
             waiting.outcome.set_result(outcome)
 
 
-def _step(board: ViewSet, due: dict[View, Encode], leaving: list[View]) -> list[Outgoing | Exception | None]:
+def _step(view_set: ViewSet, due: dict[View, Encode], leaving: list[View]) -> list[Outgoing | Exception | None]:
     for view in leaving:
-        board.leave(view)
-    return [step and _encoded(step, encode) for step, encode in zip(board.step(list(due)), due.values(), strict=True)]
+        view_set.leave(view)
+    return [
+        step and _encoded(step, encode) for step, encode in zip(view_set.step(list(due)), due.values(), strict=True)
+    ]
 
 
 def _encoded(step: ViewStep, encode: Encode) -> Outgoing | Exception:
-    """A failure here is one viewer's alone."""
+    """Returns an error instead of raising it, so that it fails only this viewer."""
     try:
         messages = iter(()) if isinstance(step.outcome, BridgeError) else encode(step)
-        return Outgoing(step, messages, *some_of(messages))
+        return Outgoing(step, messages, *next_chunk(messages))
     except Exception as error:
         return error

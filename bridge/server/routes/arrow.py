@@ -25,7 +25,7 @@ def read_table(body: bytes) -> pa.Table:
         table.validate(full=True)
         if any(map(_may_share_values, table.schema.types)):
             chunks = (chunk for column in table.columns for chunk in column.chunks)
-            _require_within(sum(map(_spelt_out_size, chunks)), len(table))
+            _require_within(sum(map(_expanded_size, chunks)), len(table))
         _require_within(0, len(table))
     except (pa.ArrowException, OSError, UnicodeError, struct.error) as error:
         raise UnreadableInput(f"the body is not a valid Arrow IPC stream: {error}") from None
@@ -69,7 +69,7 @@ def _may_share_values(type_: pa.DataType) -> bool:
     return not (pa.types.is_primitive(type_) or type_ == pa.string())
 
 
-def _spelt_out_size(array: pa.Array) -> int:
+def _expanded_size(array: pa.Array) -> int:
     """Its bytes once values that are stored one time and used many are written out."""
     type_ = array.type
     if pa.types.is_dictionary(type_) and type_.value_type in (pa.string(), pa.large_string(), pa.binary()):
@@ -77,14 +77,14 @@ def _spelt_out_size(array: pa.Array) -> int:
     if type_ in (pa.string_view(), pa.binary_view()):
         return int(np.frombuffer(array.buffers()[1], np.uint32)[::4].sum()) if len(array) else 0
     if pa.types.is_struct(type_):
-        return sum(map(_spelt_out_size, array.flatten()))
+        return sum(map(_expanded_size, array.flatten()))
     if (
         pa.types.is_list(type_)
         or pa.types.is_large_list(type_)
         or pa.types.is_map(type_)
         or pa.types.is_fixed_size_list(type_)
     ):
-        return _spelt_out_size(array.values)
+        return _expanded_size(array.values)
     is_shared = pa.types.is_dictionary(type_) and type_.value_type.num_fields
     # Other layouts that share values are judged by their worst case.
     return int(array.nbytes * (len(array) if is_shared or type_.num_fields else 1))

@@ -22,7 +22,7 @@ _SHORTCUT_PAYS_FROM = 30_000
 _shortcut = lru_cache(256)(JsonColumns)
 
 
-def load_of(definition: StreamDefinition, body: bytes, content_type: str) -> CheckedBatch:
+def check_body(definition: StreamDefinition, body: bytes, content_type: str) -> CheckedBatch:
     """A body of any type but Arrow, CSV and JSON Lines is read as JSON, whatever curl calls it."""
     media_type = content_type.partition(";")[0].strip().lower()
     if media_type == ARROW:
@@ -37,8 +37,8 @@ def load_of(definition: StreamDefinition, body: bytes, content_type: str) -> Che
             raise
         return CheckedBatch.of_chunks(definition, chunks)
     columns = _shortcut(definition).of_array(body) if len(body) >= _SHORTCUT_PAYS_FROM else None
-    if columns is not None and not (load := CheckedBatch.of(definition, columns)).bad:
-        return load
+    if columns is not None and not (batch := CheckedBatch.of(definition, columns)).bad:
+        return batch
     has_decimals = any(type_.kind == "decimal" for member in definition.fields for type_ in walk(member.type))
     try:
         rows = parse_json(body, exact=has_decimals)

@@ -1,4 +1,4 @@
-"""Looking at emitters, and giving them orders. An order holds on every replica and across restarts."""
+"""Listing emitters, and pausing, resuming or rewinding one. That holds on every replica and across restarts."""
 
 from typing import Annotated, Any
 
@@ -34,7 +34,7 @@ class EmitterStatus(Shape):
 
 
 def _described(emitter: RunningEmitter) -> dict[str, Any]:
-    one, status = emitter.configured, current_caller.get().shown(emitter.worker.status())
+    one, status = emitter.configured, current_caller.get().redacted_status(emitter.worker.status())
     return {"name": one.name, "plugin": one.plugin_name, "stream": one.stream, **status}
 
 
@@ -87,8 +87,8 @@ def rewind_emitter(
     """All that arrived from then on is delivered again, and nothing before it."""
     refuse_unknown_parameters(request, "to")
     try:
-        place = parse_start_point(to)
+        target = parse_start_point(to)
     except ValueError as error:
         raise BadRequest(f"to: {error}") from None
-    (emitter := _find(bridge, name)).rewind(place)
+    (emitter := _find(bridge, name)).rewind(target)
     return json_response(_described(emitter))

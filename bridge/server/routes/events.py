@@ -23,7 +23,7 @@ from bridge.server.http import (
     refuse_unknown_parameters,
     to_token,
 )
-from bridge.server.routes.bodies import JSON_LINES, load_of
+from bridge.server.routes.bodies import JSON_LINES, check_body
 from bridge.server.routes.dead_letters import refused_by_sender
 from bridge.server.shapes import PROBLEMS, LastSequence, Published, body_of
 from bridge.wire import ARROW, DEFINITION_TAG, NOT_STARTED, PUBLISHER_NAME
@@ -82,15 +82,15 @@ def publish_body(
         raise _NotStarted(str(error)) from None
     if tag not in (None, target.tag):
         raise DifferentDefinition(f"the rows were made for another definition than {target.definition.id}")
-    load = load_of(target.definition, body, content_type)
-    on_checked(len(load.events))
+    batch = check_body(target.definition, body, content_type)
+    on_checked(len(batch.events))
     is_arrow = content_type.partition(";")[0].strip().lower() == ARROW
     refused = refused_by_sender(target.definition.name, body) if is_arrow else []
     # A named publisher's request may come again, and must then leave the same letters.
     origin = f"{via} request at {datetime.now(UTC).isoformat()}" if publisher is None else f"publisher {publisher}"
     receipt = bridge.services.ingest.publish(
         target,
-        load,
+        batch,
         origin=origin,
         keep_bad=on_error == "dead-letter",
         publisher=publisher,

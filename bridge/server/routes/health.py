@@ -73,9 +73,10 @@ def status_for(bridge: Bridge, caller: Caller) -> dict[str, Any]:
     """The status, as far as it is about streams that the caller may read."""
     whole = bridge.status()
     lists = {
-        name: [caller.shown(one) for one in whole[name] if caller.may_watch(one)] for name in ("caches", "plugins")
+        name: [caller.redacted_status(one) for one in whole[name] if caller.may_watch(one)]
+        for name in ("caches", "plugins")
     }
-    problems = {name: caller.cleaned(text) for name, text in _shown(whole["problems"], caller).items()}
+    problems = {name: caller.redacted(text) for name, text in _shown(whole["problems"], caller).items()}
     return whole | lists | {"problems": problems}
 
 

@@ -28,13 +28,13 @@ class _PluginRoute:
         try:
             body, client = await read_body(request, _MAX_BODY_BYTES), request.client and request.client.host
             path, query = request.scope["path"], request.scope["query_string"]
-            return await self._hand_over(
+            return await self._ask_plugin(
                 HttpRequest(request.method, path, query, dict(request.headers), body, client or None)
             )
         finally:
             self._places.release()
 
-    async def _hand_over(self, request: HttpRequest) -> Response:
+    async def _ask_plugin(self, request: HttpRequest) -> Response:
         try:
             answer = await asyncio.wait_for(asyncio.wrap_future(self._inbox.put(request)), self._patience)
         except TimeoutError:
@@ -48,7 +48,7 @@ def plugin_router(bridge: Bridge) -> APIRouter:
     router = APIRouter(include_in_schema=False)
     for configured in bridge.setup.configured:
         if configured.paths:
-            door = _PluginRoute(configured.name, bridge.inboxes[configured.name], 2 * bridge.cluster.timeout)
+            route = _PluginRoute(configured.name, bridge.inboxes[configured.name], 2 * bridge.cluster.timeout)
             for path in configured.paths:
-                router.add_api_route(path, door.serve, methods=_METHODS)
+                router.add_api_route(path, route.serve, methods=_METHODS)
     return router

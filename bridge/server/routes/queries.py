@@ -38,9 +38,9 @@ async def latest_rows(
 ) -> Response:
     """The latest row of each key, in order of key. Under the stream contract, the recent events, oldest first."""
     refuse_unknown_parameters(request, *_PAGING)
-    ask = partial(latest_page, cursor=cursor, limit=limit)
-    question = StripedQuery("rows", key, limit, write_token, partition or [], {"cursor": cursor}, ask)
-    return await _answer(request, bridge, stream, question, int64)
+    read_page = partial(latest_page, cursor=cursor, limit=limit)
+    query = StripedQuery("rows", key, limit, write_token, partition or [], {"cursor": cursor}, read_page)
+    return await _answer(request, bridge, stream, query, int64)
 
 
 @router.get("/history", response_model=RowsPage)
@@ -61,22 +61,26 @@ async def history(
     refuse_unknown_parameters(request, *_PAGING, "from", "to")
     if len(request.query_params.getlist("key")) > 1:
         raise BadRequest("a history query takes one key")
-    ask = partial(history_page, start=start, end=end, cursor=cursor, limit=limit)
-    others = {"from": start, "to": end, "cursor": cursor}
+    read_page = partial(history_page, start=start, end=end, cursor=cursor, limit=limit)
+    other_params = {"from": start, "to": end, "cursor": cursor}
     return await _answer(
-        request, bridge, stream, StripedQuery("history", [key], limit, write_token, partition or [], others, ask), int64
+        request,
+        bridge,
+        stream,
+        StripedQuery("history", [key], limit, write_token, partition or [], other_params, read_page),
+        int64,
     )
 
 
-async def _answer(request: Request, bridge: Bridge, stream: str, question: StripedQuery, int64: str) -> Response:
+async def _answer(request: Request, bridge: Bridge, stream: str, query: StripedQuery, int64: str) -> Response:
     accept = request.headers.get("accept", "")
 
-    def if_whole() -> Response | Stripes:
-        if stripes := bridge.stripes(stream, required=bool(question.partitions)):
+    def unless_striped() -> Response | Stripes:
+        if stripes := bridge.stripes(stream, required=bool(query.partitions)):
             return stripes
-        return question.ask(cache_after(bridge, stream, question.write_token), question.keys).response(accept, int64)
+        return query.read_page(cache_after(bridge, stream, query.write_token), query.keys).response(accept, int64)
 
-    if isinstance(found := await run_in_threadpool(if_whole), Response):
+    if isinstance(found := await run_in_threadpool(unless_striped), Response):
         return found
     # Waiting for other replicas takes no thread, or two busy replicas could each hold all that the other needs.
-    return await run_in_threadpool((await gather(request, bridge, found, question)).response, accept, int64)
+    return await run_in_threadpool((await gather(request, bridge, found, query)).response, accept, int64)

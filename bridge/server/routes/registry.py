@@ -119,10 +119,10 @@ def _number(catalog: Catalog, subject: str, version: str) -> int:
 
 def _version(catalog: Catalog, subject: str, number: int) -> dict[str, Any]:
     schema_id = catalog.subjects[subject][number - 1]
-    return {"subject": subject, "version": number, "id": schema_id, **_spelt(catalog.schemas[schema_id])}
+    return {"subject": subject, "version": number, "id": schema_id, **_described(catalog.schemas[schema_id])}
 
 
-def _spelt(schema: Schema) -> dict[str, str]:
+def _described(schema: Schema) -> dict[str, str]:
     return {"guid": str(schema.guid), "schema": schema.text}
 
 
@@ -136,7 +136,7 @@ def schema_types() -> list[str]:
 def one_schema(reference: int | UUID, bridge: TheBridge) -> dict[str, str]:
     if (schema := bridge.services.registry.schema(reference)) is None:
         raise _RegistryError(40403, f"there is no schema {reference}")
-    return _spelt(schema)
+    return _described(schema)
 
 
 @router.get("/schemas/ids/{schema_id}/versions")

@@ -19,7 +19,7 @@ from bridge.host import Bridge
 from bridge.server.http import TheBridge
 from bridge.server.live import Command, Subscriber, SubscriptionQuery
 from bridge.server.shapes import PROBLEMS
-from bridge.server.sockets import PATIENCE_SECONDS, Message, converse, error_message, receive, send, until_one_ends
+from bridge.server.sockets import PATIENCE_SECONDS, Message, error_message, receive, send, serve_socket, until_one_ends
 from bridge.server.striped import Peers, Relay
 from bridge.streams import dump_json, parse_json
 
@@ -82,10 +82,10 @@ async def subscribe(
 
 @router.websocket("")
 async def subscribe_by_socket(socket: WebSocket, bridge: TheBridge, stream: str) -> None:
-    await converse(socket, partial(_converse, socket, bridge, stream))
+    await serve_socket(socket, partial(_serve_subscription, socket, bridge, stream))
 
 
-async def _converse(socket: WebSocket, bridge: Bridge, stream: str) -> None:
+async def _serve_subscription(socket: WebSocket, bridge: Bridge, stream: str) -> None:
     try:
         lists = {name: socket.query_params.getlist(name) for name in ("key", "partition")}
         options = SubscriptionQuery.model_validate({**socket.query_params, **lists})
@@ -97,16 +97,16 @@ async def _converse(socket: WebSocket, bridge: Bridge, stream: str) -> None:
     with closing(await _subscription(socket, bridge, stream, options)) as subscription:
         await subscription.open(first)
 
-        async def listen() -> None:
+        async def read_commands() -> None:
             while True:
                 await subscription.command(await _next_command(socket))
 
-        async def speak() -> None:
+        async def send_messages() -> None:
             async with aclosing(subscription.messages()) as messages:
                 async for message in messages:
                     await send(socket, message)
 
-        await until_one_ends(listen(), speak())
+        await until_one_ends(read_commands(), send_messages())
 
 
 async def _next_command(socket: WebSocket) -> Command | BridgeError:

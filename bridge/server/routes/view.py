@@ -15,7 +15,7 @@ from bridge.host import Bridge
 from bridge.server.http import TheBridge
 from bridge.server.live import DEFAULT_INTERVAL_MS, MAX_INTERVAL_MS, MIN_INTERVAL_MS, Viewer
 from bridge.server.pages import cache_after
-from bridge.server.sockets import converse, error_message, receive, send, send_text, until_one_ends
+from bridge.server.sockets import error_message, receive, send, send_text, serve_socket, until_one_ends
 from bridge.streams import StreamDefinition, native_form, parse_json
 from bridge.views import JsonWriter, Viewport, ViewRequest, ViewStep, ViewUpdate, column_numbers
 
@@ -44,7 +44,7 @@ class _ViewportMessage(StrictModel):
     prefix: Any = None
     seek: Any = None
 
-    def wish(self, definition: StreamDefinition) -> ViewRequest:
+    def view_request(self, definition: StreamDefinition) -> ViewRequest:
         if self.seek is not None and self.reverse:
             raise BadRequest("`seek` looks from the start, so it cannot go with `reverse`")
         start, end = (None if time is None else str(time) for time in (self.start, self.end))
@@ -63,70 +63,70 @@ class _SocketViewer(Viewer):
     ) -> None:
         super().__init__(bridge, stream, socket.app.state.is_closing)
         self._socket, self._definition, self._longs_as_text = socket, definition, options.int64 == "string"
-        self._requests: Sequence[_ViewportMessage] = ()
-        """The last two that were taken up. The earlier is in force again if the cache refuses the later."""
-        self._is_stale, self._spoke_at = False, time.monotonic()
+        self._messages: Sequence[_ViewportMessage] = ()
+        """The last two that were applied. The earlier is in force again if the cache refuses the later."""
+        self._is_stale, self._sent_at = False, time.monotonic()
 
-    async def listen(self) -> None:
+    async def read_requests(self) -> None:
         while True:
             content = None
             try:
                 content = parse_json(await receive(self._socket))
-                request = _ViewportMessage.model_validate(content)
+                message = _ViewportMessage.model_validate(content)
             except ValueError as error:
                 cause = explain(error) if isinstance(error, ValidationError) else error
                 given = content.get("id") if isinstance(content, dict) else 0
                 refusal = BadRequest(f'not a request such as {{"first": 0, "count": 50}}: {cause}')
                 await self._refuse(given if type(given) is int and abs(given) <= 2**53 else 0, refusal)
             else:
-                await self._take_up(request)
+                await self._apply(message)
 
-    async def _take_up(self, request: _ViewportMessage) -> None:
+    async def _apply(self, message: _ViewportMessage) -> None:
         try:
-            self.ask(request.wish(self._definition), request.interval_ms)
-            self._requests = [*self._requests[-1:], request]
+            self.set_request(message.view_request(self._definition), message.interval_ms)
+            self._messages = [*self._messages[-1:], message]
         except BridgeError as error:
-            await self._refuse(request.id, error)
+            await self._refuse(message.id, error)
 
-    async def _refuse(self, request: int, error: BridgeError) -> None:
-        await send(self._socket, error_message(error) | {"request": request})
+    async def _refuse(self, request_id: int, error: BridgeError) -> None:
+        await send(self._socket, error_message(error) | {"request": request_id})
 
-    async def attached(self, definition: StreamDefinition) -> None:
+    async def on_attached(self, definition: StreamDefinition) -> None:
         self._writer = JsonWriter(definition, longs_as_text=self._longs_as_text)
         columns = [{"name": member.name, "type": str(member.type)} for member in definition.fields]
         about = {"contract": definition.contract, "key": definition.key, "time": definition.time, "columns": columns}
         await send(self._socket, {"type": "table", "stream": native_form(definition), **about})
         self._definition = definition
-        self.ask(None, DEFAULT_INTERVAL_MS)
-        for request in self._requests[-1:]:
-            await self._take_up(request)
+        self.set_request(None, DEFAULT_INTERVAL_MS)
+        for message in self._messages[-1:]:
+            await self._apply(message)
 
     def encode(self, step: ViewStep) -> Iterator[str]:
         assert isinstance(step.outcome, ViewUpdate)
         cache = self._feed().cache
-        if message := self._writer.message(step.wish, step.outcome, step.moment, has_gaps=bool(cache and cache.gaps)):
+        if message := self._writer.message(step.request, step.outcome, step.state, has_gaps=bool(cache and cache.gaps)):
             yield message
 
     async def send(self, message: str) -> None:
         await send_text(self._socket, message)
-        self._spoke_at = time.monotonic()
+        self._sent_at = time.monotonic()
 
-    async def refused(self, wish: ViewRequest, error: BridgeError) -> None:
-        if self._requests and self._requests[-1].id == wish.tag:
-            self._requests = self._requests[:-1]
-        await self._refuse(wish.tag, error)
+    async def on_refused(self, request: ViewRequest, error: BridgeError) -> None:
+        if self._messages and self._messages[-1].id == request.tag:
+            self._messages = self._messages[:-1]
+        await self._refuse(request.tag, error)
 
-    async def checked(self, problem: str | None) -> None:
+    async def on_checked(self, problem: str | None) -> None:
         was_stale, self._is_stale = self._is_stale, problem is not None
         if was_stale != self._is_stale:
             await send(self._socket, {"type": "stale", "detail": problem} if problem else {"type": "live"})
-        elif time.monotonic() - self._spoke_at > _HEARTBEAT_SECONDS:
+        elif time.monotonic() - self._sent_at > _HEARTBEAT_SECONDS:
             await self.send('{"type":"heartbeat"}')
 
 
 @router.websocket("")
 async def view(socket: WebSocket, bridge: TheBridge, stream: str) -> None:
-    async def talk() -> None:
+    async def serve() -> None:
         try:
             options = _ViewQuery.model_validate(dict(socket.query_params))
         except ValidationError as error:
@@ -135,6 +135,6 @@ async def view(socket: WebSocket, bridge: TheBridge, stream: str) -> None:
         viewer = _SocketViewer(socket, bridge, stream, cache.collector.definition, options)
         following = viewer.follow(cache)
         del cache  # or it would outlive its rebuild
-        await until_one_ends(following, viewer.listen())
+        await until_one_ends(following, viewer.read_requests())
 
-    await converse(socket, talk)
+    await serve_socket(socket, serve)

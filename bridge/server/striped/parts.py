@@ -29,14 +29,14 @@ class PeerSubscription:
         self._socket = await self._peers.subscribe(self._url, self._stream, self._query, current_caller.get().headers)
         await self.command(first)
         self._messages = self._peers.messages(self._url, self._socket)
-        self._opening = await anext(self._messages)
+        self._first_message = await anext(self._messages)
 
     async def command(self, command: Command) -> None:
         assert self._socket is not None
         await self._peers.send(self._url, self._socket, dump_json(command.model_dump(by_alias=True)).decode())
 
     async def messages(self) -> AsyncGenerator[Message]:
-        yield self._opening
+        yield self._first_message
         async with aclosing(self._messages):
             async for message in self._messages:
                 yield message
@@ -52,15 +52,15 @@ class SubscriptionPart:
     def __init__(self, subscription: Subscriber | PeerSubscription, inbox: asyncio.Queue[Any]) -> None:
         self._subscription, self._inbox = subscription, inbox
         self._pump: asyncio.Task[None] | None = None
-        self._told = self._live_as_of = self._openings = 0
+        self._commands_sent = self._live_as_of = self._times_subscribed = 0
 
     @property
     def is_live(self) -> bool:
         """Whether it has sent the state that all its commands asked for."""
-        return self._live_as_of == self._told
+        return self._live_as_of == self._commands_sent
 
-    async def tell(self, command: Command, patience: float) -> None:
-        self._told += 1
+    async def send_command(self, command: Command, patience: float) -> None:
+        self._commands_sent += 1
         if self._pump is None:
             await self._subscription.open(command)
             self._pump = asyncio.create_task(self._run())
@@ -70,12 +70,12 @@ class SubscriptionPart:
         except TimeoutError:
             raise Unavailable("commands have come faster than their answers were read") from None
 
-    def passes_on(self, item: Message | Exception) -> bool:
+    def should_forward(self, item: Message | Exception) -> bool:
         """Whether the item is for the subscriber. Raises Unavailable once what was passed on may be outdated."""
         if isinstance(item, Exception):
             raise item
-        self._openings += item["type"] == "subscribed"
-        if item["type"] == "stale" or self._openings > 1:
+        self._times_subscribed += item["type"] == "subscribed"
+        if item["type"] == "stale" or self._times_subscribed > 1:
             raise Unavailable(item.get("detail", "a partition was read anew"))
         if item["type"] == "live":
             self._live_as_of = item["commands"]

@@ -26,7 +26,7 @@ _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
 def error_of(url: str, problem: Any) -> BridgeError:
-    """What is the caller's fault is passed on. The rest may mend."""
+    """The caller's own mistakes are passed on. Any other error becomes Unavailable, which is retried."""
     if not isinstance(problem, dict) or "detail" not in problem:
         return Unavailable(f"{url} does not answer as a replica does; check its `replica.url`")
     if kind := _PASSED_ON.get(problem.get("type", "")):
@@ -51,9 +51,9 @@ class Peers:
     def __init__(self, bridge: Bridge) -> None:
         tls = bridge.setup.config.tls
         self._tls = peer_context(tls) if tls else ssl.create_default_context()
-        self._briefly = bridge.cluster.timeout
-        self._patience = bridge.timeouts.query.total_seconds() + self._briefly
-        timeout = httpx2.Timeout(self._patience, connect=self._briefly)
+        self._connect_timeout = bridge.cluster.timeout
+        self._timeout = bridge.timeouts.query.total_seconds() + self._connect_timeout
+        timeout = httpx2.Timeout(self._timeout, connect=self._connect_timeout)
         self._http = httpx2.AsyncClient(verify=self._tls, timeout=timeout, trust_env=False)
         self._closer = asyncio.create_task(self._close_with_the_loop())
 
@@ -91,7 +91,7 @@ class Peers:
                 ssl=self._tls if url.startswith("https") else None,
                 proxy=None,
                 compression=None,
-                open_timeout=self._briefly,
+                open_timeout=self._connect_timeout,
                 ping_interval=None,
                 max_size=None,
                 max_queue=2,
@@ -111,7 +111,7 @@ class Peers:
         """Events stay the JSON that they came as."""
         while True:
             try:
-                async with asyncio.timeout(_HEARTBEAT_SECONDS + self._patience):
+                async with asyncio.timeout(_HEARTBEAT_SECONDS + self._timeout):
                     fields = _FIELDS.decode(await socket.recv(decode=False))
             except (TimeoutError, WebSocketException, msgspec.DecodeError) as error:
                 raise _unreachable(url, error) from None

@@ -28,42 +28,48 @@ class StripedQuery:
     write_token: str | None
     partitions: list[int]
     """Given by a replica that forwards. Only these are asked, and only here, so no request travels twice."""
-    others: Mapping[str, Any]
+    other_params: Mapping[str, Any]
     """The route's other parameters."""
-    ask: Callable[[Cache, list[str] | None], Answer]
+    read_page: Callable[[Cache, list[str] | None], Answer]
 
 
-async def gather(request: Request, bridge: Bridge, stripes: Stripes, question: StripedQuery) -> Answer:
-    """Whole or not at all. While partitions move it asks again, until the query timeout."""
+async def gather(request: Request, bridge: Bridge, stripes: Stripes, query: StripedQuery) -> Answer:
+    """Never gives a partial answer. While partitions move it tries again, until the query timeout."""
     deadline = time.monotonic() + bridge.timeouts.query.total_seconds()
-    wanted, token = await run_in_threadpool(_plan, bridge, stripes, question)
+    wanted, token = await run_in_threadpool(_plan, bridge, stripes, query)
     definition = stripes.source().definition
     name = definition.id
 
     def here(partitions: list[int]) -> list[Answer]:
-        return [question.ask(cache_after(bridge, name, token, one), wanted[one]) for one in partitions]
+        return [query.read_page(cache_after(bridge, name, token, one), wanted[one]) for one in partitions]
 
     async def from_owner(owner: str, partitions: list[int]) -> list[Answer]:
         if owner == HERE:
             return await run_in_threadpool(here, partitions)
         keys = [key for one in partitions for key in wanted[one] or ()]
-        query = {**question.others, "key": keys, "limit": question.limit, "partition": partitions, "write_token": token}
-        request_to_owner = Peers.of(request).arrow(owner, name, question.route, query, current_caller.get().headers)
+        params = {
+            **query.other_params,
+            "key": keys,
+            "limit": query.limit,
+            "partition": partitions,
+            "write_token": token,
+        }
+        request_to_owner = Peers.of(request).arrow(owner, name, query.route, params, current_caller.get().headers)
         body = await _unless_moved(request_to_owner, stripes, owner, partitions)
         return [Answer.of_arrow(definition, body)]
 
     while True:
         try:
-            owners = owners_for(stripes, question.partitions)
+            owners = owners_for(stripes, query.partitions)
             asked = [from_owner(*one) for one in _by_owner(stripes, owners, list(wanted)).items()]
             parts: list[Answer] = []
             for outcome in await asyncio.gather(*asked, return_exceptions=True):
                 if isinstance(outcome, BaseException):
                     raise outcome
                 parts += outcome
-            return parts[0] if len(parts) == 1 else await run_in_threadpool(_merged, stripes, parts, question.limit)
+            return parts[0] if len(parts) == 1 else await run_in_threadpool(_merged, stripes, parts, query.limit)
         except Unavailable as error:
-            if question.partitions or isinstance(error, TooManyRequests) or time.monotonic() > deadline:
+            if query.partitions or isinstance(error, TooManyRequests) or time.monotonic() > deadline:
                 raise
         await asyncio.sleep(_RETRY_SECONDS)
 
@@ -71,7 +77,7 @@ async def gather(request: Request, bridge: Bridge, stripes: Stripes, question: S
 async def _unless_moved(
     request: Coroutine[Any, Any, bytes], stripes: Stripes, owner: str, partitions: list[int]
 ) -> bytes:
-    """An owner that hangs keeps its connections, but loses its partitions."""
+    """Gives up once the partitions move: an owner that hangs loses them, but its connections stay open."""
     task = asyncio.create_task(request)
     try:
         while not (await asyncio.wait([task], timeout=_RETRY_SECONDS))[0]:
@@ -107,14 +113,14 @@ def token_for_owners(bridge: Bridge, stripes: Stripes, write_token: str | None) 
     return to_token([stream.topic, [max(ours.get(one, 0), given.get(one, 0)) for one in range(stripes.count)]])
 
 
-def _plan(bridge: Bridge, stripes: Stripes, question: StripedQuery) -> tuple[dict[int, list[str] | None], str]:
+def _plan(bridge: Bridge, stripes: Stripes, query: StripedQuery) -> tuple[dict[int, list[str] | None], str]:
     """The keys to ask of each partition, None being all, and the write token."""
-    token = token_for_owners(bridge, stripes, question.write_token)
-    if question.keys is None:
-        return dict.fromkeys(question.partitions or range(stripes.count)), token
+    token = token_for_owners(bridge, stripes, query.write_token)
+    if query.keys is None:
+        return dict.fromkeys(query.partitions or range(stripes.count)), token
     wanted: dict[int, Any] = {}
-    keys = parse_keys(stripes.source().definition, question.keys)
-    for text, partition in zip(question.keys, stripes.partitions_of(keys), strict=True):
+    keys = parse_keys(stripes.source().definition, query.keys)
+    for text, partition in zip(query.keys, stripes.partitions_of(keys), strict=True):
         wanted.setdefault(partition, []).append(text)
     return wanted, token
 

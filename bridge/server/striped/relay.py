@@ -23,7 +23,7 @@ from bridge.server.striped.queries import owners_for, token_for_owners
 from bridge.streams import Key, json_keys, native_form
 
 Wanted = dict[Key, str | None]
-Place = int | str
+Location = int | str
 """A partition that is here, or the address of another replica."""
 _TICK_SECONDS, _LONGEST_PAUSE = 0.25, 1.0
 _HEARTBEAT_SECONDS = 10
@@ -32,7 +32,7 @@ _NOTHING: tuple[SubscriptionPart | None, Any] = (None, None)
 
 
 class Relay:
-    """Used like a `Subscriber`. Little waits here, so a slow reader is dealt with at the owners, by the contract."""
+    """Used like a `Subscriber`. It buffers little, so the owners treat a slow reader as its contract says."""
 
     def __init__(
         self,
@@ -46,36 +46,36 @@ class Relay:
         self._bridge, self._stream, self._options, self._peer = bridge, stream, options, peer
         self._is_closing, self._peers = is_closing, peers
         self._inbox: asyncio.Queue[tuple[SubscriptionPart | None, Any]] = asyncio.Queue(_WAITING_MESSAGES)
-        """The legs' messages and errors, and with None the subscriber's commands."""
+        """Each part's messages and errors. The subscriber's commands come with None as their part."""
         self._wanted: Wanted = {}
         self._commands_done = 0
-        self._legs: dict[Place, SubscriptionPart] = {}
+        self._parts: dict[Location, SubscriptionPart] = {}
         self._partitions: set[int] = set()
 
     async def open(self, first: Command | None = None) -> None:
         """Raises what is wrong with the request."""
         self._commands_done = int(first is not None)
         first = first or self._options.first_command()
-        await run_in_threadpool(self._look)
+        await run_in_threadpool(self._find_owners)
         if self._contract == "stream" or self._options.resume:
             raise BadRequest(
                 f"{self._stream!r} is striped, so it cannot be followed under the `stream` contract or with `resume`; "
                 "follow it under its own contract, or read its topic"
             )
         self._wanted = await run_in_threadpool(self._checked, first) if first.action != "remove" else {}
-        await self._tell_owners("set", self._wanted)
+        await self._send_to_owners("set", self._wanted)
 
     async def command(self, command: Command | BridgeError) -> None:
         await self._inbox.put((None, command))
 
     def close(self) -> None:
-        while self._legs:
-            self._legs.popitem()[1].close()
+        while self._parts:
+            self._parts.popitem()[1].close()
         self._partitions = set()
 
     # On a worker thread
 
-    def _look(self) -> None:
+    def _find_owners(self) -> None:
         stripes = self._bridge.stripes(self._stream)
         if stripes is None:
             raise BadRequest(f"{self._stream!r} has a new major version that is not striped; subscribe again")
@@ -87,18 +87,18 @@ class Relay:
     def _checked(self, command: Command) -> Wanted:
         """Refuses here all that an owner would, so that a command takes effect at all of them or at none."""
         keys = keys_wanted(self._source.definition, command, len(self._wanted))
-        with Collector(self._source.definition) as trial:
-            agent = trial.agent(contract=self._contract)
+        with Collector(self._source.definition) as scratch:
+            agent = scratch.agent(contract=self._contract)
             if command.action != "remove":
                 agent.subscribe(keys)
         return keys
 
-    def _commands(self, action: str, keys: Wanted) -> dict[Place, Command]:
+    def _commands(self, action: str, keys: Wanted) -> dict[Location, Command]:
         stripes, named = self._stripes, [key for key in keys if key is not ALL]
-        shares: dict[Place, list[Key]] = {place: [] for place in self._legs if action == "set"}
-        homes = stripes.partitions_of(named)
+        shares: dict[Location, list[Key]] = {location: [] for location in self._parts if action == "set"}
+        partitions = stripes.partitions_of(named)
         everywhere = self._options.partition or range(stripes.count) if ALL in keys else ()
-        for partition, key in [*zip(homes, named, strict=True), *((one, ALL) for one in everywhere)]:
+        for partition, key in [*zip(partitions, named, strict=True), *((one, ALL) for one in everywhere)]:
             if action == "remove" and partition not in self._partitions:
                 continue
             if (owner := self._owners.get(partition)) is None:
@@ -106,7 +106,7 @@ class Relay:
             self._partitions.add(partition)
             shares.setdefault(partition if owner == HERE else owner, []).extend([] if key is ALL else [key])
         return {
-            place: Command.model_validate(
+            location: Command.model_validate(
                 {
                     "action": action,
                     "keys": json_keys(self._source.definition, some),
@@ -114,23 +114,23 @@ class Relay:
                     "from": None if ALL in keys else [keys[key] for key in some],
                 }
             )
-            for place, some in shares.items()
+            for location, some in shares.items()
         }
 
     # On the event loop
 
-    async def _tell_owners(self, action: str, keys: Wanted) -> None:
-        for place, command in (await run_in_threadpool(self._commands, action, keys)).items():
-            if place not in self._legs:
-                self._legs[place] = SubscriptionPart(self._subscription_at(place), self._inbox)
-            await self._legs[place].tell(command, self._bridge.cluster.timeout)
+    async def _send_to_owners(self, action: str, keys: Wanted) -> None:
+        for location, command in (await run_in_threadpool(self._commands, action, keys)).items():
+            if location not in self._parts:
+                self._parts[location] = SubscriptionPart(self._subscription_at(location), self._inbox)
+            await self._parts[location].send_command(command, self._bridge.cluster.timeout)
 
-    def _subscription_at(self, place: Place) -> Subscriber | PeerSubscription:
+    def _subscription_at(self, location: Location) -> Subscriber | PeerSubscription:
         name, options = self._source.definition.id, self._options.model_copy(update={"write_token": self._token})
-        if isinstance(place, int):
-            return Subscriber(self._bridge, name, options, self._peer, self._is_closing, place)
-        theirs = [partition for partition, owner in self._owners.items() if owner == place]
-        return PeerSubscription(self._peers, place, name, options.model_copy(update={"partition": theirs}))
+        if isinstance(location, int):
+            return Subscriber(self._bridge, name, options, self._peer, self._is_closing, location)
+        theirs = [partition for partition, owner in self._owners.items() if owner == location]
+        return PeerSubscription(self._peers, location, name, options.model_copy(update={"partition": theirs}))
 
     async def messages(self) -> AsyncGenerator[Message]:
         while not self._is_closing():
@@ -144,44 +144,44 @@ class Relay:
                     raise  # the replica that forwarded knows where the partitions go
                 self.close()
                 yield {"type": "stale", "detail": str(error)}
-                spoke_at, backoff = time.monotonic(), Backoff(_TICK_SECONDS, _LONGEST_PAUSE)
+                sent_at, backoff = time.monotonic(), Backoff(_TICK_SECONDS, _LONGEST_PAUSE)
                 while not self._is_closing() and not await self._reopened(backoff.next_delay()):
-                    if time.monotonic() - spoke_at > _HEARTBEAT_SECONDS:
-                        spoke_at = time.monotonic()
+                    if time.monotonic() - sent_at > _HEARTBEAT_SECONDS:
+                        sent_at = time.monotonic()
                         yield {"type": "heartbeat"}
 
     async def _reopened(self, pause: float) -> bool:
         await asyncio.sleep(pause)
         try:
-            await run_in_threadpool(self._look)
-            await self._tell_owners("set", self._wanted)
+            await run_in_threadpool(self._find_owners)
+            await self._send_to_owners("set", self._wanted)
             return True
         except Unavailable:
             self.close()
             return False
 
     async def _merged(self) -> AsyncGenerator[Message]:
-        is_live, spoke_at, check_at = False, time.monotonic(), 0.0
+        is_live, sent_at, check_at = False, time.monotonic(), 0.0
         while not self._is_closing():
             if time.monotonic() >= check_at:
                 check_at = time.monotonic() + _TICK_SECONDS
                 self._require_no_move()
-            if not is_live and all(leg.is_live for leg in self._legs.values()):
+            if not is_live and all(part.is_live for part in self._parts.values()):
                 is_live = True
                 yield {"type": "live", "commands": self._commands_done}
-            if time.monotonic() - spoke_at > _HEARTBEAT_SECONDS:
-                spoke_at = time.monotonic()
+            if time.monotonic() - sent_at > _HEARTBEAT_SECONDS:
+                sent_at = time.monotonic()
                 yield {"type": "heartbeat"}
-            leg, item = _NOTHING
+            part, item = _NOTHING
             with suppress(TimeoutError):
                 async with asyncio.timeout(_TICK_SECONDS):
-                    leg, item = await self._inbox.get()
-            if leg is None and item is not None:
+                    part, item = await self._inbox.get()
+            if part is None and item is not None:
                 is_live = False
-                if refusal := await self._obey(item):
+                if refusal := await self._run_command(item):
                     yield refusal
-            elif leg is not None and leg in self._legs.values() and leg.passes_on(item):
-                spoke_at = time.monotonic()
+            elif part is not None and part in self._parts.values() and part.should_forward(item):
+                sent_at = time.monotonic()
                 yield item
 
     def _require_no_move(self) -> None:
@@ -192,7 +192,7 @@ class Relay:
             if owners.get(partition) != self._owners[partition]:
                 raise self._stripes.moving(partition)
 
-    async def _obey(self, command: Command | BridgeError) -> Message | None:
+    async def _run_command(self, command: Command | BridgeError) -> Message | None:
         self._commands_done += 1
         try:
             if isinstance(command, BridgeError):
@@ -204,5 +204,5 @@ class Relay:
             self._wanted = {key: start for key, start in self._wanted.items() if key not in keys}
         else:
             self._wanted = self._wanted | keys if command.action == "add" else keys
-        await self._tell_owners(command.action, keys)
+        await self._send_to_owners(command.action, keys)
         return None

@@ -26,7 +26,7 @@ def fail(why: str) -> NoReturn:
 
 
 class Instance:
-    """One life of a plugin. All calls run on one thread of its own, and none may take longer than `patience`."""
+    """A running plugin. All calls run on one thread of its own, and none may take longer than `patience`."""
 
     def __init__(self, suite: "Conformance", stream: StreamDefinition) -> None:
         self.stopping = threading.Event()

@@ -21,11 +21,11 @@ class _EmitterInstance:
     def __init__(self, suite: "EmitterConformance", instance: Instance, start: int) -> None:
         self._suite, self.instance, self._next = suite, instance, start
         instance.open()
-        self._courier = AckTracker(instance.plugin, instance.run, {0: start}, self._rejected, time.monotonic)
+        self._acks = AckTracker(instance.plugin, instance.run, {0: start}, self._rejected, time.monotonic)
 
     @property
     def acknowledged(self) -> int:
-        return self._courier.safe[0]
+        return self._acks.safe[0]
 
     def emit(self, rows: list[Row]) -> None:
         offsets, self._next = np.arange(self._next, self._next + len(rows)), self._next + len(rows)
@@ -33,12 +33,12 @@ class _EmitterInstance:
         parts = [delivery_of(self._suite.stream, events, Topic(self._suite.name, self._suite.name, 1))]
         try:
             while parts:
-                parts[:1] = self.instance.call("emit()", lambda: self._courier.offer(parts[0]))
+                parts[:1] = self.instance.call("emit()", lambda: self._acks.offer(parts[0]))
         except Stop as stop:
             fail(f"the emitter stopped: {stop}")
 
     def flush(self) -> None:
-        self.instance.call("flush()", self._courier.flush)
+        self.instance.call("flush()", self._acks.flush)
 
     def _rejected(self, bad: Delivery, reason: str) -> None:
         fail(f"the emitter rejected the good row {bad.json_rows[0]}: {reason}")
@@ -60,12 +60,12 @@ class EmitterConformance(Conformance):
 
     def test_crash_and_resume(self) -> None:
         """What is acknowledged is durable at once, and a new instance completes what a failed one held."""
-        rows, life = numbered(range(9)), self._start()
+        rows, running = numbered(range(9)), self._start()
         for start in (0, 3):
-            life.emit(rows[start : start + 3])
-            self._expect(rows[: life.acknowledged], "was acknowledged before it was durable", only=False)
-        life.instance.close()
-        self._deliver(rows[life.acknowledged :], start=life.acknowledged)
+            running.emit(rows[start : start + 3])
+            self._expect(rows[: running.acknowledged], "was acknowledged before it was durable", only=False)
+        running.instance.close()
+        self._deliver(rows[running.acknowledged :], start=running.acknowledged)
         self._expect(rows, "was lost in a restart")
         self._expect_once()
 
@@ -106,23 +106,23 @@ class EmitterConformance(Conformance):
     def test_shutdown(self) -> None:
         """An instance ends promptly, also one that got nothing, and what it flushed stays."""
         self._start().instance.close()
-        rows, life = numbered(range(3)), self._start()
-        life.emit(rows)
-        life.instance.stopping.set()
-        life.flush()
+        rows, running = numbered(range(3)), self._start()
+        running.emit(rows)
+        running.instance.stopping.set()
+        running.flush()
         self._expect(rows, "was not durable when flush() returned at shutdown")
-        life.instance.close()
+        running.instance.close()
         self._expect(rows, "was lost by close()")
 
     def _start(self, start: int = 0) -> _EmitterInstance:
         return _EmitterInstance(self, self._instance(), start)
 
     def _deliver(self, *batches: list[Row], start: int = 0) -> None:
-        life = self._start(start)
+        running = self._start(start)
         for rows in batches:
-            life.emit(rows)
-        life.flush()
-        life.instance.close()
+            running.emit(rows)
+        running.flush()
+        running.instance.close()
 
     def _found(self) -> list[Row]:
         names = self.stream.arrow_schema.names

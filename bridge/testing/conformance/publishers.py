@@ -119,11 +119,11 @@ class PublisherConformance(Conformance):
 
     def test_crash_and_resume(self) -> None:
         """A crash before Kafka has a batch loses nothing."""
-        self._check_resuming(lambda life: life.pull())
+        self._check_resuming(lambda running: running.pull())
 
     def test_redelivery(self) -> None:
         """A crash after Kafka has a batch, and before the source is told, doubles nothing."""
-        self._check_resuming(lambda life: life.store(life.pull()))
+        self._check_resuming(lambda running: running.store(running.pull()))
 
     def test_deletes(self) -> None:
         self._check_rows([row("A", 0), {"k": "A", "_delete": True}, row("B", 1)])
@@ -159,8 +159,8 @@ class PublisherConformance(Conformance):
             self._add([self.sample(number) for number in (start, start + 1)])
             self._read_the_rest(when)
             return
-        (life := self._start()).store(life.pull())
-        life.stop()
+        (running := self._start()).store(running.pull())
+        running.stop()
         if not self._log.rows:
             fail(_NO_ROWS)
 
@@ -191,58 +191,58 @@ class PublisherConformance(Conformance):
             return
         for start in (0, 3, 6):
             self._add([self.sample(number) for number in range(start, start + 3)])
-            before_crash(life := self._start())
-            life.crash()
+            before_crash(running := self._start())
+            running.crash()
             self._read_the_rest("after a crash")
 
     def _check_against_unbroken_run(self, before_crash: Callable[[_PublisherInstance], object]) -> None:
-        life = self._start(unbroken := _Stored())
+        running = self._start(unbroken := _Stored())
         for _ in range(_OWN_BATCHES):
-            life.store(life.pull())
-        life.crash()
+            running.store(running.pull())
+        running.crash()
         if not unbroken.rows:
             fail(_NO_ROWS)
         if unbroken.position is None:
-            before_crash(life := self._start())
-            life.crash()
+            before_crash(running := self._start())
+            running.crash()
             if (batch := self._start().pull()) is None:
                 fail("the publisher gave no rows after a crash")
             if self.exactly_once and (again := [one for one in batch.rows if one in unbroken.rows]):  # type: ignore[union-attr]
                 fail(f"the row {again[0]} was stored again after a crash: give each Batch a position")
             return
         self._supplied = unbroken.rows
-        (life := self._start()).store(life.pull())
-        before_crash(life)
-        life.crash()
+        (running := self._start()).store(running.pull())
+        before_crash(running)
+        running.crash()
         self._read_the_rest("after a crash")
 
     def _read_the_rest(self, when: str) -> None:
-        life = self._start()
+        running = self._start()
         while not any(difference(self._supplied[-1], one) is None for one in self._log.rows):
-            if (batch := life.pull()) is None:
+            if (batch := running.pull()) is None:
                 break
-            life.store(batch)
+            running.store(batch)
             if len(self._log.rows) > 10 * len(self._supplied) or (self.exactly_once and self._is_full()):
                 break
-        life.stop()
+        running.stop()
         self._compare(self._log.rows[: len(self._supplied) if self._makes_its_rows else None], when)
 
     def _is_full(self) -> bool:
         return len(self._log.rows) >= len(self._supplied)
 
     def _compare(self, stored: list[Row], when: str) -> None:
-        places = [[at for at, one in enumerate(stored) if difference(row, one) is None] for row in self._supplied]
-        for number, found in enumerate(places):
+        indexes = [[at for at, one in enumerate(stored) if difference(row, one) is None] for row in self._supplied]
+        for number, found in enumerate(indexes):
             if len(found) > 1 and self.exactly_once:
                 fail(f"row {number} was stored {len(found)} times {when}: read(after) must not repeat a stored row")
-        for number, (given, found) in enumerate(zip(self._supplied, places, strict=True)):
+        for number, (given, found) in enumerate(zip(self._supplied, indexes, strict=True)):
             if found:
                 continue
-            if strange := [one for at, one in enumerate(stored) if not any(at in some for some in places)]:
+            if strange := [one for at, one in enumerate(stored) if not any(at in some for some in indexes)]:
                 fail(f"row {number} was changed {when}: {difference(given, strange[0])}")
             fail(
                 f"row {number} was lost {when}: read(after) must begin with the first row that follows `after`, and"
                 f" the source must be told only after the yield. The row is {given}"
             )
-        if (firsts := [found[0] for found in places]) != sorted(firsts):
+        if (firsts := [found[0] for found in indexes]) != sorted(firsts):
             fail(f"the rows were stored out of order {when}")

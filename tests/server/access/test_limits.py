@@ -9,7 +9,7 @@ from bridge.errors import TooManyRequests, Unauthenticated
 from bridge.server import http
 from bridge.server.access import connections as connections_module
 from bridge.server.access import guard as guard_module
-from bridge.server.access.guard import Allowance, Guard
+from bridge.server.access.guard import Guard, TokenBuckets
 from tests.server.access.guarded import (
     FORM,
     PASSWORD,
@@ -30,14 +30,14 @@ def guard_with(**limits):
 
 def test_an_allowance_refills_up_to_its_size_and_remembers_a_bounded_number(monkeypatch):
     now = [0.0]
-    allowance = Allowance(2, 10, lambda: now[0])
-    assert [allowance.take(account) for account in "aaab"] == [True, True, False, True]
+    buckets = TokenBuckets(2, 10, lambda: now[0])
+    assert [buckets.take(account) for account in "aaab"] == [True, True, False, True]
     now[0] = 5
-    assert [allowance.take("a") for _ in range(2)] == [True, False]
+    assert [buckets.take("a") for _ in range(2)] == [True, False]
     now[0] = 1000
-    assert [allowance.take("a") for _ in range(3)] == [True, True, False]
+    assert [buckets.take("a") for _ in range(3)] == [True, True, False]
     monkeypatch.setattr(guard_module, "_MAX_ACCOUNTS", 2)
-    assert [allowance.take(account) for account in "cda"] == [True, True, True]
+    assert [buckets.take(account) for account in "cda"] == [True, True, True]
 
 
 def test_a_token_listed_twice_has_both_rights():

@@ -41,19 +41,19 @@ export function numberTicks(low, high, most) {
 
 export function timeTicks(low, high, most, isDates) {
   const rough = Math.max((high - low) / most, isDates ? DAY : 0);
-  const iso = (moment) => new Date(moment).toISOString();
+  const iso = (time) => new Date(time).toISOString();
   const step = STEPS.find((one) => one >= rough);
   if (step) {
-    const clock = (moment) => iso(moment).slice(11, step < SECOND ? 23 : step < MINUTE ? 19 : 16);
-    return multiples(low, high, step).map((moment) => [
-      moment,
-      moment % DAY ? clock(moment) : iso(moment).slice(0, 10),
+    const clock = (time) => iso(time).slice(11, step < SECOND ? 23 : step < MINUTE ? 19 : 16);
+    return multiples(low, high, step).map((time) => [
+      time,
+      time % DAY ? clock(time) : iso(time).slice(0, 10),
     ]);
   }
   const months = MONTHS.find((one) => one * MONTH >= rough) ?? MONTHS.at(-1);
-  const monthOf = (moment) => new Date(moment).getUTCFullYear() * 12 + new Date(moment).getUTCMonth();
+  const monthOf = (time) => new Date(time).getUTCFullYear() * 12 + new Date(time).getUTCMonth();
   return multiples(monthOf(low), monthOf(high), months)
     .map((month) => new Date(0).setUTCFullYear(Math.floor(month / 12), month % 12))
-    .filter((moment) => moment >= low)
-    .map((moment) => [moment, iso(moment).slice(0, months < 12 ? 7 : 4)]);
+    .filter((time) => time >= low)
+    .map((time) => [time, iso(time).slice(0, months < 12 ? 7 : 4)]);
 }

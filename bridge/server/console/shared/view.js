@@ -30,7 +30,7 @@ export class View {
   #signal;
   #socket;
   #timer;
-  #wish = null;
+  #request = null;
   #sent = 0;
   #answered = 0;
   #isStale = false;
@@ -45,14 +45,14 @@ export class View {
     this.#connect();
   }
 
-  /** Whether the rows answer the last wish. */
+  /** Whether the rows answer the last request. */
   get isCurrent() {
     return this.size !== null && this.#answered === this.#sent;
   }
 
-  want(wish) {
-    if (JSON.stringify(wish) === JSON.stringify(this.#wish)) return;
-    this.#wish = wish;
+  want(request) {
+    if (JSON.stringify(request) === JSON.stringify(this.#request)) return;
+    this.#request = request;
     this.#sent += 1;
     this.#ask();
   }
@@ -63,8 +63,8 @@ export class View {
   }
 
   #ask() {
-    if (this.#wish && this.#socket?.readyState === WebSocket.OPEN) {
-      this.#socket.send(JSON.stringify({ id: this.#sent, ...this.#wish }));
+    if (this.#request && this.#socket?.readyState === WebSocket.OPEN) {
+      this.#socket.send(JSON.stringify({ id: this.#sent, ...this.#request }));
     }
   }
 
