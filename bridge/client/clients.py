@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
-from typing import Any, Self, Unpack
+from typing import Any, Generic, Self, TypeVar, Unpack
 
 import httpx2
 
@@ -22,6 +22,7 @@ from bridge.client.live import (
 from bridge.client.results import Receipt, Result
 from bridge.streams import Key, Rows, StreamDefinition
 
+_Http = TypeVar("_Http", httpx2.Client, httpx2.AsyncClient)
 _TIMEOUT = httpx2.Timeout(120, connect=10)
 
 
@@ -51,8 +52,8 @@ def run_call(calls: Calls, http: httpx2.Client, call: Call[Outcome]) -> Outcome:
             answer = error
 
 
-class Client:
-    """Talks to a bridge, and may be shared between threads. Queries see this client's writes, on any replica."""
+class _BaseClient(Generic[_Http]):
+    _http_type: type[_Http]
 
     def __init__(
         self,
@@ -69,8 +70,14 @@ class Client:
             patience: For how many seconds to repeat a call that is safe to repeat while the bridge is away.
             ca: The PEM file of a private certificate authority. By default KBRIDGE_CA.
         """
-        self._calls = Calls(url, token, patience, ca=ca)
-        self._http = httpx2.Client(timeout=_TIMEOUT, trust_env=self._calls.uses_proxy, verify=self._calls.tls or True)
+        self._calls = calls = Calls(url, token, patience, ca=ca)
+        self._http: _Http = self._http_type(timeout=_TIMEOUT, trust_env=calls.uses_proxy, verify=calls.tls or True)
+
+
+class Client(_BaseClient[httpx2.Client]):
+    """Talks to a bridge, and may be shared between threads. Queries see this client's writes, on any replica."""
+
+    _http_type = httpx2.Client
 
     def __enter__(self) -> Self:
         return self
@@ -127,21 +134,10 @@ class Client:
         return run_call(self._calls, self._http, call)
 
 
-class AsyncClient:
+class AsyncClient(_BaseClient[httpx2.AsyncClient]):
     """`Client` for asyncio."""
 
-    def __init__(
-        self,
-        url: str | None = None,
-        *,
-        token: str | None = None,
-        patience: float = 30,
-        ca: str | PathLike[str] | None = None,
-    ) -> None:
-        self._calls = Calls(url, token, patience, ca=ca)
-        self._http = httpx2.AsyncClient(
-            timeout=_TIMEOUT, trust_env=self._calls.uses_proxy, verify=self._calls.tls or True
-        )
+    _http_type = httpx2.AsyncClient
 
     async def __aenter__(self) -> Self:
         return self

@@ -3,23 +3,25 @@
 import asyncio
 import base64
 import zlib
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import asdict
 from http import HTTPStatus
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import Depends, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection
 
-from bridge.documents import did_you_mean, in_words
+from bridge.documents import did_you_mean, explain, in_words
 from bridge.errors import BadRequest, BridgeError, RowsRefused, TooLarge, Unavailable, UnreadableInput
 from bridge.host import Bridge
 from bridge.server.callers import NOBODY, Caller
 from bridge.streams import dump_json, parse_json
-from bridge.wire import ARROW as ARROW
 
+Model = TypeVar("Model", bound=BaseModel)
 MAX_BODY_BYTES = 64 << 20
 MAX_DOCUMENT_BYTES = 1 << 20
 MAX_LISTED_REFUSALS = 1000
@@ -88,8 +90,12 @@ def refuse_unknown_parameters(connection: HTTPConnection, *known: str) -> None:
             raise BadRequest(f"unknown parameter {name[:60]!r}{did_you_mean(name, known)}")
 
 
-def media_type(request: Request) -> str:
-    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
+def validated(model: type[Model], given: Mapping[str, Any], prefix: str = "") -> Model:
+    """Raises BadRequest, with `prefix` before the faults."""
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        raise BadRequest(prefix + explain(error)) from None
 
 
 async def read_body(request: Request, limit: int) -> bytes:

@@ -13,8 +13,9 @@ from bridge.cache import Page
 from bridge.errors import BadRequest, Unavailable
 from bridge.host import Bridge, Cache
 from bridge.kafka import Offsets
-from bridge.server.http import ARROW, from_token, integers, invalid_token, json_response, to_token
+from bridge.server.http import from_token, integers, invalid_token, json_response, to_token
 from bridge.streams import Key, StreamDefinition, dump_json, json_keys, json_rows, native_form, parse_json, parse_keys
+from bridge.wire import ARROW
 
 
 @dataclass(frozen=True)

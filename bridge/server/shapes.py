@@ -29,11 +29,6 @@ class Problem(Shape):
     rejected: list[Rejected] = []
 
 
-class Info(Shape):
-    version: str
-    kafka: str
-
-
 class Defined(Shape):
     """The definition in its native form."""
 

@@ -14,6 +14,8 @@ from bridge.streams import dump_json
 Message = dict[str, Any]
 PATIENCE_SECONDS = 60
 """How long a subscriber may take no data, or a deferred one send no command, before it is dropped."""
+HEARTBEAT_SECONDS = 10
+"""How long a subscription may be silent before a heartbeat is sent."""
 _REFUSED, _TRY_LATER = 1008, 1013
 
 

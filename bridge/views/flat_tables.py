@@ -11,29 +11,41 @@ from flatbuffers import number_types
 class FlatTable:
     """A table to read. A broken buffer raises one of FAULTS."""
 
-    FAULTS = (struct.error, TypeError, IndexError)
+    FAULTS = (struct.error, IndexError)
 
     def __init__(self, buffer: bytes, at: int | None = None) -> None:
-        self._table = flatbuffers.Table(buffer, struct.unpack_from("<I", buffer)[0] if at is None else at)
+        self._buffer = buffer
+        self._at = self._target(0) if at is None else at
+        self._slots = self._at - struct.unpack_from("<i", buffer, self._at)[0]
+        if self._slots < 0:
+            raise IndexError("a table's slots lie before the start")
 
-    def _offset(self, slot: int) -> int:
-        return int(self._table.Offset(4 + 2 * slot))
+    def _position(self, slot: int) -> int:
+        """Of the slot's value, or 0 if it is absent."""
+        if 4 + 2 * slot >= struct.unpack_from("<H", self._buffer, self._slots)[0]:
+            return 0
+        offset: int = struct.unpack_from("<H", self._buffer, self._slots + 4 + 2 * slot)[0]
+        return offset and self._at + offset
+
+    def _target(self, at: int) -> int:
+        return at + int(struct.unpack_from("<I", self._buffer, at)[0])
 
     def number(self, slot: int, kind: str) -> int:
         """`kind` is such as Int32 or Bool."""
-        return int(self._table.GetSlot(4 + 2 * slot, 0, getattr(number_types, f"{kind}Flags")))
+        at = self._position(slot)
+        return at and int(getattr(number_types, f"{kind}Flags").packer_type.unpack_from(self._buffer, at)[0])
 
     def vector(self, slot: int, width: int = 1) -> bytes | None:
-        if not (offset := self._offset(slot)):
+        if not (at := self._position(slot)):
             return None
-        start, length = self._table.Vector(offset), self._table.VectorLen(offset) * width
-        if start + length > len(self._table.Bytes):
+        start = self._target(at) + 4
+        stop = start + width * struct.unpack_from("<I", self._buffer, start - 4)[0]
+        if stop > len(self._buffer):
             raise IndexError("a vector runs past the end")
-        return bytes(self._table.Bytes[start : start + length])
+        return self._buffer[start:stop]
 
     def table(self, slot: int) -> FlatTable | None:
-        offset = self._offset(slot)
-        return FlatTable(self._table.Bytes, self._table.Indirect(self._table.Pos + offset)) if offset else None
+        return FlatTable(self._buffer, self._target(at)) if (at := self._position(slot)) else None
 
 
 def add_table(builder: flatbuffers.Builder, *slots: tuple[str, int] | None) -> int:

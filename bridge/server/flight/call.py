@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 
 import grpc
 
-from bridge.errors import BadRequest, Unavailable, UnknownStream
+from bridge.errors import BadRequest, UnknownStream
 from bridge.host import Bridge, Cache
 from bridge.server.access import Guard
 from bridge.server.callers import Caller
 from bridge.server.flight.sessions import Session, Sessions
 from bridge.server.flight.tickets import ReadOptions, Ticket
 from bridge.server.pages import cache_after
+from bridge.server.slots import Slots
 from bridge.server.sockets import PATIENCE_SECONDS
 
 Result = TypeVar("Result")
@@ -23,18 +24,13 @@ Result = TypeVar("Result")
 class Threads:
     """A pool for blocking work, with a bound on how much may wait."""
 
-    def __init__(self, what: str, count: int, places: int) -> None:
-        self._what, self._places = what, places
+    def __init__(self, what: str, count: int, slots: int) -> None:
+        self._slots = Slots(slots, f"too many {what} are waiting, and this one was not started; send it again")
         self._pool = ThreadPoolExecutor(count, f"Flight {what}")
 
     async def run(self, work: Callable[..., Result], *arguments: Any) -> Result:
-        if not self._places:
-            raise Unavailable(f"too many {self._what} are waiting, and this one was not started; send it again")
-        self._places -= 1
-        try:
+        with self._slots:
             return await asyncio.get_running_loop().run_in_executor(self._pool, work, *arguments)
-        finally:
-            self._places += 1
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)

@@ -6,9 +6,9 @@ from operator import attrgetter
 
 from bridge.errors import BadRequest, BridgeError, DifferentDefinition, Unavailable
 from bridge.server.flight.call import Call
-from bridge.server.flight.reads import send_all, snapshot
+from bridge.server.flight.reads import snapshot
 from bridge.server.flight.tickets import ReadOptions
-from bridge.server.live import DEFAULT_INTERVAL_MS, MAX_INTERVAL_MS, MIN_INTERVAL_MS, Viewer
+from bridge.server.live import DEFAULT_INTERVAL_MS, MAX_INTERVAL_MS, MIN_INTERVAL_MS, Viewer, send_all
 from bridge.server.sockets import PATIENCE_SECONDS, until_one_ends
 from bridge.streams import StreamDefinition
 from bridge.views import (
@@ -85,7 +85,8 @@ async def do_exchange(call: Call) -> None:
             selection = options.selection(layout.definition)
             update, state = await call.service.reads.run(snapshot, cache, selection, ranges, request.reverse)
             await call.send(writer.schema())
-            await send_all(call, writer.messages(update, state, columns, ranges, reverse=request.reverse, is_once=True))
+            messages = writer.messages(update, state, columns, ranges, reverse=request.reverse, is_once=True)
+            await send_all(call.send, messages)
             return
         subscriber = _BarrageViewer(call, ticket.stream, options, layout, request)
         await call.send(subscriber.writer.schema())

@@ -1,13 +1,10 @@
 """Flight's calls that list, describe and read tables."""
 
-import asyncio
-from collections.abc import Iterator
-
 from bridge.cache import Selection
 from bridge.host import Bridge, Cache
 from bridge.server.flight.call import Call
 from bridge.server.flight.tickets import ReadOptions, Ticket
-from bridge.server.live import next_chunk
+from bridge.server.live import send_all
 from bridge.streams import StreamDefinition, dump_json, native_form, version_order
 from bridge.views import Fields, FlightLayout, FlightWriter, Ranges, TableState, ViewSet, ViewUpdate, field, integer
 
@@ -24,15 +21,6 @@ def snapshot(
 async def size_of(call: Call, cache: Cache, options: ReadOptions) -> int:
     selection = options.selection(cache.collector.definition)
     return (await call.service.reads.run(snapshot, cache, selection, ()))[0].size
-
-
-async def send_all(call: Call, messages: Iterator[bytes]) -> None:
-    """They are made a few at a time, as the client takes them."""
-    has_more = True
-    while has_more:
-        some, has_more = await asyncio.to_thread(next_chunk, messages)
-        for message in some:
-            await call.send(message)
 
 
 async def readable(call: Call) -> list[StreamDefinition]:
@@ -94,4 +82,4 @@ async def do_get(call: Call) -> None:
         about = {"stream": native_form(definition), "snipped": update.is_snipped or bool(cache.gaps)}
         writer = FlightWriter(layout)
         await call.send(writer.schema({"kbridge": dump_json(about)}))
-        await send_all(call, writer.messages(update, state, layout.columns))
+        await send_all(call.send, writer.messages(update, state, layout.columns))

@@ -1,18 +1,18 @@
 """Tickets and descriptors: `s/<stream>`, and perhaps a query as in a URL."""
 
-from typing import Annotated, Literal, NamedTuple, TypeVar
+from typing import Annotated, Literal, NamedTuple
 from urllib.parse import parse_qs, quote, unquote
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from bridge.cache import Selection, select
-from bridge.documents import StrictModel, explain
+from bridge.documents import StrictModel
 from bridge.errors import BadRequest
+from bridge.server.http import Model, validated
 from bridge.streams import StreamDefinition
 from bridge.views import BarrageOptions, Fields, FlightLayout, column_numbers
 from bridge.wire import PUBLISHER_NAME
 
-Model = TypeVar("Model", bound=StrictModel)
 _MAX_BYTES = 64 << 10
 _REPEATABLE = ("key", "column", "dictionary")
 _COMMAND, _PATH = 2, 3
@@ -72,12 +72,8 @@ class Ticket(NamedTuple):
 
     def options(self, model: type[Model]) -> Model:
         given = parse_qs(self.query, keep_blank_values=True)
-        try:
-            return model.model_validate(
-                {name: all_ if name in _REPEATABLE else all_[-1] for name, all_ in given.items()}
-            )
-        except ValidationError as error:
-            raise BadRequest(f"in the ticket: {explain(error)}") from None
+        values = {name: all_ if name in _REPEATABLE else all_[-1] for name, all_ in given.items()}
+        return validated(model, values, "in the ticket: ")
 
 
 def _text(raw: bytes) -> str:

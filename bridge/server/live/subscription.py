@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from functools import lru_cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 import pyarrow as pa
@@ -19,7 +19,7 @@ from bridge.host import MAX_KEY_LENGTH, Bridge, Cache, Replay
 from bridge.kafka import Offsets
 from bridge.server.http import from_token, integers, to_token
 from bridge.server.pages import cache_after
-from bridge.server.sockets import Message, error_message
+from bridge.server.sockets import HEARTBEAT_SECONDS, Message, error_message
 from bridge.streams import (
     Contract,
     Events,
@@ -35,10 +35,11 @@ from bridge.streams import (
 from bridge.streams import Field as StreamField
 from bridge.wire import ListedEvent
 
+Wanted = dict[Key, str | None]
+"""The keys that a subscriber follows, each with its from-time."""
 _EVENTS_PER_MESSAGE = 1000
 _MAX_KEYS = 100_000
 _TICK_SECONDS = 0.25
-_HEARTBEAT_SECONDS = 10
 
 
 class SubscriptionQuery(StrictModel):
@@ -71,14 +72,28 @@ class SubscriptionQuery(StrictModel):
         return Command.model_validate({"action": "set", "keys": self.key, "all": not self.key, "from": self.from_time})
 
 
+class SubscriptionContext(NamedTuple):
+    bridge: Bridge
+    stream: str
+    options: SubscriptionQuery
+    peer: str
+    is_closing: Callable[[], bool]
+
+
 class Command(StrictModel):
     action: Literal["add", "set", "remove"]
     keys: list[Any] = []
     all: bool = False
     from_time: str | int | list[str | int | None] | None = Field(None, alias="from")
 
+    def applied(self, wanted: Wanted, keys: Wanted) -> Wanted:
+        """What is wanted after this command, whose own keys are `keys`."""
+        if self.action == "remove":
+            return {key: start for key, start in wanted.items() if key not in keys}
+        return wanted | keys if self.action == "add" else keys
 
-def keys_wanted(definition: StreamDefinition, command: Command, held: int) -> dict[Key, str | None]:
+
+def keys_wanted(definition: StreamDefinition, command: Command, held: int) -> Wanted:
     """The command's keys with their from-times, for a subscriber that has `held` keys."""
     keys = parse_keys(definition, command.keys)
     if any(len(str(key)) > MAX_KEY_LENGTH for key in keys):
@@ -107,22 +122,14 @@ def _renderer(fields: tuple[StreamField, ...], longs_as_text: bool) -> Render:
 class Subscriber:
     """Outlives any one cache: after a rebuild it attaches to the new one, and the subscriber starts afresh."""
 
-    def __init__(
-        self,
-        bridge: Bridge,
-        stream: str,
-        options: SubscriptionQuery,
-        peer: str,
-        is_closing: Callable[[], bool],
-        partition: int | None = None,
-    ) -> None:
-        self._bridge, self._stream, self._options, self._peer = bridge, stream, options, peer
-        self._is_closing, self._partition = is_closing, partition
+    def __init__(self, context: SubscriptionContext, partition: int | None = None) -> None:
+        self._bridge, self._stream, self._options, self._peer, self._is_closing = context
+        self._partition = partition
         self._loop = asyncio.get_running_loop()
         self._woken = asyncio.Event()
         self._commands: asyncio.Queue[Command | BridgeError] = asyncio.Queue(100)
         self._commands_done = 0
-        self._wanted: dict[Key, str | None] = {}
+        self._wanted: Wanted = {}
         self._agent: Agent | None = None
         self._delivered_to: tuple[str, Offsets] | None = None
         """Under the stream contract: the topic's id, and the offsets past all that was sent."""
@@ -171,17 +178,15 @@ class Subscriber:
         self._render = _renderer(collector.definition.fields, options.int64 == "string")
         self.close()
         # Nobody on the network may hold up the cache. One that would block drops instead, and reads Kafka later.
-        self._cache, self._agent = (
-            cache,
-            collector.agent(
-                options.name,
-                contract=contract,
-                labels={"peer": self._peer},
-                buffer=options.buffer,
-                overflow="drop_newest" if overflow == "block" else overflow,
-                render=self._render,
-            ),
+        agent = collector.agent(
+            options.name,
+            contract=contract,
+            labels={"peer": self._peer},
+            buffer=options.buffer,
+            overflow="drop_newest" if overflow == "block" else overflow,
+            render=self._render,
         )
+        self._cache, self._agent = cache, agent
         self._agent.set_listener(lambda _: self._loop.call_soon_threadsafe(self._woken.set))
         with cache.lock:
             self._agent.subscribe(self._wanted)
@@ -209,10 +214,9 @@ class Subscriber:
         keys = keys_wanted(self._cache.collector.definition, command, len(self._wanted))
         if command.action == "remove":
             agent.unsubscribe(list(keys))
-            self._wanted = {key: time for key, time in self._wanted.items() if key not in keys}
         else:
             (agent.subscribe if command.action == "add" else agent.set_subscription)(keys)
-            self._wanted = self._wanted | keys if command.action == "add" else keys
+        self._wanted = command.applied(self._wanted, keys)
 
     # On the event loop
 
@@ -281,7 +285,7 @@ class Subscriber:
                 dropped = agent.dropped
                 yield {"type": "dropped", "count": dropped}
             self._advance(events, passed if len(events) < _EVENTS_PER_MESSAGE else {})
-            if events or time.monotonic() - sent_at > _HEARTBEAT_SECONDS:
+            if events or time.monotonic() - sent_at > HEARTBEAT_SECONDS:
                 sent_at = time.monotonic()
                 body = {"type": "events", "events": self._listed(events)} if events else {"type": "heartbeat"}
                 yield body | self._resume()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -29,6 +29,14 @@ def next_chunk(messages: Iterator[Any]) -> tuple[list[Any], bool]:
         if (size := size + len(message)) > _BYTES_AT_ONCE or time.thread_time() > deadline:
             return chunk, True
     return chunk, False
+
+
+async def send_all(send: Callable[[Any], Awaitable[None]], messages: Iterator[Any]) -> None:
+    has_more = True
+    while has_more:
+        chunk, has_more = await asyncio.to_thread(next_chunk, messages)
+        for message in chunk:
+            await send(message)
 
 
 class Outgoing(NamedTuple):

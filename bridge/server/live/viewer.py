@@ -9,7 +9,7 @@ from typing import Any
 
 from bridge.errors import BridgeError, Unavailable
 from bridge.host import Bridge, Cache, Feed
-from bridge.server.live.view_scheduler import Outgoing, ViewScheduler, next_chunk
+from bridge.server.live.view_scheduler import Outgoing, ViewScheduler, send_all
 from bridge.streams import StreamDefinition
 from bridge.views import View, ViewRequest, ViewStep
 
@@ -80,12 +80,10 @@ class Viewer(ABC):
             if self._view.request is request:
                 self._view.request = self._view.answered
             await self.on_refused(request, outcome)
-        while True:
-            for message in ready:
-                await self.send(message)
-            if not has_more:
-                return
-            ready, has_more = await asyncio.to_thread(next_chunk, rest)
+        for message in ready:
+            await self.send(message)
+        if has_more:
+            await send_all(self.send, rest)
 
     async def _next_cache(self) -> Cache | None:
         while not self._is_closing():

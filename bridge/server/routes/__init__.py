@@ -17,19 +17,5 @@ from bridge.server.routes.events import WriteQueue, publish_body
 from bridge.server.routes.metrics import RequestMetrics
 from bridge.server.routes.plugin_paths import plugin_router
 
-ROUTERS = [
-    module.router
-    for module in (
-        streams,
-        events,
-        dead_letters,
-        queries,
-        subscribe,
-        uploads,
-        view,
-        emitters,
-        health,
-        metrics,
-        registry,
-    )
-]
+_MODULES = streams, events, dead_letters, queries, subscribe, uploads, view, emitters, health, metrics, registry
+ROUTERS = [module.router for module in _MODULES]

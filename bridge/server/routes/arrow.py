@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bridge.errors import TooLarge, UnreadableInput
+from bridge.views import FlatTable
 
 _MAX_BYTES = 256 << 20
 _MAX_VALUES = 64 << 20
@@ -27,7 +28,7 @@ def read_table(body: bytes) -> pa.Table:
             chunks = (chunk for column in table.columns for chunk in column.chunks)
             _require_within(sum(map(_expanded_size, chunks)), len(table))
         _require_within(0, len(table))
-    except (pa.ArrowException, OSError, UnicodeError, struct.error) as error:
+    except (pa.ArrowException, OSError, UnicodeError, *FlatTable.FAULTS) as error:
         raise UnreadableInput(f"the body is not a valid Arrow IPC stream: {error}") from None
     return table
 
@@ -39,30 +40,21 @@ def _require_within(size: int, values: int) -> None:
 
 def _unpacked_size(message: pa.ipc.Message) -> tuple[int, int]:
     """Bytes and values, as the batch's own metadata declares them."""
-    metadata = message.metadata.to_pybytes()
-    batch = _follow(metadata, struct.unpack_from("<I", metadata)[0], _HEADER)
-    if message.type == "dictionary":
-        batch = _follow(metadata, batch, _DICTIONARY_DATA)
-    values = sum(abs(length) for length, _ in _pairs(metadata, _follow(metadata, batch, _NODES)))
-    buffers = [(at, length) for at, length in _pairs(metadata, _follow(metadata, batch, _BUFFERS)) if length]
-    if not _follow(metadata, batch, _COMPRESSION):
+    batch = FlatTable(message.metadata.to_pybytes()).table(_HEADER)
+    if batch and message.type == "dictionary":
+        batch = batch.table(_DICTIONARY_DATA)
+    if batch is None:
+        raise IndexError("a message has no batch")
+    values = sum(abs(length) for length, _ in _pairs(batch, _NODES))
+    buffers = [(at, length) for at, length in _pairs(batch, _BUFFERS) if length]
+    if batch.table(_COMPRESSION) is None:
         return sum(abs(length) for _, length in buffers), values
     # A compressed buffer starts with its size when unpacked.
     return sum(max(length, struct.unpack_from("<q", message.body, at)[0]) for at, length in buffers), values
 
 
-def _follow(flatbuffer: bytes, table: int, field: int) -> int:
-    """Where a table's field points to, or 0 if it is absent."""
-    fields = table - struct.unpack_from("<i", flatbuffer, table)[0]
-    if 4 + 2 * field >= struct.unpack_from("<H", flatbuffer, fields)[0]:
-        return 0
-    offset = struct.unpack_from("<H", flatbuffer, fields + 4 + 2 * field)[0]
-    return int(offset and table + offset + struct.unpack_from("<I", flatbuffer, table + offset)[0])
-
-
-def _pairs(flatbuffer: bytes, vector: int) -> Iterator[tuple[int, int]]:
-    count = struct.unpack_from("<I", flatbuffer, vector)[0] if vector else 0
-    return struct.iter_unpack("<qq", flatbuffer[vector + 4 : vector + 4 + 16 * count])
+def _pairs(batch: FlatTable, slot: int) -> Iterator[tuple[int, int]]:
+    return struct.iter_unpack("<qq", batch.vector(slot, 16) or b"")
 
 
 def _may_share_values(type_: pa.DataType) -> bool:

@@ -4,12 +4,10 @@ import re
 from email.message import Message
 from functools import lru_cache
 
-from pydantic import ValidationError
-
-from bridge.documents import explain
-from bridge.errors import BadRequest, UnreadableInput
+from bridge.errors import UnreadableInput
 from bridge.files import DataFile, FileOptions, JsonColumns
 from bridge.host import CheckedBatch
+from bridge.server.http import validated
 from bridge.server.routes.arrow import read_table
 from bridge.streams import StreamDefinition, parse_json, unwrapped, walk
 from bridge.wire import ARROW
@@ -22,9 +20,13 @@ _SHORTCUT_PAYS_FROM = 30_000
 _shortcut = lru_cache(256)(JsonColumns)
 
 
+def media_type_of(content_type: str) -> str:
+    return content_type.partition(";")[0].strip().lower()
+
+
 def check_body(definition: StreamDefinition, body: bytes, content_type: str) -> CheckedBatch:
     """A body of any type but Arrow, CSV and JSON Lines is read as JSON, whatever curl calls it."""
-    media_type = content_type.partition(";")[0].strip().lower()
+    media_type = media_type_of(content_type)
     if media_type == ARROW:
         return CheckedBatch.of(definition, read_table(body))
     if media_type in _AS_FILES:
@@ -57,7 +59,4 @@ def _options(format_: str, content_type: str) -> FileOptions:
     if (charset := header.get_content_charset("utf-8")) not in _CLAIMED_BY_DEFAULT:
         given.setdefault("encoding", charset)
     known = {name: value for name, value in given.items() if name in FileOptions.model_fields}
-    try:
-        return FileOptions.model_validate({**known, "format": format_})
-    except ValidationError as error:
-        raise BadRequest(f"Content-Type: {explain(error)}") from None
+    return validated(FileOptions, {**known, "format": format_}, "Content-Type: ")

@@ -9,7 +9,7 @@ from functools import partial
 from types import MappingProxyType
 from typing import Annotated, Any, Literal
 
-from anyio import CapacityLimiter, WouldBlock, to_thread
+from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Path, Query, Request, Response
 
 from bridge.errors import DifferentDefinition, Unavailable
@@ -23,9 +23,10 @@ from bridge.server.http import (
     refuse_unknown_parameters,
     to_token,
 )
-from bridge.server.routes.bodies import JSON_LINES, check_body
+from bridge.server.routes.bodies import JSON_LINES, check_body, media_type_of
 from bridge.server.routes.dead_letters import refused_by_sender
 from bridge.server.shapes import PROBLEMS, LastSequence, Published, body_of
+from bridge.server.slots import Slots
 from bridge.wire import ARROW, DEFINITION_TAG, NOT_STARTED, PUBLISHER_NAME
 
 router = APIRouter(prefix="/v1/streams/{stream}", tags=["events"], responses=PROBLEMS)
@@ -44,22 +45,18 @@ class WriteQueue:
     """Writes have their own threads, so that a stalled Kafka cannot starve queries."""
 
     def __init__(self) -> None:
-        self._threads, self._places = CapacityLimiter(16), CapacityLimiter(256)
+        when_full = "too many writes are waiting, and this one was not started; send it again"
+        self._threads, self._slots = CapacityLimiter(16), Slots(256, when_full, _NotStarted)
 
     async def run(self, request: Request, write: Callable[[bytes], dict[str, Any]]) -> Response:
         try:
-            self._places.acquire_nowait()
-        except WouldBlock:
-            raise _NotStarted("too many writes are waiting, and this one was not started; send it again") from None
-        try:
-            body = await read_body(request, MAX_BODY_BYTES)
-            return json_response(await to_thread.run_sync(write, body, limiter=self._threads))
+            with self._slots:
+                body = await read_body(request, MAX_BODY_BYTES)
+                return json_response(await to_thread.run_sync(write, body, limiter=self._threads))
         except asyncio.CancelledError:
             if not request.app.state.is_closing():
                 raise
             raise _CutShort("the bridge is stopping, and Kafka has not acknowledged this write; send again") from None
-        finally:
-            self._places.release()
 
 
 def publish_body(
@@ -84,7 +81,7 @@ def publish_body(
         raise DifferentDefinition(f"the rows were made for another definition than {target.definition.id}")
     batch = check_body(target.definition, body, content_type)
     on_checked(len(batch.events))
-    is_arrow = content_type.partition(";")[0].strip().lower() == ARROW
+    is_arrow = media_type_of(content_type) == ARROW
     refused = refused_by_sender(target.definition.name, body) if is_arrow else []
     # A named publisher's request may come again, and must then leave the same letters.
     origin = f"{via} request at {datetime.now(UTC).isoformat()}" if publisher is None else f"publisher {publisher}"

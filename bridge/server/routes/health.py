@@ -10,12 +10,14 @@ from bridge.errors import Unavailable
 from bridge.host import Bridge
 from bridge.server.callers import Caller
 from bridge.server.http import TheBridge, TheCaller, json_response
-from bridge.server.shapes import PROBLEMS, Info, Shape
+from bridge.server.shapes import PROBLEMS, Shape
 
 router = APIRouter(tags=["health"])
 
 
-class About(Info):
+class About(Shape):
+    version: str
+    kafka: str
     flight: str | None
     """Arrow Flight's port, on the host that this request named."""
 

@@ -2,13 +2,13 @@
 
 import asyncio
 
-from anyio import CapacityLimiter, WouldBlock
 from fastapi import APIRouter, Request, Response
 
 from bridge.errors import Unavailable
 from bridge.host import Bridge
 from bridge.plugin import HttpRequest, Inbox
 from bridge.server.http import read_body
+from bridge.server.slots import Slots
 
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 _MAX_WAITING = 512
@@ -18,21 +18,15 @@ _MAX_BODY_BYTES = 16 << 20
 class _PluginRoute:
     def __init__(self, name: str, inbox: Inbox, patience: float) -> None:
         self._name, self._inbox, self._patience = name, inbox, patience
-        self._places = CapacityLimiter(_MAX_WAITING)
+        self._slots = Slots(_MAX_WAITING, f"too many requests are waiting for the publisher {name}; send again")
 
     async def serve(self, request: Request) -> Response:
-        try:
-            self._places.acquire_nowait()
-        except WouldBlock:
-            raise Unavailable(f"too many requests are waiting for the publisher {self._name}; send again") from None
-        try:
+        with self._slots:
             body, client = await read_body(request, _MAX_BODY_BYTES), request.client and request.client.host
             path, query = request.scope["path"], request.scope["query_string"]
             return await self._ask_plugin(
                 HttpRequest(request.method, path, query, dict(request.headers), body, client or None)
             )
-        finally:
-            self._places.release()
 
     async def _ask_plugin(self, request: HttpRequest) -> Response:
         try:

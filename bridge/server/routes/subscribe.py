@@ -16,8 +16,8 @@ from starlette.types import Receive, Scope, Send
 from bridge.documents import explain
 from bridge.errors import BadRequest, BridgeError
 from bridge.host import Bridge
-from bridge.server.http import TheBridge
-from bridge.server.live import Command, Subscriber, SubscriptionQuery
+from bridge.server.http import TheBridge, validated
+from bridge.server.live import Command, Subscriber, SubscriptionContext, SubscriptionQuery
 from bridge.server.shapes import PROBLEMS
 from bridge.server.sockets import PATIENCE_SECONDS, Message, error_message, receive, send, serve_socket, until_one_ends
 from bridge.server.striped import Peers, Relay
@@ -30,9 +30,10 @@ async def _subscription(
     connection: HTTPConnection, bridge: Bridge, stream: str, options: SubscriptionQuery
 ) -> Subscriber | Relay:
     peer = f"{connection.client.host}:{connection.client.port}" if connection.client else "unknown"
+    context = SubscriptionContext(bridge, stream, options, peer, connection.app.state.is_closing)
     if await run_in_threadpool(bridge.stripes, stream, required=bool(options.partition)):
-        return Relay(bridge, stream, options, peer, connection.app.state.is_closing, Peers.of(connection))
-    return Subscriber(bridge, stream, options, peer, connection.app.state.is_closing)
+        return Relay(context, Peers.of(connection))
+    return Subscriber(context)
 
 
 class _EventStream(StreamingResponse):
@@ -86,11 +87,8 @@ async def subscribe_by_socket(socket: WebSocket, bridge: TheBridge, stream: str)
 
 
 async def _serve_subscription(socket: WebSocket, bridge: Bridge, stream: str) -> None:
-    try:
-        lists = {name: socket.query_params.getlist(name) for name in ("key", "partition")}
-        options = SubscriptionQuery.model_validate({**socket.query_params, **lists})
-    except ValidationError as error:
-        raise BadRequest(explain(error)) from None
+    lists = {name: socket.query_params.getlist(name) for name in ("key", "partition")}
+    options = validated(SubscriptionQuery, {**socket.query_params, **lists})
     first = await asyncio.wait_for(_next_command(socket), PATIENCE_SECONDS) if options.defer else None
     if isinstance(first, BridgeError):
         raise first

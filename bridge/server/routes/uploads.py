@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 import pyarrow as pa
-from anyio import CapacityLimiter, WouldBlock, fail_after, from_thread, to_thread
+from anyio import fail_after, from_thread, to_thread
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 from starlette.requests import ClientDisconnect
@@ -30,6 +30,7 @@ from bridge.server.callers import Caller
 from bridge.server.http import MAX_LISTED_REFUSALS, TheBridge, TheCaller, json_response
 from bridge.server.routes.streams import described
 from bridge.server.shapes import PROBLEMS, Defined, Rejected, Shape, body_of
+from bridge.server.slots import Slots
 from bridge.streams import json_rows
 
 router = APIRouter(prefix="/v1/streams/{stream}", tags=["events"], responses=PROBLEMS)
@@ -81,8 +82,7 @@ async def publish_file(
     dead letters.
     """
     if not hasattr(request.app.state, "uploads"):
-        request.app.state.uploads = CapacityLimiter(_AT_ONCE)
-    places = request.app.state.uploads
+        request.app.state.uploads = Slots(_AT_ONCE, f"{_AT_ONCE} files are being read already; send this one again")
 
     def check_wanted() -> None:
         if request.app.state.is_closing():
@@ -90,17 +90,11 @@ async def publish_file(
         if upload.dry_run and from_thread.run(request.is_disconnected):
             raise Unavailable("nobody waits for the answer")
 
-    try:
-        places.acquire_nowait()
-    except WouldBlock:
-        raise Unavailable(f"{_AT_ONCE} files are being read already; send this one again") from None
-    try:
+    with request.app.state.uploads:
         existing = await to_thread.run_sync(_existing, bridge, stream, upload)
         content = await _spooled(request, upload.filename)
         load = _FileLoad(bridge, caller, upload, check_wanted)
         return json_response(await to_thread.run_sync(load.run, content, stream, existing))
-    finally:
-        places.release()
 
 
 def _existing(bridge: Bridge, name: str, upload: Upload) -> StreamVersion | None:

@@ -12,7 +12,7 @@ from bridge.cache import lowest_key, select
 from bridge.documents import StrictModel, explain
 from bridge.errors import BadRequest, BridgeError
 from bridge.host import Bridge
-from bridge.server.http import TheBridge
+from bridge.server.http import TheBridge, validated
 from bridge.server.live import DEFAULT_INTERVAL_MS, MAX_INTERVAL_MS, MIN_INTERVAL_MS, Viewer
 from bridge.server.pages import cache_after
 from bridge.server.sockets import error_message, receive, send, send_text, serve_socket, until_one_ends
@@ -127,10 +127,7 @@ class _SocketViewer(Viewer):
 @router.websocket("")
 async def view(socket: WebSocket, bridge: TheBridge, stream: str) -> None:
     async def serve() -> None:
-        try:
-            options = _ViewQuery.model_validate(dict(socket.query_params))
-        except ValidationError as error:
-            raise BadRequest(explain(error)) from None
+        options = validated(_ViewQuery, dict(socket.query_params))
         cache = await run_in_threadpool(cache_after, bridge, stream, options.write_token)
         viewer = _SocketViewer(socket, bridge, stream, cache.collector.definition, options)
         following = viewer.follow(cache)

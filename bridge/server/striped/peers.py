@@ -16,12 +16,11 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 from bridge.errors import BadRequest, BridgeError, Forbidden, NotHeld, TooManyRequests, Unavailable
 from bridge.host import Bridge
 from bridge.server.access import peer_context
-from bridge.server.http import ARROW
-from bridge.server.sockets import Message
+from bridge.server.sockets import HEARTBEAT_SECONDS, Message
 from bridge.streams import parse_json
+from bridge.wire import ARROW
 
 _PASSED_ON = {f"urn:kbridge:{one.code}": one for one in (BadRequest, NotHeld, Forbidden, TooManyRequests)}
-_HEARTBEAT_SECONDS = 10
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
@@ -111,7 +110,7 @@ class Peers:
         """Events stay the JSON that they came as."""
         while True:
             try:
-                async with asyncio.timeout(_HEARTBEAT_SECONDS + self._timeout):
+                async with asyncio.timeout(HEARTBEAT_SECONDS + self._timeout):
                     fields = _FIELDS.decode(await socket.recv(decode=False))
             except (TimeoutError, WebSocketException, msgspec.DecodeError) as error:
                 raise _unreachable(url, error) from None

@@ -5,7 +5,7 @@ Whatever goes wrong with any of them, the subscriber is told `stale`, and then s
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import Any
 
@@ -14,19 +14,17 @@ from fastapi.concurrency import run_in_threadpool
 from bridge.backoff import Backoff
 from bridge.cache import ALL, Collector
 from bridge.errors import BadRequest, BridgeError, Unavailable
-from bridge.host import HERE, Bridge, Stripes
-from bridge.server.live import Command, Subscriber, SubscriptionQuery, keys_wanted
-from bridge.server.sockets import Message, error_message
+from bridge.host import HERE, Stripes
+from bridge.server.live import Command, Subscriber, SubscriptionContext, Wanted, keys_wanted
+from bridge.server.sockets import HEARTBEAT_SECONDS, Message, error_message
 from bridge.server.striped.parts import PeerSubscription, SubscriptionPart
 from bridge.server.striped.peers import Peers
 from bridge.server.striped.queries import owners_for, token_for_owners
 from bridge.streams import Key, json_keys, native_form
 
-Wanted = dict[Key, str | None]
 Location = int | str
 """A partition that is here, or the address of another replica."""
 _TICK_SECONDS, _LONGEST_PAUSE = 0.25, 1.0
-_HEARTBEAT_SECONDS = 10
 _WAITING_MESSAGES = 4
 _NOTHING: tuple[SubscriptionPart | None, Any] = (None, None)
 
@@ -34,17 +32,9 @@ _NOTHING: tuple[SubscriptionPart | None, Any] = (None, None)
 class Relay:
     """Used like a `Subscriber`. It buffers little, so the owners treat a slow reader as its contract says."""
 
-    def __init__(
-        self,
-        bridge: Bridge,
-        stream: str,
-        options: SubscriptionQuery,
-        peer: str,
-        is_closing: Callable[[], bool],
-        peers: Peers,
-    ) -> None:
-        self._bridge, self._stream, self._options, self._peer = bridge, stream, options, peer
-        self._is_closing, self._peers = is_closing, peers
+    def __init__(self, context: SubscriptionContext, peers: Peers) -> None:
+        self._context, self._peers = context, peers
+        self._bridge, self._stream, self._options, _, self._is_closing = context
         self._inbox: asyncio.Queue[tuple[SubscriptionPart | None, Any]] = asyncio.Queue(_WAITING_MESSAGES)
         """Each part's messages and errors. The subscriber's commands come with None as their part."""
         self._wanted: Wanted = {}
@@ -128,7 +118,7 @@ class Relay:
     def _subscription_at(self, location: Location) -> Subscriber | PeerSubscription:
         name, options = self._source.definition.id, self._options.model_copy(update={"write_token": self._token})
         if isinstance(location, int):
-            return Subscriber(self._bridge, name, options, self._peer, self._is_closing, location)
+            return Subscriber(self._context._replace(stream=name, options=options), location)
         theirs = [partition for partition, owner in self._owners.items() if owner == location]
         return PeerSubscription(self._peers, location, name, options.model_copy(update={"partition": theirs}))
 
@@ -146,7 +136,7 @@ class Relay:
                 yield {"type": "stale", "detail": str(error)}
                 sent_at, backoff = time.monotonic(), Backoff(_TICK_SECONDS, _LONGEST_PAUSE)
                 while not self._is_closing() and not await self._reopened(backoff.next_delay()):
-                    if time.monotonic() - sent_at > _HEARTBEAT_SECONDS:
+                    if time.monotonic() - sent_at > HEARTBEAT_SECONDS:
                         sent_at = time.monotonic()
                         yield {"type": "heartbeat"}
 
@@ -169,7 +159,7 @@ class Relay:
             if not is_live and all(part.is_live for part in self._parts.values()):
                 is_live = True
                 yield {"type": "live", "commands": self._commands_done}
-            if time.monotonic() - sent_at > _HEARTBEAT_SECONDS:
+            if time.monotonic() - sent_at > HEARTBEAT_SECONDS:
                 sent_at = time.monotonic()
                 yield {"type": "heartbeat"}
             part, item = _NOTHING
@@ -200,9 +190,6 @@ class Relay:
             keys = await run_in_threadpool(self._checked, command)
         except BridgeError as error:
             return error_message(error) | {"command": self._commands_done}
-        if command.action == "remove":
-            self._wanted = {key: start for key, start in self._wanted.items() if key not in keys}
-        else:
-            self._wanted = self._wanted | keys if command.action == "add" else keys
+        self._wanted = command.applied(self._wanted, keys)
         await self._send_to_owners(command.action, keys)
         return None
