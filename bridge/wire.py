@@ -3,6 +3,7 @@
 from typing import Any
 
 import msgspec
+import pyarrow as pa
 
 ARROW = "application/vnd.apache.arrow.stream"
 PUBLISHER_NAME = r"^[A-Za-z0-9][A-Za-z0-9._@-]{0,199}$"
@@ -13,6 +14,14 @@ DEFINITION_TAG = "Kbridge-Definition"
 """The header with a digest of a definition. A write that sends it back is refused if its stream now has another."""
 NOT_STARTED = "Kbridge-Not-Started"
 """The header of a refusal that came before anything was written, so that even an unnamed write may be sent again."""
+
+
+def arrow_stream(batch: pa.RecordBatch) -> pa.Buffer:
+    """The batch as a body of the type ARROW."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write(batch)
+    return sink.getvalue()
 
 
 class ListedEvent(msgspec.Struct, omit_defaults=True, gc=False):

@@ -34,7 +34,7 @@ from bridge.streams import (
     parse_json,
     read_definitions,
 )
-from bridge.wire import ARROW, DEFINITION_TAG, NOT_STARTED, REFUSED
+from bridge.wire import ARROW, DEFINITION_TAG, NOT_STARTED, REFUSED, arrow_stream
 
 DEFAULT_URL = "http://127.0.0.1:8080"
 RETRY_DELAYS = 0.1, 2
@@ -241,13 +241,11 @@ class Calls:
             rows = rows.append_column("_flags", pa.array(events.flags))
         if numbers is not None:
             rows = rows.append_column("_sequence", numbers)
-        body = pa.BufferOutputStream()
         metadata = {REFUSED: dump_json(refused)} if refused else None
-        with pa.ipc.new_stream(body, pa.schema([one.with_nullable(True) for one in rows.schema], metadata)) as writer:
-            writer.write(pa.RecordBatch.from_arrays(rows.columns, names=rows.schema.names))
+        body = arrow_stream(pa.RecordBatch.from_arrays(rows.columns, names=rows.schema.names, metadata=metadata))
         path = f"{stream_path(guessed[0] if guessed else definition.id)}/events"
         headers = {"Content-Type": ARROW} | ({DEFINITION_TAG: guessed[1]} if guessed else {})
-        request = ClientRequest("POST", path, {"publisher": publisher, **params}, body.getvalue().to_pybytes(), headers)
+        request = ClientRequest("POST", path, {"publisher": publisher, **params}, body.to_pybytes(), headers)
         answer = yield from self.json(request, repeatable=publisher is not None and numbers is not None)
         self.write_tokens[definition.name] = answer["write_token"]
         return Receipt(**{**answer, "rejected": [Refusal(**one) for one in answer["rejected"]]})

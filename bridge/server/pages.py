@@ -15,7 +15,7 @@ from bridge.host import Bridge, Cache
 from bridge.kafka import Offsets
 from bridge.server.http import from_token, integers, invalid_token, json_response, to_token
 from bridge.streams import Key, StreamDefinition, dump_json, json_keys, json_rows, native_form, parse_json, parse_keys
-from bridge.wire import ARROW
+from bridge.wire import ARROW, arrow_stream
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,7 @@ class Answer:
             rows = json_rows(self.definition.fields, self.rows, longs_as_text=int64 == "string")
             return json_response({"rows": rows, **about})
         metadata = {"kbridge": dump_json({"stream": native_form(self.definition), **about})}
-        batch, sink = self.rows.replace_schema_metadata(metadata), pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, batch.schema) as writer:
-            writer.write(batch)
-        return Response(sink.getvalue().to_pybytes(), media_type=ARROW)
+        return Response(arrow_stream(self.rows.replace_schema_metadata(metadata)).to_pybytes(), media_type=ARROW)
 
     @classmethod
     def of_arrow(cls, definition: StreamDefinition, body: bytes) -> "Answer":
@@ -67,9 +64,8 @@ def latest_page(cache: Cache, keys: list[str] | None, *, cursor: str | None, lim
     if after is not None:
         after = integers([after], "cursor")[0] if is_tail else parse_keys(definition, [after])[0]
     page = cache.collector.latest(keys, after=after, limit=limit)
-    if is_tail or page.next is None:
-        return _answer(cache, page, _cursor(cache, page.next, "rows"))
-    return _answer(cache, page, key_cursor(definition, cache.topic.id, page.next))
+    position = page.next if is_tail or page.next is None else json_keys(definition, [page.next])[0]
+    return _answer(cache, page, "rows", position)
 
 
 def history_page(
@@ -80,15 +76,11 @@ def history_page(
     if after is not None and len(integers(after, "cursor")) != 2:
         raise invalid_token("cursor")
     page = cache.collector.history(key, start or None, end or None, after=after and tuple(after), limit=limit)
-    return _answer(cache, page, _cursor(cache, page.next, "history"))
+    return _answer(cache, page, "history", page.next)
 
 
 def key_cursor(definition: StreamDefinition, topic_id: str, key: Key) -> str:
     return to_token(["rows", topic_id, json_keys(definition, [key])[0]])
-
-
-def _cursor(cache: Cache, position: Any, query: str) -> str | None:
-    return None if position is None else to_token([query, cache.topic.id, position])
 
 
 def _position(cache: Cache, cursor: str | None, query: str) -> Any:
@@ -102,5 +94,6 @@ def _position(cache: Cache, cursor: str | None, query: str) -> Any:
     return position
 
 
-def _answer(cache: Cache, page: Page, cursor: str | None) -> Answer:
+def _answer(cache: Cache, page: Page, query: str, position: Any) -> Answer:
+    cursor = None if position is None else to_token([query, cache.topic.id, position])
     return Answer(cache.collector.definition, page.rows, cursor, page.snipped or bool(cache.gaps), page.pending)

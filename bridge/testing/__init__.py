@@ -25,16 +25,10 @@ __all__ = [
     "kafka",
     "start_bridge",
 ]
-_HOMES = {
-    "BridgeContainer": "container",
-    "CollectorConformance": "conformance",
-    "EmitterConformance": "conformance",
-    "LocalBridge": "local",
-    "PublisherConformance": "conformance",
-}
+_HOMES = {"BridgeContainer": "container", "LocalBridge": "local"}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'conformance')}"), name)

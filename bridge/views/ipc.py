@@ -41,22 +41,20 @@ def schema_message(schema: pa.Schema) -> bytes:
 
 
 def batch_message(
-    length: int, columns: Sequence[SerializedColumn], metadata: bytes = b"", dictionary: tuple[int, bool] | None = None
+    length: int, parts: Sequence[SerializedColumn], metadata: bytes = b"", dictionary: tuple[int, bool] | None = None
 ) -> bytes:
     """A FlightData message. With `dictionary`, an id and whether it appends, it is a dictionary batch."""
-    starts = np.cumsum([0, *(len(column.body) for column in columns)]).tolist()
-    buffers = [
-        (column.buffers + np.array([start, 0])).tobytes() for column, start in zip(columns, starts, strict=False)
-    ]
-    builder = flatbuffers.Builder(256 + 80 * len(columns))
-    vectors = add_pairs(builder, b"".join(column.nodes for column in columns)), add_pairs(builder, b"".join(buffers))
+    starts = np.cumsum([0, *(len(part.body) for part in parts)]).tolist()
+    buffers = [(part.buffers + np.array([start, 0])).tobytes() for part, start in zip(parts, starts, strict=False)]
+    builder = flatbuffers.Builder(256 + 80 * len(parts))
+    vectors = add_pairs(builder, b"".join(part.nodes for part in parts)), add_pairs(builder, b"".join(buffers))
     kind, header = RECORD_BATCH, add_table(builder, ("Int64", length), *vectors)
     if dictionary is not None:
         slots = ("Int64", dictionary[0]), reference(header), ("Bool", dictionary[1])
         kind, header = DICTIONARY_BATCH, add_table(builder, *slots)
     root = add_table(builder, ("Int16", _V5), ("Uint8", kind), reference(header), ("Int64", starts[-1]))
     start = field(HEADER, finished(builder, root)) + (field(APP_METADATA, metadata) if metadata else b"")
-    return b"".join([start, opening(BODY, starts[-1]), *(column.body for column in columns)])
+    return b"".join([start, opening(BODY, starts[-1]), *(part.body for part in parts)])
 
 
 def in_stream_form(header: bytes, body: bytes) -> bytes:

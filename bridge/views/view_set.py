@@ -155,9 +155,7 @@ class ViewSet:
         try:
             if request is not view.answered:
                 self._table.require_held(request.selection)
-            found = (
-                self._read_window(state, view, request, request.rows) if isinstance(request.rows, Viewport) else None
-            )
+            found = self._window(state, view, request, request.rows) if isinstance(request.rows, Viewport) else None
         except BridgeError as error:
             return error
         view.version = self._table.version
@@ -174,7 +172,7 @@ class ViewSet:
         self._mirrors[request.selection][1].add(view)
         return state.once((mirror, "row keys"), mirror.row_keys)
 
-    def _read_window(self, state: TableState, view: View, request: ViewRequest, wanted: Viewport) -> Window:
+    def _window(self, state: TableState, view: View, request: ViewRequest, wanted: Viewport) -> Window:
         layout: RowIndex = state.once(("layout", wanted.selection), partial(self._table.row_index, wanted.selection))
         if request is not view.answered or view.viewport is None:
             view.viewport = wanted.pinned(layout)
@@ -218,11 +216,11 @@ class ViewSet:
             update = state.once((view.window, found, since, has_moved, resets), make)
             view.window = found
         else:
-            update = self._of_whole_table(state, view, self._mirrors[request.selection][0], found)
+            update = self._table_update(state, view, self._mirrors[request.selection][0], found)
         view.since = state.number
         return ViewStep(request, update, state) if update else None
 
-    def _of_whole_table(
+    def _table_update(
         self, state: TableState, view: View, mirror: Mirror, row_keys: Int64s | None
     ) -> ViewUpdate | None:
         if row_keys is None:

@@ -31,7 +31,7 @@ class Sender:
             raise BadRequest("another publisher is using this store; give each its own")
         _stores_in_use.add(id(store))
         self.store, self.writer = store, RunWriter(failover, failures.report, stamp)
-        self._failover = failover
+        self._failover, self._stopping = failover, failover.stopping
         self._batch_rows, self._linger = min(batch_rows, store.capacity), linger
         self._lock = threading.RLock()
         self._work, self._progress = threading.Condition(self._lock), threading.Condition(self._lock)
@@ -68,9 +68,7 @@ class Sender:
         self._failover.require_own_process()
         with self._lock:
             goal = self._rows_done + self._held()
-            self._await(
-                lambda: self._rows_done >= goal or not self._held() or self._failover.stopping.is_set(), timeout
-            )
+            self._await(lambda: self._rows_done >= goal or not self._held() or self._stopping.is_set(), timeout)
             if count := min(goal - self._rows_done, self._held()):
                 raise self.undelivered(count)
 
@@ -95,7 +93,7 @@ class Sender:
 
     def _stop(self) -> None:
         atexit.unregister(self._close_at_exit)
-        self._failover.stopping.set()
+        self._stopping.set()
         self._work.notify()
         self._progress.notify_all()
         try:
@@ -156,7 +154,7 @@ class Sender:
 
     def _take(self) -> Batch | None:
         with self._lock:
-            while not self._failover.stopping.is_set():
+            while not self._stopping.is_set():
                 waiting, left = self.store.size(), self._due - time.monotonic()
                 if waiting >= self._batch_rows or (waiting and left <= 0):
                     self._batch = self.store.take(MAX_BATCH_ROWS)
@@ -168,7 +166,7 @@ class Sender:
 
     def _finish(self) -> None:
         with self._lock:
-            if self._batch is not None and not self._failover.stopping.is_set():
+            if self._batch is not None and not self._stopping.is_set():
                 self.store.finish(self._batch.id)
                 self._rows_done += self._rows_in_flight
                 self._batch, self._rows_in_flight = None, 0

@@ -15,6 +15,7 @@ from msgspec import msgpack
 from bridge.client.publishing.store import Event
 from bridge.errors import Refusal
 from bridge.streams import refused, shown
+from bridge.wire import arrow_stream
 
 _NATIVE = {str, float, bool, bytes, NoneType}
 # The position of each is its code in stored files.
@@ -33,7 +34,7 @@ _DECODER = msgpack.Decoder(ext_hook=lambda code, text: _AS_TEXT[code][1](str(tex
 def to_record(event: Event) -> bytes:
     """Raises RowsRefused for a value that no field could hold."""
     try:
-        rows = _plain(event.rows) if isinstance(event.rows, dict) else _as_ipc(event.rows)
+        rows = _plain(event.rows) if isinstance(event.rows, dict) else memoryview(arrow_stream(event.rows))
         return msgpack.encode([event.stream, rows, event.publisher, event.sequence, event.definition])
     except (ValueError, RecursionError) as error:
         raise refused([Refusal(0, None, str(error))]) from None
@@ -42,13 +43,6 @@ def to_record(event: Event) -> bytes:
 def from_record(record: bytes) -> Event:
     stream, rows, *rest = _DECODER.decode(record)
     return Event(stream, rows if isinstance(rows, dict) else pa.ipc.open_stream(rows).read_next_batch(), *rest)
-
-
-def _as_ipc(rows: pa.RecordBatch) -> memoryview:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, rows.schema) as writer:
-        writer.write(rows)
-    return memoryview(sink.getvalue())
 
 
 def _plain(value: Any) -> Any:

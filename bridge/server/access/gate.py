@@ -1,7 +1,6 @@
 """What every HTTP request and WebSocket passes before it reaches a route."""
 
 import time
-from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import cached_property, lru_cache
 
@@ -10,7 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import RouteContext, iter_route_contexts
 from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
-from starlette.routing import Match, WebSocketRoute
+from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from bridge.errors import BridgeError, Unauthenticated, Unavailable
@@ -23,12 +22,6 @@ from bridge.server.access.needs import ANYWHERE, KNOWN, NEEDS, UNLISTED, Need, P
 from bridge.server.callers import NOBODY, Caller
 from bridge.server.http import current_caller, json_response, problem_of
 from bridge.wire import NOT_STARTED
-
-
-def route_names(route: RouteContext) -> Iterator[str]:
-    """As NEEDS has them."""
-    methods = ["WS"] if isinstance(route.original_route, WebSocketRoute) else route.methods or ["GET"]
-    return (f"{method} {route.path}" for method in sorted({"GET" if one == "HEAD" else one for one in methods}))
 
 
 class Gate:

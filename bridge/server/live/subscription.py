@@ -86,27 +86,26 @@ class Command(StrictModel):
     all: bool = False
     from_time: str | int | list[str | int | None] | None = Field(None, alias="from")
 
+    def keys_wanted(self, definition: StreamDefinition, held: int) -> Wanted:
+        """Its keys with their from-times, for a subscriber that has `held` keys."""
+        keys = parse_keys(definition, self.keys)
+        if any(len(str(key)) > MAX_KEY_LENGTH for key in keys):
+            raise BadRequest(f"a key to subscribe to may have {MAX_KEY_LENGTH:,} characters")
+        times = self.from_time if isinstance(self.from_time, list) else [self.from_time] * len(keys)
+        if len(times) != len(keys):
+            raise BadRequest("`from` is one time, or one for each key")
+        if self.all and self.from_time:
+            raise BadRequest("a subscription with a from-time names its keys")
+        wanted = {key: None if time is None else str(time) for key, time in zip(keys, times, strict=True)}
+        if len(wanted) + held * (self.action == "add") > _MAX_KEYS:
+            raise BadRequest(f"one subscriber may name {_MAX_KEYS:,} keys; subscribe to all instead")
+        return wanted | ({ALL: None} if self.all else {})
+
     def applied(self, wanted: Wanted, keys: Wanted) -> Wanted:
         """What is wanted after this command, whose own keys are `keys`."""
         if self.action == "remove":
             return {key: start for key, start in wanted.items() if key not in keys}
         return wanted | keys if self.action == "add" else keys
-
-
-def keys_wanted(definition: StreamDefinition, command: Command, held: int) -> Wanted:
-    """The command's keys with their from-times, for a subscriber that has `held` keys."""
-    keys = parse_keys(definition, command.keys)
-    if any(len(str(key)) > MAX_KEY_LENGTH for key in keys):
-        raise BadRequest(f"a key to subscribe to may have {MAX_KEY_LENGTH:,} characters")
-    times = command.from_time if isinstance(command.from_time, list) else [command.from_time] * len(keys)
-    if len(times) != len(keys):
-        raise BadRequest("`from` is one time, or one for each key")
-    if command.all and command.from_time:
-        raise BadRequest("a subscription with a from-time names its keys")
-    wanted = {key: None if time is None else str(time) for key, time in zip(keys, times, strict=True)}
-    if len(wanted) + held * (command.action == "add") > _MAX_KEYS:
-        raise BadRequest(f"one subscriber may name {_MAX_KEYS:,} keys; subscribe to all instead")
-    return wanted | ({ALL: None} if command.all else {})
 
 
 @lru_cache(maxsize=256)
@@ -151,7 +150,7 @@ class Subscriber:
             cache = cache_after(self._bridge, self._stream, options.write_token, self._partition)
             if self._delivered_to and self._delivered_to[0] == cache.topic.id:
                 cache = self._bridge.cache(self._stream, {cache.topic.name: self._delivered_to[1]})
-            self._wanted = keys_wanted(cache.collector.definition, first, 0) if first.action != "remove" else {}
+            self._wanted = first.keys_wanted(cache.collector.definition, 0) if first.action != "remove" else {}
             self._attach(cache)
 
         await run_in_threadpool(attach)
@@ -211,7 +210,7 @@ class Subscriber:
         self._delivered_to = (cache.topic.id, now)
 
     def _apply(self, agent: Agent, command: Command) -> None:
-        keys = keys_wanted(self._cache.collector.definition, command, len(self._wanted))
+        keys = command.keys_wanted(self._cache.collector.definition, len(self._wanted))
         if command.action == "remove":
             agent.unsubscribe(list(keys))
         else:

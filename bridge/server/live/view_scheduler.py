@@ -159,9 +159,8 @@ class ViewScheduler:
 def _step(view_set: ViewSet, due: dict[View, Encode], leaving: list[View]) -> list[Outgoing | Exception | None]:
     for view in leaving:
         view_set.leave(view)
-    return [
-        step and _encoded(step, encode) for step, encode in zip(view_set.step(list(due)), due.values(), strict=True)
-    ]
+    steps = view_set.step(list(due))
+    return [step and _encoded(step, encode) for step, encode in zip(steps, due.values(), strict=True)]
 
 
 def _encoded(step: ViewStep, encode: Encode) -> Outgoing | Exception:

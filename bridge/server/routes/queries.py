@@ -62,14 +62,9 @@ async def history(
     if len(request.query_params.getlist("key")) > 1:
         raise BadRequest("a history query takes one key")
     read_page = partial(history_page, start=start, end=end, cursor=cursor, limit=limit)
-    other_params = {"from": start, "to": end, "cursor": cursor}
-    return await _answer(
-        request,
-        bridge,
-        stream,
-        StripedQuery("history", [key], limit, write_token, partition or [], other_params, read_page),
-        int64,
-    )
+    params = {"from": start, "to": end, "cursor": cursor}
+    query = StripedQuery("history", [key], limit, write_token, partition or [], params, read_page)
+    return await _answer(request, bridge, stream, query, int64)
 
 
 async def _answer(request: Request, bridge: Bridge, stream: str, query: StripedQuery, int64: str) -> Response:

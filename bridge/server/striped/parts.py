@@ -1,49 +1,13 @@
 """The parts of a subscription to a striped stream: one for each partition here, and one for each other replica."""
 
 import asyncio
-from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
-from websockets.asyncio.client import ClientConnection
-
 from bridge.errors import Unavailable
-from bridge.server.http import current_caller
-from bridge.server.live import Command, Subscriber, SubscriptionQuery
+from bridge.server.live import Command, Subscriber
 from bridge.server.sockets import Message
-from bridge.server.striped.peers import Peers
-from bridge.streams import dump_json
-
-_FORWARDED = {"contract", "buffer", "name", "int64", "write_token", "partition"}
-
-
-class PeerSubscription:
-    """A `Subscriber` on another replica."""
-
-    def __init__(self, peers: Peers, url: str, stream: str, options: SubscriptionQuery) -> None:
-        self._peers, self._url, self._stream = peers, url, stream
-        self._query = options.model_dump(include=_FORWARDED) | {"defer": "true"}
-        self._socket: ClientConnection | None = None
-
-    async def open(self, first: Command) -> None:
-        self._socket = await self._peers.subscribe(self._url, self._stream, self._query, current_caller.get().headers)
-        await self.command(first)
-        self._messages = self._peers.messages(self._url, self._socket)
-        self._first_message = await anext(self._messages)
-
-    async def command(self, command: Command) -> None:
-        assert self._socket is not None
-        await self._peers.send(self._url, self._socket, dump_json(command.model_dump(by_alias=True)).decode())
-
-    async def messages(self) -> AsyncGenerator[Message]:
-        yield self._first_message
-        async with aclosing(self._messages):
-            async for message in self._messages:
-                yield message
-
-    def close(self) -> None:
-        if self._socket is not None:
-            self._socket.transport.abort()
+from bridge.server.striped.peers import PeerSubscription
 
 
 class SubscriptionPart:

@@ -16,11 +16,14 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 from bridge.errors import BadRequest, BridgeError, Forbidden, NotHeld, TooManyRequests, Unavailable
 from bridge.host import Bridge
 from bridge.server.access import peer_context
+from bridge.server.http import current_caller
+from bridge.server.live import Command, SubscriptionQuery
 from bridge.server.sockets import HEARTBEAT_SECONDS, Message
-from bridge.streams import parse_json
+from bridge.streams import dump_json, parse_json
 from bridge.wire import ARROW
 
 _PASSED_ON = {f"urn:kbridge:{one.code}": one for one in (BadRequest, NotHeld, Forbidden, TooManyRequests)}
+_FORWARDED = {"contract", "buffer", "name", "int64", "write_token", "partition"}
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
@@ -49,11 +52,11 @@ class Peers:
 
     def __init__(self, bridge: Bridge) -> None:
         tls = bridge.setup.config.tls
-        self._tls = peer_context(tls) if tls else ssl.create_default_context()
-        self._connect_timeout = bridge.cluster.timeout
-        self._timeout = bridge.timeouts.query.total_seconds() + self._connect_timeout
-        timeout = httpx2.Timeout(self._timeout, connect=self._connect_timeout)
-        self._http = httpx2.AsyncClient(verify=self._tls, timeout=timeout, trust_env=False)
+        self.tls = peer_context(tls) if tls else ssl.create_default_context()
+        self.connect_timeout = bridge.cluster.timeout
+        self.timeout = bridge.timeouts.query.total_seconds() + self.connect_timeout
+        timeout = httpx2.Timeout(self.timeout, connect=self.connect_timeout)
+        self._http = httpx2.AsyncClient(verify=self.tls, timeout=timeout, trust_env=False)
         self._closer = asyncio.create_task(self._close_with_the_loop())
 
     async def _close_with_the_loop(self) -> None:
@@ -69,57 +72,74 @@ class Peers:
         peers: Peers = state.peers
         return peers
 
-    async def arrow(
-        self, url: str, stream: str, route: str, query: Mapping[str, Any], headers: Mapping[str, str]
-    ) -> bytes:
+    async def arrow(self, url: str, stream: str, route: str, query: Mapping[str, Any]) -> bytes:
+        headers = {**current_caller.get().headers, "Accept": ARROW}
         try:
-            response = await self._http.get(_address(url, stream, route, query), headers={**headers, "Accept": ARROW})
+            response = await self._http.get(_address(url, stream, route, query), headers=headers)
         except httpx2.HTTPError as error:
             raise _unreachable(url, error) from None
         if response.status_code != 200 or response.headers.get("content-type") != ARROW:
             raise _refusal(url, response.content)
         return response.content
 
-    async def subscribe(
-        self, url: str, stream: str, query: Mapping[str, Any], headers: Mapping[str, str]
-    ) -> ClientConnection:
+
+class PeerSubscription:
+    """A `Subscriber` on another replica."""
+
+    def __init__(self, peers: Peers, url: str, stream: str, options: SubscriptionQuery) -> None:
+        self._peers, self._url = peers, url
+        query = options.model_dump(include=_FORWARDED) | {"defer": "true"}
+        self._address = _address(url.replace("http", "ws", 1), stream, "subscribe", query)
+        self._socket: ClientConnection | None = None
+
+    async def open(self, first: Command) -> None:
         try:
-            return await connect(
-                _address(url.replace("http", "ws", 1), stream, "subscribe", query),
-                additional_headers=headers,
-                ssl=self._tls if url.startswith("https") else None,
+            self._socket = await connect(
+                self._address,
+                additional_headers=current_caller.get().headers,
+                ssl=self._peers.tls if self._url.startswith("https") else None,
                 proxy=None,
                 compression=None,
-                open_timeout=self._connect_timeout,
+                open_timeout=self._peers.connect_timeout,
                 ping_interval=None,
                 max_size=None,
                 max_queue=2,
             )
         except InvalidStatus as error:
-            raise _refusal(url, bytes(error.response.body)) from None
+            raise _refusal(self._url, bytes(error.response.body)) from None
         except (OSError, WebSocketException) as error:
-            raise _unreachable(url, error) from None
+            raise _unreachable(self._url, error) from None
+        await self.command(first)
+        self._first_message = await self._receive()
 
-    async def send(self, url: str, socket: ClientConnection, text: str) -> None:
+    async def command(self, command: Command) -> None:
+        assert self._socket is not None
         try:
-            await socket.send(text)
+            await self._socket.send(dump_json(command.model_dump(by_alias=True)).decode())
         except WebSocketException as error:
-            raise _unreachable(url, error) from None
+            raise _unreachable(self._url, error) from None
 
-    async def messages(self, url: str, socket: ClientConnection) -> AsyncGenerator[Message]:
-        """Events stay the JSON that they came as."""
+    async def messages(self) -> AsyncGenerator[Message]:
+        yield self._first_message
         while True:
-            try:
-                async with asyncio.timeout(HEARTBEAT_SECONDS + self._timeout):
-                    fields = _FIELDS.decode(await socket.recv(decode=False))
-            except (TimeoutError, WebSocketException, msgspec.DecodeError) as error:
-                raise _unreachable(url, error) from None
-            message: Message = {
-                name: raw if name == "events" else parse_json(bytes(raw)) for name, raw in fields.items()
-            }
-            if message["type"] == "error":
-                raise error_of(url, message["problem"])
-            yield message
+            yield await self._receive()
+
+    async def _receive(self) -> Message:
+        """Events stay the JSON that they came as."""
+        assert self._socket is not None
+        try:
+            async with asyncio.timeout(HEARTBEAT_SECONDS + self._peers.timeout):
+                fields = _FIELDS.decode(await self._socket.recv(decode=False))
+        except (TimeoutError, WebSocketException, msgspec.DecodeError) as error:
+            raise _unreachable(self._url, error) from None
+        message: Message = {name: raw if name == "events" else parse_json(bytes(raw)) for name, raw in fields.items()}
+        if message["type"] == "error":
+            raise error_of(self._url, message["problem"])
+        return message
+
+    def close(self) -> None:
+        if self._socket is not None:
+            self._socket.transport.abort()
 
 
 def _address(url: str, stream: str, route: str, query: Mapping[str, Any]) -> str:

@@ -12,7 +12,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from bridge.errors import BadRequest, TooManyRequests, Unavailable
 from bridge.host import HERE, Bridge, Cache, Stripes
-from bridge.server.http import current_caller, to_token
+from bridge.server.http import to_token
 from bridge.server.pages import Answer, cache_after, key_cursor, offsets_of
 from bridge.server.striped.peers import Peers
 from bridge.streams import keys_of, parse_keys
@@ -28,7 +28,7 @@ class StripedQuery:
     write_token: str | None
     partitions: list[int]
     """Given by a replica that forwards. Only these are asked, and only here, so no request travels twice."""
-    other_params: Mapping[str, Any]
+    params: Mapping[str, Any]
     """The route's other parameters."""
     read_page: Callable[[Cache, list[str] | None], Answer]
 
@@ -47,15 +47,9 @@ async def gather(request: Request, bridge: Bridge, stripes: Stripes, query: Stri
         if owner == HERE:
             return await run_in_threadpool(here, partitions)
         keys = [key for one in partitions for key in wanted[one] or ()]
-        params = {
-            **query.other_params,
-            "key": keys,
-            "limit": query.limit,
-            "partition": partitions,
-            "write_token": token,
-        }
-        request_to_owner = Peers.of(request).arrow(owner, name, query.route, params, current_caller.get().headers)
-        body = await _unless_moved(request_to_owner, stripes, owner, partitions)
+        params = {**query.params, "key": keys, "limit": query.limit, "partition": partitions, "write_token": token}
+        forwarded = Peers.of(request).arrow(owner, name, query.route, params)
+        body = await _unless_moved(forwarded, stripes, owner, partitions)
         return [Answer.of_arrow(definition, body)]
 
     while True:

@@ -15,10 +15,10 @@ from bridge.backoff import Backoff
 from bridge.cache import ALL, Collector
 from bridge.errors import BadRequest, BridgeError, Unavailable
 from bridge.host import HERE, Stripes
-from bridge.server.live import Command, Subscriber, SubscriptionContext, Wanted, keys_wanted
+from bridge.server.live import Command, Subscriber, SubscriptionContext, Wanted
 from bridge.server.sockets import HEARTBEAT_SECONDS, Message, error_message
-from bridge.server.striped.parts import PeerSubscription, SubscriptionPart
-from bridge.server.striped.peers import Peers
+from bridge.server.striped.parts import SubscriptionPart
+from bridge.server.striped.peers import Peers, PeerSubscription
 from bridge.server.striped.queries import owners_for, token_for_owners
 from bridge.streams import Key, json_keys, native_form
 
@@ -76,7 +76,7 @@ class Relay:
 
     def _checked(self, command: Command) -> Wanted:
         """Refuses here all that an owner would, so that a command takes effect at all of them or at none."""
-        keys = keys_wanted(self._source.definition, command, len(self._wanted))
+        keys = command.keys_wanted(self._source.definition, len(self._wanted))
         with Collector(self._source.definition) as scratch:
             agent = scratch.agent(contract=self._contract)
             if command.action != "remove":

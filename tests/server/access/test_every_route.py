@@ -5,8 +5,8 @@ import re
 import pytest
 from fastapi import APIRouter, WebSocket
 from fastapi.routing import iter_route_contexts
+from starlette.routing import WebSocketRoute
 
-from bridge.server.access.gate import route_names
 from bridge.server.access.needs import NEEDS
 from bridge.server.app import create_app
 from bridge.server.routes import ROUTERS
@@ -35,6 +35,12 @@ WRITES_FOR_PUBLISHING = {
     "POST /registry/subjects/{subject:path}/versions",
 }
 NAMES_ITS_STREAM_IN_THE_BODY = "POST /v1/streams"
+
+
+def route_names(route):
+    """As NEEDS has them."""
+    methods = ["WS"] if isinstance(route.original_route, WebSocketRoute) else route.methods or ["GET"]
+    return (f"{method} {route.path}" for method in sorted({"GET" if one == "HEAD" else one for one in methods}))
 
 
 def routes_of(app):
