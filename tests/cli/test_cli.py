@@ -6,6 +6,7 @@ import json
 import signal
 import socket
 import subprocess
+import sys
 
 import pytest
 
@@ -202,3 +203,9 @@ def test_tail_prints_the_current_rows_and_then_every_change(bridge, name, option
         finally:
             tail.terminate()
         assert (tail.wait(60), tail.stdout.read()) == (-signal.SIGTERM, "")
+
+
+def test_the_command_starts_without_the_server_or_kafkas_client():
+    program = "import sys, bridge.cli; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"confluent_kafka", "fastapi", "bridge.server", "bridge.host"} & set(loaded)

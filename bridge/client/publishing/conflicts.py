@@ -2,12 +2,13 @@
 
 from bridge.client.calls import Call, Calls, definition_of
 from bridge.errors import DifferentDefinition
-from bridge.kafka import Catalog, StreamVersion
 from bridge.streams import StreamDefinition
 
 
 def check_conflicts(calls: Calls, definition: StreamDefinition) -> Call[None]:
     """Raises DifferentDefinition. Topics that belong to no stream are not seen."""
+    from bridge.kafka import Catalog, StreamVersion  # here, since it loads confluent-kafka
+
     catalog = Catalog()
     for described in (yield from calls.get("/v1/streams")):
         if "source" not in described:
