@@ -118,7 +118,7 @@ def _renderer(fields: tuple[StreamField, ...], longs_as_text: bool) -> Render:
     return render
 
 
-class Subscriber:
+class LocalSubscription:
     """Outlives any one cache: after a rebuild it attaches to the new one, and the subscriber starts afresh."""
 
     def __init__(self, context: SubscriptionContext, partition: int | None = None) -> None:

@@ -17,7 +17,7 @@ from bridge.documents import explain
 from bridge.errors import BadRequest, BridgeError
 from bridge.host import Bridge
 from bridge.server.http import TheBridge, validated
-from bridge.server.live import Command, Subscriber, SubscriptionContext, SubscriptionQuery
+from bridge.server.live import Command, LocalSubscription, SubscriptionContext, SubscriptionQuery
 from bridge.server.shapes import PROBLEMS
 from bridge.server.sockets import PATIENCE_SECONDS, Message, error_message, receive, send, serve_socket, until_one_ends
 from bridge.server.striped import Peers, Relay
@@ -28,18 +28,18 @@ router = APIRouter(prefix="/v1/streams/{stream}/subscribe", tags=["subscriptions
 
 async def _subscription(
     connection: HTTPConnection, bridge: Bridge, stream: str, options: SubscriptionQuery
-) -> Subscriber | Relay:
+) -> LocalSubscription | Relay:
     peer = f"{connection.client.host}:{connection.client.port}" if connection.client else "unknown"
     context = SubscriptionContext(bridge, stream, options, peer, connection.app.state.is_closing)
     if await run_in_threadpool(bridge.stripes, stream, required=bool(options.partition)):
         return Relay(context, Peers.of(connection))
-    return Subscriber(context)
+    return LocalSubscription(context)
 
 
 class _EventStream(StreamingResponse):
     media_type = "text/event-stream"
 
-    def __init__(self, subscription: Subscriber | Relay) -> None:
+    def __init__(self, subscription: LocalSubscription | Relay) -> None:
         self._subscription, self._frames = subscription, _frames(subscription)
         super().__init__(self._frames, headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
 
@@ -49,7 +49,7 @@ class _EventStream(StreamingResponse):
                 await super().__call__(scope, receive, lambda part: asyncio.wait_for(send(part), PATIENCE_SECONDS))
 
 
-async def _frames(subscription: Subscriber | Relay) -> AsyncGenerator[bytes]:
+async def _frames(subscription: LocalSubscription | Relay) -> AsyncGenerator[bytes]:
     def frame(message: Message) -> bytes:
         resume = f"id: {message['resume']}\n" if "resume" in message else ""
         return resume.encode() + b"data: " + dump_json(message) + b"\n\n"

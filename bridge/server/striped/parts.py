@@ -5,7 +5,7 @@ from contextlib import aclosing
 from typing import Any
 
 from bridge.errors import Unavailable
-from bridge.server.live import Command, Subscriber
+from bridge.server.live import Command, LocalSubscription
 from bridge.server.sockets import Message
 from bridge.server.striped.peers import PeerSubscription
 
@@ -13,7 +13,7 @@ from bridge.server.striped.peers import PeerSubscription
 class SubscriptionPart:
     """Puts a subscription's messages in `inbox`, and last of all the error that ended it."""
 
-    def __init__(self, subscription: Subscriber | PeerSubscription, inbox: asyncio.Queue[Any]) -> None:
+    def __init__(self, subscription: LocalSubscription | PeerSubscription, inbox: asyncio.Queue[Any]) -> None:
         self._subscription, self._inbox = subscription, inbox
         self._pump: asyncio.Task[None] | None = None
         self._commands_sent = self._live_as_of = self._times_subscribed = 0

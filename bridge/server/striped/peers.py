@@ -84,7 +84,7 @@ class Peers:
 
 
 class PeerSubscription:
-    """A `Subscriber` on another replica."""
+    """A `LocalSubscription` on another replica."""
 
     def __init__(self, peers: Peers, url: str, stream: str, options: SubscriptionQuery) -> None:
         self._peers, self._url = peers, url

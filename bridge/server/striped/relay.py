@@ -15,7 +15,7 @@ from bridge.backoff import Backoff
 from bridge.cache import ALL, Collector
 from bridge.errors import BadRequest, BridgeError, Unavailable
 from bridge.host import HERE, Stripes
-from bridge.server.live import Command, Subscriber, SubscriptionContext, Wanted
+from bridge.server.live import Command, LocalSubscription, SubscriptionContext, Wanted
 from bridge.server.sockets import HEARTBEAT_SECONDS, Message, error_message
 from bridge.server.striped.parts import SubscriptionPart
 from bridge.server.striped.peers import Peers, PeerSubscription
@@ -30,7 +30,7 @@ _NOTHING: tuple[SubscriptionPart | None, Any] = (None, None)
 
 
 class Relay:
-    """Used like a `Subscriber`. It buffers little, so the owners treat a slow reader as its contract says."""
+    """Used like a `LocalSubscription`. It buffers little, so the owners treat a slow reader as its contract says."""
 
     def __init__(self, context: SubscriptionContext, peers: Peers) -> None:
         self._context, self._peers = context, peers
@@ -115,10 +115,10 @@ class Relay:
                 self._parts[location] = SubscriptionPart(self._subscription_at(location), self._inbox)
             await self._parts[location].send_command(command, self._bridge.cluster.timeout)
 
-    def _subscription_at(self, location: Location) -> Subscriber | PeerSubscription:
+    def _subscription_at(self, location: Location) -> LocalSubscription | PeerSubscription:
         name, options = self._source.definition.id, self._options.model_copy(update={"write_token": self._token})
         if isinstance(location, int):
-            return Subscriber(self._context._replace(stream=name, options=options), location)
+            return LocalSubscription(self._context._replace(stream=name, options=options), location)
         theirs = [partition for partition, owner in self._owners.items() if owner == location]
         return PeerSubscription(self._peers, location, name, options.model_copy(update={"partition": theirs}))
 
