@@ -4,7 +4,7 @@ _SHORTEST = 4
 
 
 def without_secrets(text: str, secrets: Iterable[str]) -> str:
-    """For another system's answer, which may quote parts of a secret. The host redacts only whole ones."""
+    """For another system's answer, which may quote a piece of a URL or header that the host would not redact."""
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST:
             text = text.replace(secret, "***")
