@@ -1,7 +1,7 @@
 # docker build --tag kbridge:0.1.0 .
 # docs/guides/kubernetes.md says how to add plugins.
 FROM python:3.11-slim AS build
-ARG EXTRAS=mqtt,postgres,registry
+ARG EXTRAS=mqtt,postgres
 ARG KBRIDGE_MAVEN_MIRROR=
 ENV KBRIDGE_CACHE_DIR=/opt/kbridge/cache
 WORKDIR /opt/build

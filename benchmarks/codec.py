@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from benchmarks.harness import Clock, Contender, Settings, compare, expect, race
 from benchmarks.workloads import Workload, chosen
-from bridge.formats.avro.codec import Messages, StreamCodec
+from bridge.formats import Messages, StreamCodec
 from bridge.streams import Events, avro_schema
 from bridge.streams.forms.from_avro import type_of_avro
 from bridge.streams.values.render import python_rows

@@ -81,7 +81,7 @@ class Config(AccessSections):
     ] = Field({}, repr=False)
     """librdkafka settings. Without `bootstrap.servers`, the embedded broker runs."""
     registry: dict[str, str | int | float | bool] = Field({}, repr=False)
-    """An outside Schema Registry: `url`, and other settings of confluent-kafka's client."""
+    """An external Schema Registry: `url`, and other settings of confluent-kafka's client."""
     namespace: _Name = "kbridge"
     """Sets this deployment's own topics, groups and transactional ids apart from others on the cluster."""
     streams: list[str | dict[str, Any]] = []

@@ -97,7 +97,7 @@ class Cluster:
         self.max_message_bytes = int(settings.get("message.max.bytes", 1_000_000))
         self.instance: str | None = None
         """This process's id as a static member of groups. None if it has no disk to keep one on."""
-        self._last_error, self._has_answered = "", False
+        self._id, self._last_error, self._has_answered = "", "", False
         quiet = {} if "debug" in settings else {"log_level": 0, "logger": _SILENT_LOG}
         # A broker whose machine has gone closes no connection. By default librdkafka would wait minutes for it.
         timeout_ms = min(300_000, max(_LEAST_TIMEOUT_MS, int(1000 * timeout)))
@@ -126,7 +126,9 @@ class Cluster:
         return f"_{self.namespace}.{purpose}"
 
     def producer(self, extra: Mapping[str, Any] | None = None) -> Producer:
-        return Producer(self._common | _PRODUCER_DEFAULTS | self.settings | _PRODUCER_RULES | dict(extra or {}))
+        return _client(
+            Producer, self._common | _PRODUCER_DEFAULTS | self.settings | _PRODUCER_RULES | dict(extra or {})
+        )
 
     def consumer(self, group: str, extra: Mapping[str, Any] | None = None) -> Consumer:
         ours = _CONSUMER_RULES | {"group.id": f"{self.namespace}.{group}"} | dict(extra or {})
@@ -144,7 +146,9 @@ class Cluster:
         return Topic(name, str(found.topic_id), len(found.partitions))
 
     def id(self) -> str:
-        return str(self._metadata().cluster_id)
+        """Asked for only once, since it never changes."""
+        self._id = self._id or str(self._metadata().cluster_id)
+        return self._id
 
     def topic_names(self) -> set[str]:
         return set(self._metadata().topics)
@@ -168,6 +172,13 @@ class Cluster:
     def try_topic(self, name: str, partitions: int, settings: Mapping[str, object]) -> None:
         """Raise what creating the topic would."""
         self._create(name, partitions, settings, validate_only=True)
+
+    def create_topic(self, name: str, partitions: int, settings: dict[str, str]) -> None:
+        """With the cluster's default replicas, and for -1 its default partitions. The topic may exist already."""
+        wanted = [NewTopic(name, partitions, -1, config=settings)]
+        (answer,) = self._admin.create_topics(wanted, request_timeout=self.timeout).values()
+        with suppress(KafkaException):
+            self._await(answer, f"create the topic {name!r}", KafkaError.TOPIC_ALREADY_EXISTS)
 
     def ensure_topic(self, name: str, partitions: int, settings: Mapping[str, object]) -> Topic:
         """Create the topic unless it exists, with three replicas where the cluster has them."""

@@ -50,7 +50,7 @@ class ExclusiveProducer:
                 self.producer.list_topics(topic, timeout=_CONNECT_SECONDS)
 
     def send(self, write: Write) -> None:
-        """Returns once every message is acknowledged. After an error, only `close` may be called."""
+        """Returns once every message is acknowledged. After an error, call `settle` or `close`."""
         try:
             for topic, messages in write.items():
                 self.connect(topic)
@@ -61,6 +61,12 @@ class ExclusiveProducer:
             self._raise_failure()
         except KafkaException as exception:
             raise self._explain(exception.args[0]) from None
+
+    def settle(self) -> None:
+        """Waits out the rest of a write that failed, so that none of it can arrive after the next write."""
+        while self.producer.flush(0.1):
+            pass
+        self._failures.clear()
 
     def _enqueue(self, topic: str, messages: Messages) -> None:
         start = 0

@@ -10,6 +10,8 @@ from bridge.plugin.inbox import HttpAnswer, HttpRequest, Inbox
 from bridge.plugin.invoker import Invoker, calling, open_or_close, opened
 from bridge.plugin.paths import ConfigPath
 from bridge.plugin.roles import Batch, CollectorPlugin, Context, Emitter, Plugin, PluginConfig, Publisher, Retry, Stop
+from bridge.plugin.source_topic import SourceTopic
+from bridge.plugin.target_topic import TargetTopic
 
 __all__ = [
     "Batch",
@@ -24,6 +26,8 @@ __all__ = [
     "Publisher",
     "Reject",
     "Retry",
+    "SourceTopic",
     "Stop",
+    "TargetTopic",
     "hookimpl",
 ]

@@ -1,7 +1,6 @@
 """Events as Kafka messages: Confluent framing, keys, tombstones and headers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from uuid import UUID
 
 import numpy as np
@@ -10,6 +9,7 @@ import pyarrow as pa
 from bridge.formats.avro.buffers import offsets_of, windows_over
 from bridge.formats.avro.decoding import decode
 from bridge.formats.avro.encoding import encode
+from bridge.formats.messages import FLAGS_HEADER, TIME_HEADER, Decoded, Messages, headers_of
 from bridge.streams import (
     LISTING,
     REMOVE,
@@ -19,8 +19,6 @@ from bridge.streams import (
     StreamDefinition,
     Type,
     check_column,
-    flag_names,
-    json_values,
     key_fields,
     obstacles,
     resolve,
@@ -29,48 +27,10 @@ from bridge.streams import (
     zone_of,
 )
 
-Headers = list[tuple[str, bytes | None]]
-FLAGS_HEADER, TIME_HEADER = "kbridge.flags", "kbridge.time"
 _FRAME_PARTS = np.dtype([("magic", "u1"), ("id", ">u4")])
 _FRAME = _FRAME_PARTS.itemsize
 _FIRST_STAND_IN = 0xFF000000
 """Ids from here on stand for GUIDs. A registry's own are positive 32-bit numbers."""
-
-
-@dataclass(frozen=True)
-class Messages:
-    keys: Sequence[bytes | None]
-    values: list[bytes | None]
-    headers: dict[int, Headers] = field(default_factory=dict)
-    """By position, for the few messages that have any."""
-    size_bound: int | None = None
-    """No message is larger, if that is known without looking at each."""
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def after(self, count: int) -> "Messages":
-        headers = {at - count: some for at, some in self.headers.items() if at >= count}
-        return Messages(self.keys[count:], self.values[count:], headers) if count else self
-
-    def larger_than(self, size: int) -> list[int]:
-        """The positions of messages whose key and value together have more bytes."""
-        if self.size_bound is not None and self.size_bound <= size:
-            return []
-        return [
-            at
-            for at, pair in enumerate(zip(self.keys, self.values, strict=True))
-            if sum(len(one or b"") for one in pair) > size
-        ]
-
-
-@dataclass(frozen=True)
-class Decoded:
-    events: Events
-    positions: Int64s
-    """Where each event stood among the messages."""
-    faults: dict[int, str]
-    """By position, why each other message was set aside."""
 
 
 class StreamCodec:
@@ -99,20 +59,10 @@ class StreamCodec:
         encoded = (self._encode_keys(rows), encode(self._row.fields, upserts.columns, _frame(self._value_id)))
         size_bound = sum(int(np.diff(offsets_of(array)).max(initial=0)) for array in encoded)
         keys, values = (array.to_pylist() for array in encoded)
-        if flags is None:
-            return Messages(keys, values, size_bound=size_bound)
-        kept = iter(values)
-        values = [None if gone else next(kept) for gone in removed.tolist()]
-        headers: dict[int, Headers] = {
-            at: [(FLAGS_HEADER, ",".join(flag_names(int(flags[at]) & ~REMOVE)).encode())]
-            for at in np.flatnonzero(flags | REMOVE != REMOVE).tolist()
-        }
-        if self._deletes_by_time:
-            times = json_values(rows.column(self.definition.time).filter(removed), time_type(self.definition))
-            for at, time in zip(np.flatnonzero(removed).tolist(), times, strict=True):
-                if time is not None:
-                    headers.setdefault(at, []).append((TIME_HEADER, str(time).encode()))
-        return Messages(keys, values, headers, size_bound)
+        if removed.any():
+            kept = iter(values)
+            values = [None if gone else next(kept) for gone in removed.tolist()]
+        return Messages(keys, values, headers_of(self.definition, events), size_bound)
 
     def _encode_keys(self, rows: pa.RecordBatch) -> pa.Array:
         columns = rows.select(self.definition.key).columns

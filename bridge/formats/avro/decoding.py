@@ -1,6 +1,7 @@
 """Avro to Arrow. One read position per message moves forward field by field."""
 
 import uuid
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -9,9 +10,11 @@ from numpy.typing import NDArray
 
 from bridge.formats.avro.buffers import from_values, offsets_from, with_nulls
 from bridge.formats.avro.cursor import Cursor, Source
+from bridge.formats.avro.encoding import encode
 from bridge.formats.avro.scan import find_items
-from bridge.streams import INTEGERS, TEMPORAL, Type, integer_bounds, is_valid
+from bridge.streams import INTEGERS, TEMPORAL, Field, Type, integer_bounds, is_valid
 
+LEFT_OVER = "bytes are left over after the last field"
 _STRING = Type("string")
 _MAX_DECIMAL_BYTES = 64
 _SOUND_AS_ZEROS = INTEGERS | TEMPORAL | {"float", "double", "boolean", "enum", "string", "bytes"}
@@ -22,10 +25,21 @@ def decode(type_: Type, messages: pa.Array, skip: int = 0) -> tuple[pa.Array, di
     source = Source(messages)
     cursor = Cursor(source, source.offsets[:-1] + skip, np.arange(len(messages)))
     values = _read(cursor, type_)
-    cursor.fail(cursor.at != cursor.end, "bytes are left over after the last field")
+    cursor.fail(cursor.at != cursor.end, LEFT_OVER)
     if source.faults:
         values = values.take(np.delete(cursor.owner, list(source.faults)))
     return values, source.faults
+
+
+def decode_blocks(record: Type, counts: Sequence[int], blocks: Sequence[bytes]) -> pa.Array:
+    """The records in blocks of a container file, none of them empty. Raises ValueError if any is damaged."""
+    # Behind its count and before a zero, a block is an Avro array.
+    heads = encode([Field("count", Type("long"))], [pa.array(counts, pa.int64())])
+    arrays = pc.binary_join_element_wise(heads, pa.array(blocks, pa.binary()), b"\0", b"")
+    lists, faults = decode(Type("list", children=(record,)), arrays)
+    if faults or len(lists.flatten()) != sum(counts):
+        raise ValueError(next(iter(faults.values()), LEFT_OVER))
+    return lists.flatten()
 
 
 def _read(cursor: Cursor, type_: Type) -> pa.Array:
@@ -70,11 +84,11 @@ def _read_value(cursor: Cursor, type_: Type) -> pa.Array:
         case "string":
             text = cursor.binaries().view(pa.string())
             is_ascii = np.frombuffer(text.buffers()[2], np.uint8).max(initial=0) < 0x80
-            return text if is_ascii else _vouched(cursor, text, type_, "text is not UTF-8")
+            return text if is_ascii else _validated(cursor, text, type_, "text is not UTF-8")
         case "uuid" if type_.size:
             return pa.array([str(uuid.UUID(bytes=raw.tobytes())) for raw in cursor.fixed(16)], pa.string())
         case "uuid":
-            return _vouched(cursor, pc.ascii_lower(cursor.binaries().view(pa.string())), type_, "a uuid is malformed")
+            return _validated(cursor, pc.ascii_lower(cursor.binaries().view(pa.string())), type_, "a uuid is malformed")
         case "float" | "double" | "fixed" | "duration":
             return from_values(cursor.fixed(type_.arrow.byte_width), type_.arrow)
         case "boolean":
@@ -84,7 +98,7 @@ def _read_value(cursor: Cursor, type_: Type) -> pa.Array:
             index = cursor.within(cursor.varints(), 0, len(type_.symbols) - 1, "an enum has no such symbol")
             return pa.array(type_.symbols).take(index)
         case "decimal":
-            return _vouched(cursor, _read_decimals(cursor, type_), type_, f"a value does not fit {type_}")
+            return _validated(cursor, _read_decimals(cursor, type_), type_, f"a value does not fit {type_}")
         case "record":
             return pa.StructArray.from_arrays([_read(cursor, member.type) for member in type_.fields], type=type_.arrow)
         case "list" | "map":
@@ -117,7 +131,7 @@ def _read_decimals(cursor: Cursor, type_: Type) -> pa.Array:
     return from_values(digits[:, :width], type_.arrow)
 
 
-def _vouched(cursor: Cursor, values: pa.Array, type_: Type, reason: str) -> pa.Array:
+def _validated(cursor: Cursor, values: pa.Array, type_: Type, reason: str) -> pa.Array:
     """The values, with a fault and a null for each that the type does not allow. They are found by halving."""
     bad = np.zeros(len(values), bool)
     suspects = [(0, len(values))]

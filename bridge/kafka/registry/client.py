@@ -1,10 +1,14 @@
-"""Another Schema Registry, which then gives out the schema ids. Definitions stay in the bridge's own log."""
+"""The one client of other Schema Registries: the one in the `registry` section, and those that plugins name."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 from uuid import UUID
 
-from bridge.errors import BridgeError, ConfigError, DifferentDefinition, MalformedDefinition, Unavailable
+import httpx2
+
+from bridge.errors import ConfigError, DifferentDefinition, MalformedDefinition, Unavailable
 from bridge.kafka.registry.schema import MAX_REFERENCES, Schema
 from bridge.streams import Type
 
@@ -14,41 +18,48 @@ _NO_SUBJECT, _NO_VERSION, _NO_SCHEMA = 40401, 40402, 40403
 class ExternalRegistry:
     def __init__(self, settings: Mapping[str, Any]) -> None:
         """`settings` are those of confluent-kafka's client. Connects to nothing yet. Raises ConfigError."""
+        from confluent_kafka import schema_registry  # slow to import, and most bridges never need it
+
+        settings = {"timeout": 10, "max.retries": 1, **settings}
         try:
-            from confluent_kafka import schema_registry
-        except ImportError:
-            raise ConfigError("registry: an external registry needs the `registry` extra of kbridge") from None
-        try:
-            self._client = schema_registry.SchemaRegistryClient({"timeout": 10, "max.retries": 1, **settings})
+            self._server = _take_out_password(settings)
+            self._client = schema_registry.SchemaRegistryClient(settings)
         except (ValueError, TypeError) as error:
             raise ConfigError(f"registry: {str(error).partition('://')[0]}") from None
         self._library = schema_registry
         self._known: dict[int | UUID, Schema] = {}
 
+    def close(self) -> None:
+        self._client.close()
+
+    def check(self) -> None:
+        with self._explained("list its subjects"):
+            self._client.get_subjects(limit=1)
+
     def register(self, subject: str, schema: Schema) -> int:
-        try:
+        with self._explained(f"register {subject}"):
             return int(self._client.register_schema(subject, self._library.Schema(schema.text)))
-        except Exception as error:
-            raise _explained(error, f"register {subject}") from None
 
     def schema(self, reference: int | UUID) -> Schema | None:
         """None if there is no such schema. An outage raises, so that it never makes dead letters."""
-        if reference not in self._known:
-            try:
-                by_id = isinstance(reference, int)
-                found = self._client.get_schema(reference) if by_id else self._client.get_schema_by_guid(str(reference))  # type: ignore[arg-type]
-                self._known[reference] = self._parsed(found)
-            except MalformedDefinition as error:
-                self._known[reference] = Schema('"null"', Type("null"), str(error))
-            except Exception as error:
-                if getattr(error, "error_code", None) == _NO_SCHEMA or (
-                    isinstance(reference, int) and reference >= 2**31
-                ):
-                    return None
-                raise _explained(error, f"give schema {reference}") from None
-        return self._known[reference]
+        if reference not in self._known and not (isinstance(reference, int) and reference >= 2**31):
+            with self._explained(f"give schema {reference}"):
+                try:
+                    self._known[reference] = self._fetch(reference)
+                except MalformedDefinition as error:
+                    self._known[reference] = Schema('"null"', Type("null"), str(error))
+                except self._library.SchemaRegistryError as error:
+                    if error.error_code != _NO_SCHEMA:
+                        raise
+        return self._known.get(reference)
 
-    def _parsed(self, found: Any) -> Schema:
+    def _fetch(self, reference: int | UUID) -> Schema:
+        client: Any = self._client
+        found = (
+            client.get_schema(reference) if isinstance(reference, int) else client.get_schema_by_guid(str(reference))
+        )
+        if found.schema_str is None:
+            raise LookupError  # what answered is no registry
         if found.schema_type not in (None, "AVRO"):
             raise MalformedDefinition(f"it is {found.schema_type}, not Avro")
         referred: dict[tuple[str, int], str] = {}
@@ -61,7 +72,7 @@ class ExternalRegistry:
                 inner = self._version(one.subject, one.version)
                 referred[one.subject, one.version] = inner.schema_str
                 pending += inner.references or ()
-        return Schema.parse(found.schema_str or "", list(referred.values()))
+        return Schema.parse(found.schema_str, list(referred.values()))
 
     def _version(self, subject: str, version: int) -> Any:
         try:
@@ -71,11 +82,33 @@ class ExternalRegistry:
                 raise MalformedDefinition(f"it refers to version {version} of {subject}, which is gone") from None
             raise
 
+    @contextmanager
+    def _explained(self, doing: str) -> Iterator[None]:
+        """Quotes only a registry's own message. Other text may repeat the request, with its credentials."""
+        failed = f"the schema registry could not {doing}"
+        try:
+            yield
+        except self._library.SchemaRegistryError as error:
+            status, said = error.http_status_code, error.error_message
+            if error.error_code in (None, -1):
+                said = "check `registry`"
+            cure = "; the schema is not compatible with the subject's" if status == 409 else ""
+            kind = DifferentDefinition if status in (409, 422) else Unavailable
+            raise kind(f"{failed}: {self._server} answered {status}: {said}{cure}") from None
+        except Exception as error:
+            cause = f"nothing answers as a schema registry at {self._server}: {type(error).__name__}"
+            raise Unavailable(f"{failed}: {cause}") from None
 
-def _explained(error: Exception, doing: str) -> BridgeError:
-    """The text of a transport error is left out: it may hold the address, and that a password."""
-    status = getattr(error, "http_status_code", None)
-    cause = type(error).__name__ if status is None else f"{status} {getattr(error, 'error_message', '')}"
-    return (DifferentDefinition if status in (409, 422) else Unavailable)(
-        f"the schema registry could not {doing}: {cause}"
-    )
+
+def _take_out_password(settings: dict[str, Any]) -> str:
+    """Moves it from `url`, which the HTTP library logs, to a setting of its own. Returns the first host and port."""
+    if not isinstance(url := settings.get("url"), str):
+        return ""  # the client says what is wrong
+    try:
+        first = httpx2.URL(re.split(r",\s*(?=https?://)", url)[0].strip())
+    except httpx2.InvalidURL:
+        raise ValueError("it is not a URL") from None
+    if first.userinfo and "basic.auth.user.info" not in settings:
+        settings["url"] = re.sub(r"(?<=://)[^/]*@", "", url)
+        settings["basic.auth.user.info"] = f"{first.username}:{first.password}"
+    return first.netloc.decode()

@@ -4,8 +4,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from bridge.files import DataFile, FileOptions
-from bridge.streams import StreamDefinition, dump_json, parse_json
+from bridge.streams import dump_json, parse_json
 
 
 def from_json(text: bytes | str) -> Any:
@@ -24,7 +23,3 @@ def to_json(value: Any) -> bytes:
         return json.dumps(value, default=str, separators=(",", ":")).encode()
     except RecursionError:
         return b'"nested too deeply to be kept"'
-
-
-def implied_definition(name: str, rows: list[Any], key: list[str], time: str | None) -> StreamDefinition:
-    return DataFile(b"\n".join(map(to_json, rows)), FileOptions(format="jsonl")).infer(name, key, time)

@@ -61,6 +61,15 @@ def test_avro_that_confluents_client_reads(kafka, bridge, name):
             emitter.emit(batch_of(other, [{"k": 1}]))
 
 
+def test_the_schema_of_a_key_keeps_its_names(kafka, bridge, name):
+    """Another name would give another id, and with it other bytes and partitions to every key."""
+    stream, registry = stream_of(name, {"n": "int", "side": "enum(buy)"}, key=["n", "side"]), f"{bridge.url}/registry"
+    with opened(KafkaEmitter, stream, topic=name, kafka=kafka.address, registry=registry) as emitter:
+        emitter.emit(batch_of(stream, [{"n": 1, "side": "buy"}]))
+    key = json.loads(SchemaRegistryClient({"url": registry}).get_latest_version(f"{name}-key").schema.schema_str)
+    assert (key["name"], key["fields"][1]["type"]["name"]) == (f"{name}_key", f"{name}.side")
+
+
 def test_a_key_that_is_not_one_text_is_json(kafka, name):
     for key in ("v", ["k", "v"]):
         stream = stream_of(name, {"k": "string", "v": "long"}, key=key)

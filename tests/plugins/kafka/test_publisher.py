@@ -1,16 +1,19 @@
 import base64
 import json
 import socket
+from contextlib import closing
 from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
+from confluent_kafka import TopicCollection
 from confluent_kafka.admin import NewPartitions
 from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
-from bridge.plugin import Retry, Stop
+from bridge.plugin import Retry, SourceTopic, Stop
+from bridge.streams import parse_definition
 from kbridge_plugins.kafka.publisher import KafkaPublisher
 from tests.plugins.landed import check, landed, letters_of, log_stream, rows_of, values
 from tests.support import eventually
@@ -228,3 +231,28 @@ def test_a_topic_that_was_made_anew_is_read_from_its_start(start_bridge, kafka, 
     kafka.create(source)
     kafka.write(source, *numbered([2, 3]))
     assert values(start_bridge(copy(name, source)), name, 3) == [1, 2, 3]
+
+
+def test_a_topic_may_be_made_anew_while_it_is_read(start_bridge, kafka, name, source):
+    kafka.write(source, *numbered([1, 2]))
+    bridge = start_bridge(copy(name, source, log_stream(name)))
+    landed(bridge, name, 2)
+    kafka.admin.delete_topics([source])[source].result(30)
+    eventually(lambda: source not in kafka.admin.list_topics(timeout=30).topics)
+    kafka.create(source)
+    kafka.write(source, *numbered([3]))
+    assert values(bridge, name, 3) == [1, 2, 3]
+
+
+def test_a_stored_position_is_resumed_and_a_refused_row_can_be_replayed(kafka, name, source):
+    kafka.write(source, *numbered([1, 2, 2.5]))
+    (topic,) = kafka.admin.describe_topics(TopicCollection([source])).values()
+    stored = {"id": str(topic.result(30).topic_id), "offsets": [[0, 1]], "has_envelopes": False}
+    rows, bad = [], []
+    with closing(SourceTopic({"metadata.broker.list": kafka.address}, source)) as reading:
+        for batch in reading.read(parse_definition(log_stream(name)), stored):
+            rows += batch.rows.rows["v"].to_pylist() if batch.rows else []
+            bad += batch.bad_rows
+            if json.loads(json.dumps(batch.position)) == stored | {"offsets": [[0, 3]]}:
+                break
+    assert (rows, [json.loads(one.as_json) for one in bad]) == ([2], [{"k": "a", "v": 2.5}])

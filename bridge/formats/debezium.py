@@ -28,7 +28,7 @@ def changed_row(envelope: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def row_schema(envelope: dict[str, Any]) -> Any:
-    """The Avro record of the table. Where `after` only names it, `before` spells it out."""
+    """The Avro record of the table. Where `after` only names it, `before` defines it."""
     types = {member["name"]: member["type"] for member in envelope["fields"]}
     options = [types.get(name) for name in ("after", "before")]
     branches = [one for option in options for one in (option if isinstance(option, list) else [option])]

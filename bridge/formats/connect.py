@@ -6,6 +6,8 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
+from bridge.streams import from_avro_name
+
 Convert = Callable[[Any], Any]
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -77,12 +79,10 @@ def avro_of_connect(schema: dict[str, Any], place: str = "Value") -> Any:
     return ["null", avro] if schema.get("optional") else avro
 
 
-class Typing:
+class ConnectSchema:
     """Of an Avro schema: `schema` with Connect's names made into Avro's own types, and `convert` for its values."""
 
-    def __init__(self, schema: Any, named: dict[str, Any] | None = None) -> None:
-        """`named` holds the schemas that it refers to, by full name."""
-        self._named = dict(named or {})
+    def __init__(self, schema: Any) -> None:
         self._seen: dict[str, tuple[Any, Convert | None]] = {}
         self.schema, convert = self._walk(schema, "")
         self.convert: Convert = convert or (lambda value: value)
@@ -96,8 +96,6 @@ class Typing:
             return [one for one, _ in branches], inner and (lambda value: None if value is None else inner(value))
         if isinstance(schema, str):
             name = schema if "." in schema or not namespace else f"{namespace}.{schema}"
-            if name in self._named:
-                return self._walk(self._named.pop(name), "")
             return self._seen.get(name, (schema, None))
         if schema["type"] in ("array", "map"):
             return self._collection(schema, namespace)
@@ -134,10 +132,10 @@ class Typing:
         fields, converts = [], {}
         for member in schema["fields"]:
             type_, convert = self._walk(member["type"], name.rpartition(".")[0])
-            # A default is spelt for the type as it was.
+            # A default was written for the old type, so it is dropped.
             fields.append({"name": member["name"], "type": type_} if convert else member | {"type": type_})
             if convert:
-                converts[member["name"]] = convert
+                converts[from_avro_name(member["name"])] = convert
 
         def convert_record(value: dict[str, Any]) -> dict[str, Any]:
             return value | {name: one(value[name]) for name, one in converts.items() if value.get(name) is not None}
