@@ -6,6 +6,7 @@ import lzma
 import zipfile
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from functools import partial
 
 import cramjam
 import fastavro
@@ -171,3 +172,18 @@ def test_a_worksheet():
 def test_numbers_typed_as_text_set_a_worksheets_decimal_mark():
     got = read(workbook(one=[["x", "n"], ["0,25", "12.000"], ["-7,125", 3], [1.234, 4]]))
     assert got.columns == {"x": [0.25, -7.125, 1.234], "n": [12000, 3, 4]}
+
+
+def test_avro_unions_and_blocks_of_any_size():
+    fields = [{"name": "one", "type": ["long"]}, {"name": "either", "type": ["string", "long", "null"]}]
+    rows = [{"one": at, "either": [None, "x", at][at % 3]} for at in range(200)]
+    schema = {"type": "record", "name": "r", "fields": fields}
+    for size in (1, 100, 10**6):
+        data = written(partial(fastavro.writer, schema=schema, records=rows, sync_interval=size))
+        assert read(data).rows == rows
+
+
+def test_an_avro_block_with_fewer_records_than_it_says_is_damage():
+    data = avro([{"a": 1, "b": "x"}])
+    with pytest.raises(UnreadableInput, match="damaged"):
+        read(data.replace(b"\2\6\2\2x", b"\4\6\2\2x"))

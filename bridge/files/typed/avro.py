@@ -1,12 +1,13 @@
-"""Avro container files."""
+"""Avro container files. fastavro unpacks their blocks, and the decoder of messages reads the records."""
 
 import json
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import fastavro
 import numpy as np
+import pyarrow as pa
 
 from bridge.errors import UnreadableInput
 from bridge.files.content import PIECE, Content
@@ -14,10 +15,10 @@ from bridge.files.header import match_columns
 from bridge.files.inference import Tally
 from bridge.files.reader import Block
 from bridge.files.text import tally_of_rows
-from bridge.streams import Field, StreamDefinition, Type, definable, from_avro_name, type_of_avro
+from bridge.formats import decode_blocks
+from bridge.streams import Field, StreamDefinition, definable, python_rows, type_of_avro
 
 _ROWS = 20_000
-_Convert = Callable[[Any], Any]
 
 
 def _damaged(error: Exception) -> UnreadableInput:
@@ -32,7 +33,6 @@ class AvroReader:
         try:
             blocks = fastavro.block_reader(content.open())
             schema = json.loads(blocks.metadata["avro.schema"])
-            self._schema = fastavro.parse_schema(json.loads(json.dumps(schema), object_hook=_as_stored))
             # Unpacking every block shows damage before any row is read.
             self._count = sum(block.num_records for block in blocks)
         except Exception as error:  # fastavro and its codecs raise all kinds
@@ -45,56 +45,35 @@ class AvroReader:
         return list(definable(self._type).fields)
 
     def tally(self, name: str, definition: StreamDefinition | None) -> Tally:
-        return tally_of_rows(self.blocks(definition), name, whole=definition is None)
+        return tally_of_rows(self._blocks(definition, as_dicts=True), name, whole=definition is None)
 
-    def blocks(self, definition: StreamDefinition | None) -> Iterator[Block]:
-        names = [member.name for member in self._type.fields]
-        convert = _record(self._type, match_columns(names, definition) if definition else names)
-        rows, end, size = [], 0, 0
+    def blocks(self, definition: StreamDefinition) -> Iterator[Block]:
+        # In Arrow a union is a struct, which the value check would take for a record.
+        return self._blocks(definition, as_dicts=self._type.has_union)
+
+    def _blocks(self, definition: StreamDefinition | None, as_dicts: bool) -> Iterator[Block]:
+        names, end = [member.name for member in self._type.fields], 0
+        names = match_columns(names, definition) if definition else names
+        fields = [replace(member, name=name) for member, name in zip(self._type.fields, names, strict=True)]
+        for records in self._records():
+            rows = pa.RecordBatch.from_arrays(records.flatten(), names)
+            end += len(rows)
+            numbers = np.arange(end - len(rows), end)
+            yield Block(python_rows(fields, rows) if as_dicts else rows, numbers, end, end / self._count)
+
+    def _records(self) -> Iterator[pa.Array]:
+        """Small blocks are decoded together, and a large one is handed on in parts."""
+        counts, bodies, rows, size, left = [], [], 0, 0, self._count
         block: Any
         try:
-            for block in fastavro.block_reader(self._content.open()):
-                for _ in range(block.num_records):
-                    start = block.bytes_.tell()
-                    rows.append(convert(fastavro.schemaless_reader(block.bytes_, self._schema)))
-                    end, size = end + 1, size + block.bytes_.tell() - start
-                    if len(rows) == _ROWS or size >= PIECE or end == self._count:
-                        yield Block(rows, np.arange(end - len(rows), end), end, end / self._count)
-                        rows, size = [], 0
+            for block in filter(lambda one: one.num_records, fastavro.block_reader(self._content.open())):
+                counts.append(block.num_records)
+                bodies.append(block.bytes_.getvalue())
+                rows, size = rows + counts[-1], size + len(bodies[-1])
+                if rows >= min(_ROWS, left) or size >= PIECE:
+                    records = decode_blocks(self._type, counts, bodies)
+                    step = max(1, min(2 * _ROWS, 2 * PIECE * rows // size))
+                    yield from (records[start : start + step] for start in range(0, rows, step))
+                    counts, bodies, rows, size, left = [], [], 0, 0, left - rows
         except Exception as error:
             raise _damaged(error) from None
-
-
-def _as_stored(schema: dict[str, Any]) -> dict[str, Any]:
-    """Keeps fastavro from counting a duration's months as 30 days, and from judging defaults that are not used."""
-    dropped = ("default", "logicalType") if schema.get("logicalType") == "duration" else ("default",)
-    return {name: value for name, value in schema.items() if name not in dropped}
-
-
-def _record(type_: Type, names: list[str]) -> _Convert:
-    converters = [_converter(member.type) for member in type_.fields]
-    if not any(converters):
-        return lambda row: dict(zip(names, row.values(), strict=True))
-    return lambda row: {
-        name: value if convert is None or value is None else convert(value)
-        for name, convert, value in zip(names, converters, row.values(), strict=True)
-    }
-
-
-def _converter(type_: Type) -> _Convert | None:
-    """What turns a value from fastavro into one that the value check takes. None if it takes it as it is."""
-    if type_.kind.endswith("nanos"):
-        return lambda count: f"{np.datetime64(count, 'ns')}{'Z' if type_.arrow.tz else ''}"
-    if type_.kind == "uuid" and type_.size:
-        return lambda raw: uuid.UUID(bytes=raw)
-    if type_.kind == "enum":
-        return from_avro_name
-    if type_.kind == "record":
-        return _record(type_, [member.name for member in type_.fields])
-    if type_.kind == "union":
-        return _converter(type_.children[0]) if len(type_.children) == 1 else None
-    if type_.children and (convert := _converter(type_.children[0])):
-        if type_.kind == "list":
-            return lambda items: [None if item is None else convert(item) for item in items]
-        return lambda items: {key: None if item is None else convert(item) for key, item in items.items()}
-    return None
