@@ -62,10 +62,8 @@ def offer_to_tickers(hub: Hub, keys: list[Key], before: Int64s, after: Int64s) -
 
 def notify_committed(hub: Hub) -> None:
     states = hub.rules.states if hub.rules else {}
-    unannounced, hub.unannounced = (
-        hub.unannounced,
-        {key: None for key in hub.unannounced if key in states and states[key].busy},
-    )
+    unannounced = hub.unannounced
+    hub.unannounced = {key: None for key in unannounced if key in states and states[key].busy}
     if len(unannounced) > len(hub.unannounced):
         notify_tickers(hub, [key for key in unannounced if key not in hub.unannounced])
 

@@ -74,9 +74,7 @@ class Ranks:
         buckets = np.append(old, len(self._rows) + np.arange(len(boundaries)))
         self._boundaries[at:at] = boundaries
         self._order = np.insert(self._order, at + 1, buckets[1:])
-        self._rows, self._keys = (
-            np.append(one, np.zeros(len(boundaries), np.int64)) for one in (self._rows, self._keys)
-        )
+        self._rows, self._keys = (np.pad(one, (0, len(boundaries))) for one in (self._rows, self._keys))
         self._rows[old] = self._keys[old] = 0
         slots = self._store.keys.find(keys)
         self._bucket_of[slots], self._counted[slots] = buckets[np.arange(len(keys)) // BUCKET_KEYS], self.weights(slots)

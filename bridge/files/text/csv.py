@@ -142,14 +142,7 @@ class CsvReader:
             type_ = Type("boolean")
         if type_ is None:
             typed = sum(tally.kinds[kind] for kind in NUMBERS | DATES)
-            odd = next(
-                (
-                    tally.examples[feature]
-                    for feature in ("text", "code", "boolean", ",", ".")
-                    if feature in tally.examples
-                ),
-                "",
-            )
+            odd = next(filter(None, map(tally.examples.get, ("text", "code", "boolean", ",", "."))), "")
             if odd and typed >= max(1, tally.kinds["text"]):
                 cure = "; if that line has the column names, give --header-line" if _may_be_name(odd) else ""
                 self._note(f"{name!r} is text because of {odd}{cure}")

@@ -11,11 +11,17 @@ from bridge.plugin import Retry
 
 
 class Storage(Protocol):
+    location: str
+
     def check(self) -> None:
         """Raises Retry if it is clear that nothing can be written. Changes nothing."""
 
-    def errors_as_retry(self) -> AbstractContextManager[None]:
-        """Turns failures into Retry."""
+    @contextmanager
+    def errors_as_retry(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise Retry(f"cannot write to {self.location}: {error}") from None
 
     def locked(self, folder: str) -> AbstractContextManager[None]: ...
     def names(self, folder: str) -> list[str]: ...
@@ -27,21 +33,14 @@ class Storage(Protocol):
     def remove(self, name: str) -> None: ...
 
 
-class Directory:
+class Directory(Storage):
     def __init__(self, root: Path) -> None:
-        self._root = root
+        self._root, self.location = root, str(root)
 
     def check(self) -> None:
         nearest = next(one for one in (self._root, *self._root.absolute().parents) if os.path.exists(one))
         if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
             raise Retry(f"cannot write to {self._root}: {nearest} is not a directory that this user may write to")
-
-    @contextmanager
-    def errors_as_retry(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise Retry(f"cannot write to {self._root}: {error}") from None
 
     @contextmanager
     def locked(self, folder: str) -> Iterator[None]:
@@ -82,12 +81,12 @@ class Directory:
         (self._root / name).unlink(missing_ok=True)
 
 
-class S3Prefix:
+class S3Prefix(Storage):
     def __init__(self, root: str, endpoint: str | None, region: str | None, keys: Mapping[str, str]) -> None:
         from pyarrow import fs
 
         scheme, _, server = (endpoint or "https://").rstrip("/").partition("://")
-        self._root, self._fs = root, fs
+        self._root, self.location, self._fs = root, f"s3://{root}", fs
         self._store = fs.S3FileSystem(
             **keys,
             region=region,
@@ -104,13 +103,6 @@ class S3Prefix:
             bucket = self._root.partition("/")[0]
             if self._store.get_file_info(bucket).type == self._fs.FileType.NotFound:
                 raise FileNotFoundError(f"there is no bucket {bucket!r}; create it")
-
-    @contextmanager
-    def errors_as_retry(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise Retry(f"cannot write to s3://{self._root}: {error}") from None
 
     @contextmanager
     def locked(self, folder: str) -> Iterator[None]:

@@ -71,9 +71,8 @@ class MqttEmitter(Emitter):
         messages = list(map(self._message, batch.json_rows))
         if topicless := [at for at, (topic, _, _) in enumerate(messages) if not topic]:
             raise Reject("a field that `topic` names is null, or the topic is empty", rows=topicless)
-        producer = (
-            self._producer if self._producer and time.monotonic() < self._last_used + _IDLE_SECONDS else self._connect()
-        )
+        is_fresh = time.monotonic() < self._last_used + _IDLE_SECONDS
+        producer = self._producer if self._producer and is_fresh else self._connect()
         producer.publish(messages)
         self._last_used = time.monotonic()
 

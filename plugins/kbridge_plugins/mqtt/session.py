@@ -71,9 +71,8 @@ class MqttSession:
         handling = (
             SubscribeOptions.RETAIN_SEND_ON_SUBSCRIBE if retained_again else SubscribeOptions.RETAIN_SEND_IF_NEW_SUB
         )
-        self._subscribing[self.client.subscribe(topic, options=SubscribeOptions(qos=1, retainHandling=handling))[1]] = (
-            topic
-        )
+        _, message_id = self.client.subscribe(topic, options=SubscribeOptions(qos=1, retainHandling=handling))
+        self._subscribing[message_id] = topic
 
     def unsubscribe(self, topic: str) -> None:
         self.client.unsubscribe(topic)
