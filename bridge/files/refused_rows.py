@@ -1,4 +1,4 @@
-"""A refused row as JSON that the events route takes once the cause is mended."""
+"""A refused row as JSON that the events route takes once the cause is fixed."""
 
 import math
 from collections.abc import Mapping

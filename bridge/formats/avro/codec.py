@@ -29,7 +29,7 @@ from bridge.streams import (
 
 _FRAME_PARTS = np.dtype([("magic", "u1"), ("id", ">u4")])
 _FRAME = _FRAME_PARTS.itemsize
-_FIRST_STAND_IN = 0xFF000000
+_FIRST_GUID_ID = 0xFF000000
 """Ids from here on stand for GUIDs. A registry's own are positive 32-bit numbers."""
 
 
@@ -106,9 +106,9 @@ class StreamCodec:
             return header if len(header) == _FRAME else b"\xff"
         if (guid := UUID(bytes=header[1:])) not in self._guids:
             if self._schema(guid) is None:
-                return _frame(_FIRST_STAND_IN - 1)
+                return _frame(_FIRST_GUID_ID - 1)
             self._guids.append(guid)
-        return _frame(_FIRST_STAND_IN + self._guids.index(guid))
+        return _frame(_FIRST_GUID_ID + self._guids.index(guid))
 
     def _as_rows(self, columns: Sequence[pa.Array]) -> pa.RecordBatch:
         return pa.RecordBatch.from_arrays(columns, schema=self.definition.arrow_schema)
@@ -165,7 +165,7 @@ class StreamCodec:
         """The records that can be read, with their positions, in order. Others are added to `faults`."""
         ids = _schema_ids(framed)
         distinct = np.unique(ids).tolist() if len(ids) and ids.min() != ids.max() else ids[:1].tolist()
-        records, sound = [pa.nulls(0, reader.arrow)], [positions[:0]]
+        records, valid = [pa.nulls(0, reader.arrow)], [positions[:0]]
         for schema_id in distinct:
             some, places = framed, positions
             if len(distinct) > 1:
@@ -179,20 +179,20 @@ class StreamCodec:
             if writer.kind not in ("record", "union"):  # a key of one field, framed without a record around it
                 values, writer = pa.StructArray.from_arrays([values], type=reader.arrow), reader
             records.append(resolve(values, reader, writer))
-            sound.append(np.delete(places, list(broken)) if broken else places)
+            valid.append(np.delete(places, list(broken)) if broken else places)
         if len(records) <= 2:
-            return records[-1], sound[-1]
-        order = np.argsort(merged := np.concatenate(sound))
+            return records[-1], valid[-1]
+        order = np.argsort(merged := np.concatenate(valid))
         return pa.concat_arrays(records).take(order), merged[order]
 
     def _writer(self, schema_id: int, reader: Type) -> Type | str:
         """The writer's type, or why its messages cannot be read."""
         if schema_id < 0:
             return "not in Confluent framing: a zero byte and a schema id must come first"
-        if schema_id == _FIRST_STAND_IN - 1:
+        if schema_id == _FIRST_GUID_ID - 1:
             return "the schema GUID in its header is not in the registry"
-        stands_for = schema_id - _FIRST_STAND_IN
-        writer = self._schema(self._guids[stands_for] if 0 <= stands_for < len(self._guids) else schema_id)
+        guid_at = schema_id - _FIRST_GUID_ID
+        writer = self._schema(self._guids[guid_at] if 0 <= guid_at < len(self._guids) else schema_id)
         if writer is None:
             return f"schema {schema_id} is not in the registry"
         if isinstance(writer, str):

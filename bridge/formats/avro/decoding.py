@@ -17,11 +17,11 @@ from bridge.streams import INTEGERS, TEMPORAL, Field, Type, integer_bounds, is_v
 LEFT_OVER = "bytes are left over after the last field"
 _STRING = Type("string")
 _MAX_DECIMAL_BYTES = 64
-_SOUND_AS_ZEROS = INTEGERS | TEMPORAL | {"float", "double", "boolean", "enum", "string", "bytes"}
+_VALID_AS_ZEROS = INTEGERS | TEMPORAL | {"float", "double", "boolean", "enum", "string", "bytes"}
 
 
 def decode(type_: Type, messages: pa.Array, skip: int = 0) -> tuple[pa.Array, dict[int, str]]:
-    """One value for each sound message, read from byte `skip` on, and by position why each other was set aside."""
+    """One value for each valid message, read from byte `skip` on, and by position why each other was set aside."""
     source = Source(messages)
     cursor = Cursor(source, source.offsets[:-1] + skip, np.arange(len(messages)))
     values = _read(cursor, type_)
@@ -62,7 +62,7 @@ def _read_some(cursor: Cursor, present: NDArray[np.bool_], type_: Type) -> pa.Ar
         return _read_value(cursor, type_)
     if count == 0:
         return pa.nulls(len(cursor), type_.arrow)
-    if type_.kind in _SOUND_AS_ZEROS:
+    if type_.kind in _VALID_AS_ZEROS:
         # Reading at every position and masking costs less than picking the positions out.
         cursor.present = present
         values = _read_value(cursor, type_)

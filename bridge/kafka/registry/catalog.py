@@ -1,7 +1,7 @@
 """What the registry knows, and the changes that would extend it. No I/O.
 
-A change is judged by its writer, against the catalog that the writer has read. Applying one never judges it again,
-so stored logs mean the same whatever later releases accept or refuse.
+Only the writer of a change validates it, against the catalog that it has read. Readers apply it unchecked, so a
+stored log means the same whatever later releases accept or refuse.
 """
 
 import hashlib
@@ -39,7 +39,7 @@ Change = dict[str, list[dict[str, Any]]]
 
 @dataclass(frozen=True)
 class StreamVersion:
-    """One version of a stream, in its place."""
+    """One version of a stream, with its topic and schema ids."""
 
     definition: StreamDefinition
     value_id: int
@@ -105,7 +105,7 @@ class Catalog:
         return next((one for one in self.schemas.values() if one.guid == reference), None)
 
     def id_under(self, subject: str, schema: Schema) -> int | None:
-        """A log may hold two spellings of one schema, each with its own id."""
+        """A log may hold one schema written in two ways, each with its own id."""
         ids = self.subjects.get(subject, ())
         return next((one for one in ids if self.schemas[one].identity == schema.identity), None)
 
@@ -179,7 +179,7 @@ class Catalog:
             ours = avro_key_schema(definition)
             return None if ours is None else Schema.parse(json.dumps(ours))
         chosen = registered.schema(definition.key_schema_id)
-        if chosen is None or not _spells_key(chosen.type, definition):
+        if chosen is None or not _matches_key(chosen.type, definition):
             raise MalformedDefinition(
                 f"stream {definition.name!r}: key_schema_id {definition.key_schema_id} is not a registered schema "
                 "with the key's fields and types, in order"
@@ -237,7 +237,7 @@ def _version(stream: StreamVersion) -> tuple[int, ...]:
     return version_order(stream.definition)
 
 
-def _spells_key(schema: Type, definition: StreamDefinition) -> bool:
+def _matches_key(schema: Type, definition: StreamDefinition) -> bool:
     """Whether a key written with the stream's own types has the bytes that `schema` describes."""
     ours = [(member.name, replace(member.type, epoch=None, avro_name=None)) for member in key_fields(definition)]
     if schema.kind != "record":

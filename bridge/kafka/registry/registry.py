@@ -1,4 +1,4 @@
-"""Definitions and schemas, kept in a topic. Log order settles every race: the first change on a basis wins."""
+"""Definitions and schemas, kept in a topic. Of two changes made to the same catalog, the first in the log wins."""
 
 import logging
 import threading
@@ -131,13 +131,13 @@ class Registry:
         if name.startswith(self._cluster.own_topic("")):
             raise DifferentDefinition(f"the topic {name!r} is one of kbridge's own")
         if existing := self._cluster.describe(name):
-            self._check_adoption(definition, existing)
+            self._check_existing_topic(definition, existing)
         partitions = existing.partitions if existing else definition.partitions or 1
         if existing is None:
             self._cluster.try_topic(name, partitions, _topic_settings(definition))
         return catalog.defining(replace(definition, topic=name, partitions=partitions), None, self.external)
 
-    def _check_adoption(self, definition: StreamDefinition, topic: Topic) -> None:
+    def _check_existing_topic(self, definition: StreamDefinition, topic: Topic) -> None:
         settings, wanted = self._cluster.topic_settings(topic.name), _topic_settings(definition)
         if definition.partitions not in (None, topic.partitions):
             raise DifferentDefinition(f"the topic {topic.name!r} exists, with {topic.partitions} partitions")

@@ -18,7 +18,7 @@ _CANONICAL_KEYS = {"type", "name", "namespace", "fields", "symbols", "items", "v
 
 
 class SchemaIdentity(NamedTuple):
-    """Equal for schemas that are only spelt differently."""
+    """Equal for schemas that are only written differently."""
 
     fingerprint: int
     """Avro's 64-bit fingerprint of `canonical`, signed as in Java."""
@@ -31,7 +31,7 @@ class SchemaIdentity(NamedTuple):
 @dataclass(frozen=True)
 class Schema:
     text: str
-    """Stands alone: what its references named is spelt out in it."""
+    """Needs no references: the types that they named are written out in it."""
     type: Type
     fault: str | None
     """Why no stream can read its data, though it is valid Avro. `type` then only serves to judge compatibility."""
@@ -51,8 +51,8 @@ class Schema:
     @cached_property
     def guid(self) -> UUID:
         """Stored messages name schemas by this, so it must never change."""
-        spelt = json.dumps(json.loads(self.text), sort_keys=True)
-        return UUID(bytes=hashlib.md5(spelt.encode(), usedforsecurity=False).digest())
+        written = json.dumps(json.loads(self.text), sort_keys=True)
+        return UUID(bytes=hashlib.md5(written.encode(), usedforsecurity=False).digest())
 
     @cached_property
     def identity(self) -> SchemaIdentity:
@@ -68,14 +68,14 @@ def _attributes(schema: Any) -> Iterator[dict[str, Any]]:
         for branch in schema:
             yield from _attributes(branch)
         return
-    spelt = schema if isinstance(schema, dict) else {"type": schema}
-    yield _beyond_canonical(spelt)
-    if spelt["type"] in ("array", "map"):
-        yield from _attributes(spelt["items" if spelt["type"] == "array" else "values"])
-    for member in spelt["fields"] if spelt["type"] in ("record", "error") else ():
+    written = schema if isinstance(schema, dict) else {"type": schema}
+    yield _beyond_canonical(written)
+    if written["type"] in ("array", "map"):
+        yield from _attributes(written["items" if written["type"] == "array" else "values"])
+    for member in written["fields"] if written["type"] in ("record", "error") else ():
         yield _beyond_canonical(member)
         yield from _attributes(member["type"])
 
 
-def _beyond_canonical(spelt: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in spelt.items() if key not in _CANONICAL_KEYS}
+def _beyond_canonical(written: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in written.items() if key not in _CANONICAL_KEYS}
