@@ -73,7 +73,7 @@ def test_guessing_is_stopped_for_a_user_who_has_logged_in_too():
 
 
 def test_a_right_password_is_hashed_once(monkeypatch):
-    guard, hashed, matches = guard_with(), [], guard_module.matches
+    guard, hashed, matches = guard_with(), [], guard_module.password_matches
     monkeypatch.setattr(guard_module, "password_matches", lambda *given: hashed.append(1) or matches(*given))
     with ThreadPoolExecutor(8) as threads:
         names = set(threads.map(lambda _: guard.admit(basic("ada", PASSWORD)["Authorization"], "here").name, range(50)))
