@@ -57,6 +57,7 @@ nav:
           - reference/collectors.md
           - reference/plugins.md
           - reference/testing.md
+          - reference/public-api.md
       - Plugins:
           - reference/sources.md
           - reference/emitters.md

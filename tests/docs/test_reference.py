@@ -99,3 +99,12 @@ def test_the_pages_that_the_code_names_exist():
     named = {name for text in texts for name in re.findall(r"docs/[\w/-]+\.md", text)}
     assert named
     assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_architecture_names_every_folder_and_only_files_that_exist():
+    text, source = page("architecture"), ROOT / "bridge"
+    folders = {path.parent.name for path in source.glob("*/**/__init__.py")}
+    assert [name for name in folders if f"`{name}`" not in text] == []
+    named = set(re.findall(r"[\w/]+\.py\b", text)) - {"__init__.py"}
+    assert len(named) > 20
+    assert [name for name in named if not ((source / name).exists() or (ROOT / name).exists())] == []
