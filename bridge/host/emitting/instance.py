@@ -12,14 +12,7 @@ from bridge.host.ownership import PartitionOwner
 from bridge.host.services import Services
 from bridge.host.stream_reader import NewVersion, StreamReader
 from bridge.host.worker import Worker
-from bridge.kafka import (
-    BATCH_SIZE,
-    Assignment,
-    DeadLetter,
-    Offsets,
-    TopicReplaced,
-    has_reached,
-)
+from bridge.kafka import BATCH_SIZE, Assignment, DeadLetter, Offsets, TopicReplaced, has_reached
 from bridge.plugin import Context, Delivery, Emitter, Stop, opened
 from bridge.streams import dump_json
 

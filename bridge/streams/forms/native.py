@@ -16,16 +16,7 @@ from bridge.documents import Duration, StrictModel, check_size, did_you_mean, ex
 from bridge.errors import MalformedDefinition
 from bridge.streams.definition import Contract, StreamDefinition
 from bridge.streams.json_text import dump_json, parse_json
-from bridge.streams.types import (
-    INTEGERS,
-    MAX_NESTING,
-    MAX_PRECISION,
-    SIMPLE,
-    TIMESTAMPS,
-    EpochUnit,
-    Field,
-    Type,
-)
+from bridge.streams.types import INTEGERS, MAX_NESTING, MAX_PRECISION, SIMPLE, TIMESTAMPS, EpochUnit, Field, Type
 from bridge.streams.values import Refused, checker, json_values
 
 _WITH_PARTS = {"enum": "symbols", "list": "items", "map": "values", "record": "fields", "union": "of"}
