@@ -1,4 +1,4 @@
-"""Reading what people write by hand: YAML, durations and sizes, with errors that say what to change."""
+"""Reading what people write by hand: YAML, durations and paths, with errors that say what to change."""
 
 import difflib
 import io
@@ -6,9 +6,19 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
+from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
@@ -166,3 +176,16 @@ def spell_duration(duration: timedelta) -> str:
 
 
 Duration = Annotated[timedelta, BeforeValidator(_duration), WithJsonSchema({"type": "string", "pattern": _DURATION})]
+
+
+def _beside_configuration(path: Path, info: ValidationInfo) -> Path:
+    return Path((info.context or {}).get("directory", Path())) / path.expanduser()
+
+
+ConfigPath = Annotated[Path, AfterValidator(_beside_configuration)]
+"""A path which, if relative, starts at the configuration file."""
+
+
+def listed(value: Any) -> Any:
+    """For a setting that takes one text or a list of them."""
+    return [] if value is None else [value] if isinstance(value, str) else value

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor, Future
 from functools import lru_cache, partial
 from itertools import chain
-from typing import Any, Self, get_args
+from typing import Any, get_args
 
 import numpy as np
 import pyarrow as pa
 
+from bridge import streams
 from bridge.cache import queries
 from bridge.cache.event import ALL, Index, Render
 from bridge.cache.examine import Sink, fill_sink, latest_events, range_events, snapshot_events, tail_events
@@ -37,26 +38,15 @@ from bridge.cache.hub import (
 )
 from bridge.cache.queries import Page
 from bridge.cache.store import ABSENT, TailStore
+from bridge.closing import Closing
 from bridge.errors import BadRequest
-from bridge.streams import (
-    MAX_TIME,
-    Contract,
-    Events,
-    Key,
-    Rows,
-    StreamDefinition,
-    avro_schema,
-    check_all,
-    parse_bound,
-    parse_keys,
-    python_rows,
-)
+from bridge.streams import Contract, Events, Key, Rows, StreamDefinition
 
 _NO_LIMITS = Limits()
 _WHOLE = 2**31
 
 
-class Collector:
+class Collector(Closing):
     """Holds one stream in memory, answers queries on it, and passes its events from distributors to agents.
 
     Safe to use from any thread. Keys and times may be given as Python values or as they are written in JSON.
@@ -85,7 +75,7 @@ class Collector:
         """
         self.definition = definition
         self.event_time = event_time
-        self._render: Render = partial(python_rows, definition.fields)
+        self._render: Render = partial(streams.python_rows, definition.fields)
         self._lock = CollectorLock(on_error)
         self._tasks = SerialTasks(self._lock.report)
         self._safely = lru_cache(maxsize=64)(self._with_fallback)
@@ -96,7 +86,7 @@ class Collector:
             owns=predicate(keys),
             stores=store_everything if isinstance(store_everything, bool) else predicate(store_everything) or False,
             limits=limits,
-            min_time=parse_bound(definition, min_time),
+            min_time=streams.parse_bound(definition, min_time),
             with_arrival=event_time,
             listing_timeout=listing_timeout,
         )
@@ -111,7 +101,7 @@ class Collector:
 
     @property
     def avro_schema(self) -> dict[str, Any]:
-        return avro_schema(self.definition)
+        return streams.avro_schema(self.definition)
 
     # Attaching
 
@@ -175,7 +165,7 @@ class Collector:
     def process(self, events: Events | Rows) -> None:
         """Take in checked events, as a collector plugin is given them, or dicts or Arrow. Raises RowsRefused."""
         self._require_open()
-        process(self._hub, events if isinstance(events, Events) else check_all(self.definition, events).events)
+        process(self._hub, events if isinstance(events, Events) else streams.check_all(self.definition, events).events)
 
     # Queries
 
@@ -193,7 +183,7 @@ class Collector:
     ) -> Page:
         """A key's points, oldest first, with both bounds inclusive. Raises NotHeld."""
         rules, (wanted,) = self._history_rules(), self._keys([key])
-        low, high = parse_bound(self.definition, start), parse_bound(self.definition, end, upper=True)
+        low, high = streams.parse_bound(self.definition, start), streams.parse_bound(self.definition, end, upper=True)
         with self._lock:
             queries.require_held(self._hub, [wanted])
             return queries.history_page(rules, wanted, low, high, after, _checked(limit))
@@ -202,8 +192,8 @@ class Collector:
         """The points of many (key, start, end) at once, end to end. A key that is not held has none."""
         store, wanted = self._history_rules().store, list(ranges)
         keys = self._keys([key for key, _, _ in wanted])
-        starts = np.array([parse_bound(self.definition, start) for _, start, _ in wanted], np.int64)
-        ends = np.array([parse_bound(self.definition, end, upper=True) for _, _, end in wanted], np.int64)
+        starts = np.array([streams.parse_bound(self.definition, start) for _, start, _ in wanted], np.int64)
+        ends = np.array([streams.parse_bound(self.definition, end, upper=True) for _, _, end in wanted], np.int64)
         with self._lock:
             return store.heap.take(store.rows_between(store.keys.find(keys), starts, ends)).rows
 
@@ -225,14 +215,14 @@ class Collector:
             return fill_sink(latest_events(hub, keys, render), sink)
         times = subscription.values() if isinstance(subscription, Mapping) else [None] * len(keys)
         snapshots = (
-            snapshot_events(hub, rules, key, parse_bound(self.definition, time), render)
+            snapshot_events(hub, rules, key, streams.parse_bound(self.definition, time), render)
             for key, time in zip(keys, times, strict=True)
         )
         return fill_sink(chain.from_iterable(snapshots), sink)
 
     def examine_range(self, sink: Sink, key: Key, start: Any, end: Any) -> bool:
         """Give the sink a key's points from `start` to `end`, newest first if `start` is the later."""
-        bounds = (parse_bound(self.definition, start), parse_bound(self.definition, end))
+        bounds = (streams.parse_bound(self.definition, start), streams.parse_bound(self.definition, end))
         events = range_events(self._hub, self._history_rules(), self._keys([key])[0], *bounds, self._render)
         return fill_sink(events, sink)
 
@@ -255,7 +245,7 @@ class Collector:
     def is_subscribed(self, key: Key, time: Any = None) -> bool:
         """Whether any agent wants this key, or with `time` its point at that time."""
         wanted = ALL if key is ALL else self._keys([key])[0]
-        moment = MAX_TIME if time is None else parse_bound(self.definition, time)
+        moment = streams.MAX_TIME if time is None else streams.parse_bound(self.definition, time)
         with self._lock:
             demand = self._hub.demand(wanted)
             by_wildcard = time is None and any(agent._wants(wanted) for agent in self._hub.watchers.get(ALL, ()))
@@ -305,7 +295,7 @@ class Collector:
         """Evict a history's points that are older than `time`, and tell their subscribers."""
         self._history_rules()
         with self._lock:
-            evict_points_before(self._hub, parse_bound(self.definition, time))
+            evict_points_before(self._hub, streams.parse_bound(self.definition, time))
             self._hub.store.compact()
 
     def release_stalled(self) -> None:
@@ -327,12 +317,6 @@ class Collector:
         for endpoint in endpoints:
             endpoint.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
     def _with_fallback(self, render: Render) -> Render:
         def render_or_dicts(rows: pa.RecordBatch) -> Sequence[Any]:
             try:
@@ -350,7 +334,7 @@ class Collector:
             raise BadRequest(f"the collector of {self.definition.name!r} is closed")
 
     def _keys(self, keys: Iterable[Key]) -> list[Key]:
-        return parse_keys(self.definition, [keys] if isinstance(keys, str) else list(keys))
+        return streams.parse_keys(self.definition, [keys] if isinstance(keys, str) else list(keys))
 
     def _history_rules(self) -> HistoryRules:
         if self._hub.rules is None:

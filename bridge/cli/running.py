@@ -1,4 +1,4 @@
-"""Running a bridge, its servers and perhaps its Kafka in this process, until a signal."""
+"""Running a bridge, its servers and perhaps its Kafka in this process, until a signal. Slow to import."""
 
 import gc
 import resource
@@ -10,16 +10,14 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from bridge.broker import EmbeddedKafka
 from bridge.cli.logs import LogSetup
+from bridge.config import Setup
 from bridge.errors import BridgeError, ConfigError, StartError
-
-if TYPE_CHECKING:
-    from bridge.broker import EmbeddedKafka
-    from bridge.config import Setup
-    from bridge.host import Bridge
-    from bridge.server import Servers
+from bridge.host import Bridge, Worker
+from bridge.server import Servers, advertised_url, is_loopback, listen, server_context
 
 _DEFAULT_FLIGHT_PORT = 8815
 GARBAGE_THRESHOLDS = (50_000, 10, 10)
@@ -41,16 +39,12 @@ class RunOptions:
 
 
 def run(
-    setup: "Setup",
+    setup: Setup,
     options: RunOptions,
     log: LogSetup,
-    greet: Callable[["Servers", "Bridge"], None],
-    is_ready: Callable[["Bridge"], bool] = lambda bridge: True,
+    greet: Callable[[Servers, Bridge], None],
+    is_ready: Callable[[Bridge], bool] = lambda bridge: True,
 ) -> None:
-    from bridge.broker import EmbeddedKafka
-    from bridge.host import Bridge
-    from bridge.server import Servers, advertised_url, listen
-
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     _allow_open_files(setup.config.limits.connections)
     settings: dict[str, Any] = setup.config.kafka | ({"bootstrap.servers": options.kafka} if options.kafka else {})
@@ -94,10 +88,8 @@ def run(
             raise bridge.fatal
 
 
-def _check_exposure(setup: "Setup", options: RunOptions, listener: socket.socket, log: LogSetup) -> None:
+def _check_exposure(setup: Setup, options: RunOptions, listener: socket.socket, log: LogSetup) -> None:
     """Before Kafka starts, which takes a while."""
-    from bridge.server import is_loopback, server_context
-
     auth, tls = setup.config.auth, setup.config.tls
     if tls:
         server_context(tls)
@@ -120,8 +112,6 @@ def _check_exposure(setup: "Setup", options: RunOptions, listener: socket.socket
 
 
 def _flight_port(options: RunOptions, log: LogSetup) -> int | None:
-    from bridge.server import listen
-
     if not options.flight:
         return None
     if options.flight_port is not None:
@@ -146,9 +136,7 @@ def _allow_open_files(connections: int) -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
 
 
-def _keep_running(broker: "EmbeddedKafka", running: ExitStack) -> None:
-    from bridge.host import Worker
-
+def _keep_running(broker: EmbeddedKafka, running: ExitStack) -> None:
     def job(worker: Worker) -> None:
         if not broker.is_running:
             broker.start()

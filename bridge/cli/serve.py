@@ -10,7 +10,6 @@ import typer
 
 from bridge.cli.common import command_name, say
 from bridge.cli.logs import LogFormat, LogLevel, LogSetup
-from bridge.cli.running import RunOptions, run
 from bridge.errors import BridgeError
 
 if TYPE_CHECKING:
@@ -81,6 +80,7 @@ def serve(
     ] = LogLevel.info,
 ) -> None:
     """Run the bridge, and Apache Kafka with it unless another is named."""
+    from bridge.cli.running import RunOptions, run
     from bridge.config import load_setup, redact
 
     def greet(servers: "Servers", bridge: "Bridge") -> None:
@@ -102,6 +102,7 @@ def demo(
     port: Port = _DEFAULT_PORT, flight_port: FlightPort = None, data_dir: DataDir = Path("kbridge-data/demo")
 ) -> None:
     """Run Kafka, the bridge and a simulated feed of quotes, and say what to try."""
+    from bridge.cli.running import RunOptions, run
     from bridge.config import load_setup
 
     def greet(servers: "Servers", bridge: "Bridge") -> None:

@@ -4,15 +4,7 @@ from bridge.client.calls import ClientRequest, stream_path
 from bridge.client.clients import AsyncClient, Client
 from bridge.client.live import AsyncLiveTable, AsyncSubscription, Frame, LiveTable, Subscription, Update
 from bridge.client.publishing import (
-    Batch,
-    DataPublisher,
-    Event,
-    EventStore,
-    Failure,
-    MemoryStore,
-    SQLiteStore,
-    TablePublisher,
-    Undelivered,
+    Batch, DataPublisher, Event, EventStore, Failure, MemoryStore, SQLiteStore, TablePublisher, Undelivered,
 )
 from bridge.client.results import Receipt, Result
 

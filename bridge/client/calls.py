@@ -17,23 +17,11 @@ from uuid import UUID
 import httpx2
 import pyarrow as pa
 
-from bridge import errors
+from bridge import errors, streams
 from bridge.backoff import Backoff
 from bridge.client.results import Receipt, Result
 from bridge.errors import BadRequest, BridgeError, DifferentDefinition, Refusal, RowsRefused, TooLarge, Unavailable
-from bridge.streams import (
-    Events,
-    Key,
-    Rows,
-    StreamDefinition,
-    as_mapping,
-    check_all,
-    dump_json,
-    native_form,
-    parse_definition,
-    parse_json,
-    read_definitions,
-)
+from bridge.streams import Events, Key, Rows, StreamDefinition
 from bridge.wire import ARROW, DEFINITION_TAG, NOT_STARTED, REFUSED, arrow_stream
 
 DEFAULT_URL = "http://127.0.0.1:8080"
@@ -76,7 +64,7 @@ def error_of(problem: Mapping[str, Any]) -> BridgeError:
 
 
 def definition_of(described: Mapping[str, Any]) -> StreamDefinition:
-    return parse_definition({name: value for name, value in described.items() if name != "source"})
+    return streams.parse_definition({name: value for name, value in described.items() if name != "source"})
 
 
 def as_json(value: Any) -> Any:
@@ -94,7 +82,7 @@ def as_json(value: Any) -> Any:
 
 def as_text(value: Any) -> str | None:
     value = as_json(value)
-    return value if value is None or isinstance(value, str) else dump_json(value).decode()
+    return value if value is None or isinstance(value, str) else streams.dump_json(value).decode()
 
 
 def key_list(keys: Iterable[Key] | str) -> list[Key]:
@@ -176,7 +164,7 @@ class Calls:
 
     def _parsed(self, response: httpx2.Response) -> Any:
         try:
-            return parse_json(response.content, exact=False)
+            return streams.parse_json(response.content, exact=False)
         except ValueError:
             raise self._refusal(response) from None
 
@@ -184,10 +172,10 @@ class Calls:
         return self.json(ClientRequest("GET", path, params))
 
     def define(self, source: Any, **options: Any) -> Call[StreamDefinition]:
-        given = [source] if isinstance(source, StreamDefinition) else read_definitions(source, **options)
+        given = [source] if isinstance(source, StreamDefinition) else streams.read_definitions(source, **options)
         if len(given) > 1 or (given == [source] and any(options.values())):
             raise BadRequest("define takes one definition, and changes no StreamDefinition; see `read_definitions`")
-        request = ClientRequest("POST", "/v1/streams", content=dump_json(native_form(given[0])))
+        request = ClientRequest("POST", "/v1/streams", content=streams.dump_json(streams.native_form(given[0])))
         return definition_of((yield from self.json(request)))
 
     def streams(self) -> Call[list[StreamDefinition]]:
@@ -203,7 +191,7 @@ class Calls:
 
     def publish(self, stream: str, rows: Rows | Mapping[str, Any], publisher: str | None) -> Call[Receipt]:
         """Python values are checked here, where they are still exact, and travel as Arrow."""
-        given: Any = [rows] if isinstance(as_mapping(rows), Mapping) else rows
+        given: Any = [rows] if isinstance(streams.as_mapping(rows), Mapping) else rows
         if not isinstance(given, pa.RecordBatch | pa.Table):  # it may have to be read twice
             given = pa.table(given) if hasattr(given, "__arrow_c_stream__") else list(given)
         definition, tag = self._tagged.get(stream, (None, None))
@@ -211,7 +199,7 @@ class Calls:
         if definition and tag and publisher is None:
             checked = None
             with suppress(RowsRefused):  # a newer definition may take what this one does not
-                checked = check_all(definition, given)
+                checked = streams.check_all(definition, given)
             if checked is not None:
                 call = self.publish_events(definition, checked.events, checked.numbers, None, (), (stream, tag))
                 with suppress(DifferentDefinition):
@@ -219,7 +207,7 @@ class Calls:
         response = yield from self.send(ClientRequest("GET", stream_path(stream)))
         definition = definition_of(self._parsed(response))
         self._tagged[stream] = definition, response.headers.get(DEFINITION_TAG)
-        checked = check_all(definition, given)
+        checked = streams.check_all(definition, given)
         return (yield from self.publish_events(definition, checked.events, checked.numbers, publisher))
 
     def publish_events(
@@ -241,7 +229,7 @@ class Calls:
             rows = rows.append_column("_flags", pa.array(events.flags))
         if numbers is not None:
             rows = rows.append_column("_sequence", numbers)
-        metadata = {REFUSED: dump_json(refused)} if refused else None
+        metadata = {REFUSED: streams.dump_json(refused)} if refused else None
         body = arrow_stream(pa.RecordBatch.from_arrays(rows.columns, names=rows.schema.names, metadata=metadata))
         path = f"{stream_path(guessed[0] if guessed else definition.id)}/events"
         headers = {"Content-Type": ARROW} | ({DEFINITION_TAG: guessed[1]} if guessed else {})
@@ -275,13 +263,13 @@ class Calls:
                     raise self._refusal(response)
                 table = pa.ipc.open_stream(response.content).read_all()
                 tables.append(table.replace_schema_metadata())
-                abouts.append(parse_json(table.schema.metadata[b"kbridge"], exact=False))
+                abouts.append(streams.parse_json(table.schema.metadata[b"kbridge"], exact=False))
                 if (cursor := abouts[-1]["next"]) is None:
                     break
         if any(about["stream"] != abouts[0]["stream"] for about in abouts):
             return (yield from self._collect(stream, route, queries))  # a new version came between two pages
         snipped, pending = (any(about[mark] for about in abouts) for mark in ("snipped", "pending"))
-        return Result(parse_definition(abouts[0]["stream"]), pa.concat_tables(tables), snipped, pending)
+        return Result(streams.parse_definition(abouts[0]["stream"]), pa.concat_tables(tables), snipped, pending)
 
 
 def _credentials(token: str | None, login: tuple[str, str] | None) -> dict[str, str]:

@@ -8,18 +8,10 @@ from typing import Any, Generic, Self, TypeVar, Unpack
 
 import httpx2
 
+from bridge.client import live
 from bridge.client.calls import Call, Calls, ClientRequest, Outcome
-from bridge.client.live import (
-    AsyncLiveTable,
-    AsyncSubscription,
-    LiveTable,
-    SubscribeOptions,
-    Subscription,
-    SubscriptionState,
-    ViewOptions,
-    ViewState,
-)
 from bridge.client.results import Receipt, Result
+from bridge.closing import Closing
 from bridge.streams import Key, Rows, StreamDefinition
 
 _Http = TypeVar("_Http", httpx2.Client, httpx2.AsyncClient)
@@ -74,16 +66,10 @@ class _BaseClient(Generic[_Http]):
         self._http: _Http = self._http_type(timeout=_TIMEOUT, trust_env=calls.uses_proxy, verify=calls.tls or True)
 
 
-class Client(_BaseClient[httpx2.Client]):
+class Client(Closing, _BaseClient[httpx2.Client]):
     """Talks to a bridge, and may be shared between threads. Queries see this client's writes, on any replica."""
 
     _http_type = httpx2.Client
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def close(self) -> None:
         self._http.close()
@@ -121,14 +107,14 @@ class Client(_BaseClient[httpx2.Client]):
         return self._run(self._calls.history(stream, key, start, end))
 
     def subscribe(
-        self, stream: str, keys: Iterable[Key] | None = None, **options: Unpack[SubscribeOptions]
-    ) -> Subscription:
+        self, stream: str, keys: Iterable[Key] | None = None, **options: Unpack[live.SubscribeOptions]
+    ) -> live.Subscription:
         """The current state of these keys, or of all, and then every change. Returns once it is in place."""
-        return Subscription(SubscriptionState(self._calls, stream, keys, options))
+        return live.Subscription(live.SubscriptionState(self._calls, stream, keys, options))
 
-    def view(self, stream: str, **options: Unpack[ViewOptions]) -> LiveTable:
+    def view(self, stream: str, **options: Unpack[live.ViewOptions]) -> live.LiveTable:
         """Some rows and columns of the stream's table, kept up to date. Returns once they are there."""
-        return LiveTable(ViewState(self._calls, stream, options))
+        return live.LiveTable(live.ViewState(self._calls, stream, options))
 
     def _run(self, call: Call[Outcome]) -> Outcome:
         return run_call(self._calls, self._http, call)
@@ -172,14 +158,14 @@ class AsyncClient(_BaseClient[httpx2.AsyncClient]):
         return await self._run(self._calls.history(stream, key, start, end))
 
     def subscribe(
-        self, stream: str, keys: Iterable[Key] | None = None, **options: Unpack[SubscribeOptions]
-    ) -> AsyncSubscription:
+        self, stream: str, keys: Iterable[Key] | None = None, **options: Unpack[live.SubscribeOptions]
+    ) -> live.AsyncSubscription:
         """It is in place once `async with` has entered it."""
-        return AsyncSubscription(SubscriptionState(self._calls, stream, keys, options))
+        return live.AsyncSubscription(live.SubscriptionState(self._calls, stream, keys, options))
 
-    def view(self, stream: str, **options: Unpack[ViewOptions]) -> AsyncLiveTable:
+    def view(self, stream: str, **options: Unpack[live.ViewOptions]) -> live.AsyncLiveTable:
         """Its rows are there once `async with` has entered it."""
-        return AsyncLiveTable(ViewState(self._calls, stream, options))
+        return live.AsyncLiveTable(live.ViewState(self._calls, stream, options))
 
     async def _run(self, call: Call[Outcome]) -> Outcome:
         answer: Any = None

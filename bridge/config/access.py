@@ -7,16 +7,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, IPvAnyNetwork, SecretStr, model_validator
 
 from bridge.config.passwords import is_password_hash
-from bridge.documents import StrictModel
-from bridge.plugin import ConfigPath
+from bridge.documents import ConfigPath, StrictModel, listed
 
 Right = Literal["read", "publish", "admin"]
 TOKEN_USER = "token"
 """The user name under which a token is the password, for clients that know only Basic authentication."""
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
 
 
 def _token(token: SecretStr) -> SecretStr:
@@ -64,13 +59,13 @@ _Count = Annotated[int, Field(ge=1)]
 
 class Grant(StrictModel):
     allow: Annotated[
-        list[Right], Field(min_length=1), BeforeValidator(_listed, json_schema_input_type=Right | list[Right])
+        list[Right], Field(min_length=1), BeforeValidator(listed, json_schema_input_type=Right | list[Right])
     ]
     """`admin` includes the other two."""
     streams: Annotated[
         list[Annotated[str, AfterValidator(_pattern)]],
         Field(min_length=1),
-        BeforeValidator(_listed, json_schema_input_type=str | list[str]),
+        BeforeValidator(listed, json_schema_input_type=str | list[str]),
     ] = ["*"]
     """Names or globs of streams and collectors."""
 

@@ -8,7 +8,6 @@ from pydantic import BeforeValidator, ByteSize, ConfigDict, Field
 
 from bridge.config.access import AccessSections
 from bridge.config.emitters import EmitterSettings
-from bridge.config.replica import ReplicaSettings
 from bridge.documents import Duration, StrictModel
 
 _Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")]
@@ -50,6 +49,17 @@ class CacheSettings(StrictModel):
     """Whether subscribers are told when Kafka received each event."""
     striped: bool = False
     """Whether the stream's partitions are spread over the replicas, and not held whole on each."""
+
+
+class ReplicaSettings(StrictModel):
+    """What this process keeps on its disk, and how other replicas reach it."""
+
+    checkpoints: bool = True
+    """Whether caches are written to the data directory, so that a start reads only what came since."""
+    checkpoint_interval: _Positive = timedelta(minutes=5)
+    """How often a cache that has changed is written. It is written at shutdown too."""
+    url: Annotated[str, Field(pattern=r"^https?://[^/@?#\s]+$", max_length=200)] | None = None
+    """Where other replicas reach this one for striped streams, such as `http://10.0.0.5:8080`."""
 
 
 class Timeouts(StrictModel):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from bridge import streams
 from bridge.documents import did_you_mean
 from bridge.errors import BadRequest, Refusal
 from bridge.files.chunk import BadRow, Chunk
@@ -18,17 +19,7 @@ from bridge.files.options import FileOptions
 from bridge.files.reader import Block, FileReader
 from bridge.files.refused_rows import row_values, to_json
 from bridge.files.text import CsvReader
-from bridge.streams import (
-    INTEGERS,
-    RESERVED_FIELDS,
-    TIMESTAMPS,
-    Contract,
-    EpochUnit,
-    StreamDefinition,
-    Type,
-    avro_schema,
-    check_rows,
-)
+from bridge.streams import Contract, EpochUnit, StreamDefinition, Type
 
 
 class DataFile:
@@ -49,10 +40,12 @@ class DataFile:
 
     def infer(self, name: str, key: Sequence[str] = (), time: str | None = None) -> StreamDefinition:
         """The definition that the whole file implies. An unknown `key` or `time` raises BadRequest."""
-        fields = {member.name: member for member in self._reader.fields(time) if member.name not in RESERVED_FIELDS}
+        fields = {
+            member.name: member for member in self._reader.fields(time) if member.name not in streams.RESERVED_FIELDS
+        }
         key = tuple(_column("--key", one, list(fields)) for one in key)
         time = None if time is None else _column("--time", time, list(fields))
-        if time is not None and fields[time].type.kind not in TIMESTAMPS | {"date"}:
+        if time is not None and fields[time].type.kind not in streams.TIMESTAMPS | {"date"}:
             type_ = time_type(fields[time], self._reader.tally(time, None), self._options.epoch, self._note)
             fields[time] = replace(fields[time], type=type_, default=None)
         for part in key if isinstance(self._reader, CsvReader) else ():
@@ -63,13 +56,16 @@ class DataFile:
             fields[role] = replace(fields[role], type=replace(fields[role].type, nullable=False))
         contract: Contract = "stream" if not key else "ticker" if time is None else "history"
         definition = StreamDefinition(name, "1.0.0", tuple(fields.values()), key, time, contract)
-        avro_schema(definition)  # raises what defining it would
+        streams.avro_schema(definition)  # raises what defining it would
         return definition
 
     def chunks(self, definition: StreamDefinition, *, skip: int = 0) -> Iterator[Chunk]:
         """The records after the first `skip`, in order. The same file always gives the same record numbers."""
         unit = None
-        if definition.time is not None and (time := definition.field(definition.time)).type.kind not in INTEGERS:
+        if (
+            definition.time is not None
+            and (time := definition.field(definition.time)).type.kind not in streams.INTEGERS
+        ):
             unit = epoch_unit(time, self._reader.tally(time.name, definition), self._options.epoch, self._note)
             if unit:
                 fields = tuple(with_unit(member, unit) if member is time else member for member in definition.fields)
@@ -111,7 +107,7 @@ def _checked(block: Block, definition: StreamDefinition, unit: EpochUnit | None)
     time = definition.time
     if unit and time and definition.field(time).type.kind == "date":
         block = _with_instants(block, time, unit)
-    checked = check_rows(definition, block.rows, text=block.text)
+    checked = streams.check_rows(definition, block.rows, text=block.text)
     records = block.records[checked.positions]
     chunk = Chunk(checked.events, records, checked.numbers, [], block.end, block.progress, block.lines)
 

@@ -6,19 +6,10 @@ from functools import partial
 from pathlib import Path
 
 from bridge.errors import UnreadableInput
+from bridge.files import text
 from bridge.files.content import Content, load
 from bridge.files.options import FileOptions, Format
 from bridge.files.reader import FileReader, Note
-from bridge.files.text import (
-    CsvReader,
-    Dialect,
-    JsonReader,
-    as_utf8,
-    read_json,
-    read_json_lines,
-    text_start,
-    unicode_encoding,
-)
 
 _MAGIC: dict[Format, bytes] = {
     "parquet": rb"PAR1[^\n\r -~]",
@@ -38,21 +29,21 @@ def open_reader(source: Path | bytes | Content, options: FileOptions, note: Note
     format_ = options.format or next((name for name, magic in _MAGIC.items() if re.match(magic, head)), None)
     if content.size and format_ in _MAGIC:
         return _binary_reader(content, format_, options, note)
-    content = as_utf8(content, options.encoding, note)
-    head = content.read(text_start(content), _HEAD).lstrip()
+    content = text.as_utf8(content, options.encoding, note)
+    head = content.read(text.text_start(content), _HEAD).lstrip()
     if not head and content.size <= _HEAD:
         raise UnreadableInput("the file is empty; check the export that made it")
     match format_ or _text_format(head, content.suffix, options):
         case "jsonl":
-            return JsonReader(partial(read_json_lines, content), is_validated=True, note=note)
+            return text.JsonReader(partial(text.read_json_lines, content), is_validated=True, note=note)
         case "json":
-            return JsonReader(partial(read_json, content), is_validated=False, note=note)
-    return CsvReader(content, given_dialect(options), options, note)
+            return text.JsonReader(partial(text.read_json, content), is_validated=False, note=note)
+    return text.CsvReader(content, given_dialect(options), options, note)
 
 
-def given_dialect(options: FileOptions) -> Dialect | None:
+def given_dialect(options: FileOptions) -> text.Dialect | None:
     """None if the delimiter is to be worked out from the file."""
-    return Dialect(options.delimiter or "\t") if options.delimiter or options.format == "tsv" else None
+    return text.Dialect(options.delimiter or "\t") if options.delimiter or options.format == "tsv" else None
 
 
 def line_format(content: Content, options: FileOptions) -> Format | None:
@@ -60,9 +51,11 @@ def line_format(content: Content, options: FileOptions) -> Format | None:
     head = content.read(0, 8)
     if head.startswith(_OLD_WORKBOOK) or any(re.match(magic, head) for magic in _MAGIC.values()):
         return None
-    if "\n".encode(options.encoding or unicode_encoding(content) or "utf-8").removeprefix(BOM_UTF8) != b"\n":
+    if "\n".encode(options.encoding or text.unicode_encoding(content) or "utf-8").removeprefix(BOM_UTF8) != b"\n":
         return None
-    format_ = options.format or _text_format(content.read(text_start(content), _HEAD).lstrip(), content.suffix, options)
+    format_ = options.format or _text_format(
+        content.read(text.text_start(content), _HEAD).lstrip(), content.suffix, options
+    )
     return format_ if format_ in ("csv", "tsv", "jsonl") else None
 
 
@@ -79,18 +72,16 @@ def _text_format(head: bytes, suffix: str, options: FileOptions) -> Format:
 
 
 def _binary_reader(content: Content, format_: str | None, options: FileOptions, note: Note) -> FileReader:
-    # These bring in libraries that are slow to import.
-    if format_ == "xlsx":
-        from bridge.files.typed import sheet_as_csv
+    from bridge.files.typed import ArrowReader, AvroReader, sheet_as_csv  # their libraries are slow to import
 
-        text, mark = sheet_as_csv(content, options.sheet, options.decimal, note)
-        return CsvReader(
-            text, Dialect(",", one_line_each=True), options.model_copy(update={"decimal": mark, "quotes": None}), note
+    if format_ == "xlsx":
+        as_csv, mark = sheet_as_csv(content, options.sheet, options.decimal, note)
+        return text.CsvReader(
+            as_csv,
+            text.Dialect(",", one_line_each=True),
+            options.model_copy(update={"decimal": mark, "quotes": None}),
+            note,
         )
     if format_ == "avro":
-        from bridge.files.typed import AvroReader
-
         return AvroReader(content)
-    from bridge.files.typed import ArrowReader
-
     return ArrowReader(content, is_parquet=format_ == "parquet")

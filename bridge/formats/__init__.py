@@ -5,7 +5,7 @@ it for a stream's own Avro, and `ExternalFormat` for whatever another program wr
 
 To add a format, write one module here and one line that chooses it. If it gives plain values, as `json.py` does, the
 line goes in `PayloadReader.read`, and keys, tombstones and Debezium then work with it. If it builds Arrow itself, it
-implements `MessageFormat`, and the line goes where `host.Decoder` takes its format.
+implements `MessageFormat`, and the line goes where `Decoder`, in `host/stream_reader.py`, takes its format.
 """
 
 from bridge.formats.avro import StreamCodec, avro_records, decode_blocks

@@ -15,7 +15,7 @@ from bridge.host.ingest import Ingest
 from bridge.host.publishing import DemandAnnouncer, RunningPublisher
 from bridge.host.replica_dir import ReplicaDir, claim_replica_dir
 from bridge.host.services import Services
-from bridge.host.supervisor import Supervisor, Wanted
+from bridge.host.supervisor import JobSpec, Supervisor
 from bridge.host.worker import Worker
 from bridge.kafka import Cluster, ExternalRegistry, Offsets, Registry, StreamVersion, Writer
 from bridge.plugin import Inbox
@@ -132,27 +132,27 @@ class Bridge:
 
     # What runs
 
-    def _wanted(self) -> dict[tuple[str, str], Wanted[_Job]]:
+    def _wanted(self) -> dict[tuple[str, str], JobSpec[_Job]]:
         """All that the configuration and the registry ask for, by kind and name."""
         services, caches, setup = self._services, self._caches, self.setup
         assert services is not None and caches is not None
-        wanted: dict[tuple[str, str], Wanted[_Job]] = {}
+        wanted: dict[tuple[str, str], JobSpec[_Job]] = {}
         for topic, stream in services.registry.catalog.by_topic.items():
             settings = setup.config.cache_of(stream.definition.name)
-            wanted["cache", topic] = Wanted(partial(caches.of_topic, topic, settings, setup.plugins), settings)
+            wanted["cache", topic] = JobSpec(partial(caches.of_topic, topic, settings, setup.plugins), settings)
         for one in setup.configured:
             if one.kind == "publisher":
                 inbox = self.inboxes.setdefault(one.name, Inbox())
-                wanted[one.kind, one.name] = Wanted(partial(RunningPublisher, services, one, inbox), one)
+                wanted[one.kind, one.name] = JobSpec(partial(RunningPublisher, services, one, inbox), one)
             elif one.kind == "emitter":
-                wanted[one.kind, one.name] = Wanted(partial(RunningEmitter, services, one), one)
+                wanted[one.kind, one.name] = JobSpec(partial(RunningEmitter, services, one), one)
             else:
                 settings = setup.config.cache_of(one.name)
-                wanted[one.kind, one.name] = Wanted(partial(caches.of_collector, one, settings), (one, settings))
+                wanted[one.kind, one.name] = JobSpec(partial(caches.of_collector, one, settings), (one, settings))
         if self._checkpoint_dir:
             interval = setup.config.replica.checkpoint_interval.total_seconds()
             writer = partial(CheckpointWriter, interval, lambda: [feed.save_checkpoint for feed in self._feeds()])
-            wanted["checkpoints", ""] = Wanted(writer, interval)
+            wanted["checkpoints", ""] = JobSpec(writer, interval)
         return wanted
 
     def _running(self, kind: str) -> dict[str, Any]:

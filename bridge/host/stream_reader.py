@@ -1,13 +1,67 @@
 """The way out of Kafka. Caches, emitters and subscribers' replays all read their stream through this."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from bridge.host.decoder import Decoder
-from bridge.kafka import BATCH_SIZE, Cluster, Gap, Offsets, Reader, Received, Topic
+from bridge.closing import Closing
+from bridge.formats import MessageFormat
+from bridge.host.ingest import Ingest, dead_letter_of
+from bridge.kafka import (
+    BATCH_SIZE,
+    Cluster,
+    Gap,
+    Offsets,
+    Reader,
+    Received,
+    Registry,
+    StreamVersion,
+    Topic,
+    bad_rows_of,
+)
 from bridge.streams import Events, Int64s
+from bridge.wording import counted
+
+_log = logging.getLogger("bridge")
+
+
+class Decoder:
+    def __init__(
+        self,
+        registry: Registry,
+        stream: StreamVersion,
+        *,
+        with_arrival: bool,
+        ingest: Ingest | None = None,
+        newest: Callable[[], StreamVersion] | None = None,
+    ) -> None:
+        """With `ingest`, a message that cannot be read becomes a dead letter. Without, it is only left out.
+
+        Once `newest` gives another version than `stream`, no letters are made: that version must judge the messages.
+        """
+        self.unreadable = 0
+        self._stream = stream
+        self._format: MessageFormat = registry.codec(stream)
+        self._with_arrival, self._ingest, self._newest = with_arrival, ingest, newest
+
+    def is_outdated(self) -> bool:
+        """Whether the stream has a newer version. Ask after `events`, which learns of any that wrote its messages."""
+        return self._newest is not None and self._newest() != self._stream
+
+    def events(self, received: Received) -> Events:
+        decoded = self._format.decode(received.messages)
+        if decoded.faults and self._ingest is not None and not self.is_outdated():
+            letters = [dead_letter_of(self._stream, "", bad) for bad in bad_rows_of(received, decoded)]
+            self._ingest.set_aside(letters)
+            _log.warning(
+                "set aside %s, first %s: %s", counted(len(letters), "message"), letters[0].origin, letters[0].reason
+            )
+        self.unreadable += len(decoded.faults)
+        arrival = received.arrivals()[decoded.positions] if self._with_arrival else None
+        return replace(decoded.events, sequence=received.sequences()[decoded.positions], arrival=arrival)
 
 
 class NewVersion(Exception):
@@ -32,7 +86,7 @@ class Fetched(NamedTuple):
         return sizes if is_whole else sizes[np.isin(self.received.sequences(), self.events.sequence)]
 
 
-class StreamReader:
+class StreamReader(Closing):
     """For one thread at a time."""
 
     def __init__(self, cluster: Cluster, topic: Topic, start: Offsets, decoder: Decoder) -> None:
@@ -41,12 +95,6 @@ class StreamReader:
         """Past all that `read` has returned. Replaced and never changed."""
         self._reader = Reader(cluster, topic, start)
         self._undecoded: Received | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def close(self) -> None:
         self._reader.close()

@@ -18,7 +18,7 @@ _Name = TypeVar("_Name", bound=Hashable)
 _Job = TypeVar("_Job", bound=Job)
 
 
-class Wanted(NamedTuple, Generic[_Job]):
+class JobSpec(NamedTuple, Generic[_Job]):
     make: Callable[[], _Job]
     settings: object = None
     """What the job is made from. A job that was made from other settings is replaced."""
@@ -27,7 +27,7 @@ class Wanted(NamedTuple, Generic[_Job]):
 class Supervisor(Generic[_Name, _Job]):
     """Starts, stops and replaces jobs. Retrying after a failure is left to each job's worker."""
 
-    def __init__(self, wanted: Callable[[], Mapping[_Name, Wanted[_Job]]], grace_seconds: float) -> None:
+    def __init__(self, wanted: Callable[[], Mapping[_Name, JobSpec[_Job]]], grace_seconds: float) -> None:
         """A replacement starts once the job before it has ended, or has had `grace_seconds` to end."""
         self.running: dict[_Name, _Job] = {}
         """Replaced and never changed, so that any thread may read it."""

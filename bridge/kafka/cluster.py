@@ -61,7 +61,6 @@ _COORDINATOR_MOVED = {
     KafkaError._TRANSPORT,
 }
 _LEAST_TIMEOUT_MS, _REFRESH_SECONDS = 3000, 0.5
-_log = logging.getLogger("bridge.kafka")
 # Even at level 0, librdkafka prints fatal errors, such as being fenced, to stderr. We raise them, so it need not.
 _SILENT_LOG = logging.Logger("librdkafka", logging.CRITICAL + 1)
 
@@ -169,45 +168,41 @@ class Cluster:
         (answer,) = self._admin.describe_configs([resource], request_timeout=self.timeout).values()
         return {key: entry.value for key, entry in self._await(answer, f"read the settings of {name!r}").items()}
 
-    def try_topic(self, name: str, partitions: int, settings: Mapping[str, object]) -> None:
-        """Raise what creating the topic would."""
-        self._create(name, partitions, settings, validate_only=True)
+    def create_topic(
+        self,
+        name: str,
+        partitions: int,
+        settings: Mapping[str, object],
+        replicas: int | None = None,
+        dry_run: bool = False,
+    ) -> None:
+        """The topic may exist already. -1 stands for the cluster's default.
 
-    def create_topic(self, name: str, partitions: int, settings: dict[str, str]) -> None:
-        """With the cluster's default replicas, and for -1 its default partitions. The topic may exist already."""
-        wanted = [NewTopic(name, partitions, -1, config=settings)]
-        (answer,) = self._admin.create_topics(wanted, request_timeout=self.timeout).values()
-        with suppress(KafkaException):
-            self._await(answer, f"create the topic {name!r}", KafkaError.TOPIC_ALREADY_EXISTS)
+        Without `replicas` it tries three, then fewer. Counting brokers would not do: Kafka omits those that are down.
+        """
+        doing, config = f"create the topic {name!r}", {key: str(value) for key, value in settings.items()}
+        for count in (replicas,) if replicas else (3, 2, 1):
+            in_sync = {} if replicas else {"min.insync.replicas": str(1 + count // 3)}
+            wanted = [NewTopic(name, partitions, count, config=config | in_sync)]
+            (answer,) = self._admin.create_topics(wanted, request_timeout=self.timeout, validate_only=dry_run).values()
+            try:
+                self._await(answer, doing, KafkaError.TOPIC_ALREADY_EXISTS, KafkaError.INVALID_REPLICATION_FACTOR)
+            except KafkaException as exception:
+                if (error := exception.args[0]).code() == KafkaError.INVALID_REPLICATION_FACTOR:
+                    continue
+            return
+        raise self.unavailable(doing, error.str())
 
     def ensure_topic(self, name: str, partitions: int, settings: Mapping[str, object]) -> Topic:
         """Create the topic unless it exists, with three replicas where the cluster has them."""
         if (topic := self.describe(name)) is None:
-            self._create(name, partitions, settings, validate_only=False)
+            self.create_topic(name, partitions, settings)
         deadline = time.monotonic() + self.timeout
         while topic is None and (topic := self.describe(name)) is None:
             if time.monotonic() > deadline:
                 raise self.unavailable(f"find the new topic {name!r}", "it has not appeared")
             time.sleep(0.02)
         return topic
-
-    def _create(self, name: str, partitions: int, settings: Mapping[str, object], validate_only: bool) -> None:
-        """Tries three replicas, then fewer. Counting brokers would not do, since Kafka omits those that are down."""
-        doing, given = f"create the topic {name!r}", {key: str(value) for key, value in settings.items()}
-        for replicas in (3, 2, 1):
-            config = given | {"min.insync.replicas": str(1 + replicas // 3)}
-            wanted = [NewTopic(name, partitions, replicas, config=config)]
-            (answer,) = self._admin.create_topics(
-                wanted, request_timeout=self.timeout, validate_only=validate_only
-            ).values()
-            try:
-                self._await(answer, doing, KafkaError.TOPIC_ALREADY_EXISTS, KafkaError.INVALID_REPLICATION_FACTOR)
-            except KafkaException as exception:
-                if (error := exception.args[0]).code() == KafkaError.INVALID_REPLICATION_FACTOR:
-                    continue
-                _log.debug("the topic %s was created by another", name)
-            return
-        raise self.unavailable(doing, error.str())
 
     def offsets(self, topic: str, partitions: int, at: Literal["start", "end", "stable"] | int) -> Offsets:
         """Where each partition starts, ends, or ends for readers while a transaction is open; or its first offset

@@ -4,13 +4,15 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
-from bridge.errors import Unavailable
-from bridge.formats import Headers, Messages
+from bridge.closing import Closing
+from bridge.errors import Refusal, Unavailable
+from bridge.files import BadRow, row_as_json
+from bridge.formats import Decoded, Headers, Messages
 from bridge.kafka.cluster import Cluster, Offsets, Topic
 from bridge.streams import Int64s
 
@@ -78,6 +80,22 @@ class Received:
         return {int(one): int(self.offsets[self.partitions == one].max()) + 1 for one in np.unique(self.partitions)}
 
 
+def origin_of(received: Received, at: int) -> str:
+    return f"topic {received.topic.name}, partition {received.partitions[at]}, offset {received.offsets[at]}"
+
+
+def bad_rows_of(received: Received, decoded: Decoded) -> list[BadRow]:
+    return [
+        BadRow(
+            Refusal(at, None, reason),
+            received.messages.values[at] or received.messages.keys[at] or b"",
+            row_as_json([decoded.refused_rows.get(at)], 0),
+            origin_of(received, at),
+        )
+        for at, reason in sorted(decoded.faults.items())
+    ]
+
+
 def consume(consumer: Consumer, timeout: float, limit: int) -> tuple[list[Message], list[Message]]:
     """Messages and error events. Returns as soon as there is any, with all that is ready by then."""
     raw = consumer.consume(limit, 0) or consumer.consume(1, timeout)
@@ -88,7 +106,7 @@ def consume(consumer: Consumer, timeout: float, limit: int) -> tuple[list[Messag
     return [one for one in raw if not one.error()], [one for one in raw if one.error()]
 
 
-class Reader:
+class Reader(Closing):
     """Reads all partitions of a topic, outside any consumer group. For one thread at a time."""
 
     def __init__(
@@ -107,17 +125,8 @@ class Reader:
         self._consumer = cluster.consumer("reader", {"enable.partition.eof": True} | named)
         self._consumer.assign([TopicPartition(topic.name, *place) for place in self.positions.items()])
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
     def close(self) -> None:
         self._consumer.close()
-
-    def has_reached(self, offsets: Offsets) -> bool:
-        return has_reached(self.positions, offsets)
 
     def read(self, timeout: float, limit: int = BATCH_SIZE) -> Received | None:
         while self._out_of_range:
@@ -145,7 +154,7 @@ class Reader:
     def read_until(self, offsets: Offsets, timeout: float) -> Iterator[Received]:
         """Raises Unavailable if nothing comes for `timeout` seconds."""
         deadline = time.monotonic() + timeout
-        while not self.has_reached(offsets):
+        while not has_reached(self.positions, offsets):
             if received := self.read(0.1):
                 yield received
                 deadline = time.monotonic() + timeout

@@ -3,12 +3,11 @@
 See docs/reference/plugins.md.
 """
 
-from bridge.documents import Duration
+from bridge.documents import ConfigPath, Duration
 from bridge.plugin.delivery import Delivery, Held, Reject, in_seconds, publishable
 from bridge.plugin.discovery import FoundPlugin, Kind, Plugins, hookimpl, in_file
 from bridge.plugin.inbox import HttpAnswer, HttpRequest, Inbox
 from bridge.plugin.invoker import Invoker, calling, open_or_close, opened
-from bridge.plugin.paths import ConfigPath
 from bridge.plugin.roles import Batch, CollectorPlugin, Context, Emitter, Plugin, PluginConfig, Publisher, Retry, Stop
 from bridge.plugin.source_topic import SourceTopic
 from bridge.plugin.target_topic import TargetTopic

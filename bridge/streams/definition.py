@@ -13,24 +13,15 @@ import pyarrow as pa
 
 from bridge.documents import did_you_mean
 from bridge.errors import MalformedDefinition
+from bridge.streams import types
 from bridge.streams.names import to_topic_name
-from bridge.streams.types import (
-    INTEGERS,
-    MAX_FIELDS,
-    NESTED,
-    TIMESTAMPS,
-    Field,
-    arrow_schema,
-    as_integers,
-    nanos_per_tick,
-    walk,
-)
+from bridge.streams.types import Field
 
 Contract = Literal["ticker", "stream", "history"]
 RESERVED_FIELDS = ("_sequence", "_delete", "_flags")
-TIME_KINDS = TIMESTAMPS | INTEGERS | {"date"}
+TIME_KINDS = types.TIMESTAMPS | types.INTEGERS | {"date"}
 
-_NOT_KEYS = NESTED | {"float", "double", "null"}
+_NOT_KEYS = types.NESTED | {"float", "double", "null"}
 _MAX_NAME = 200
 _MAX_TOPIC = 249
 
@@ -66,7 +57,7 @@ class StreamDefinition:
 
     @cached_property
     def arrow_schema(self) -> pa.Schema:
-        return arrow_schema(self.fields)
+        return types.arrow_schema(self.fields)
 
     def field(self, name: str) -> Field:
         """Raises KeyError for an unknown name."""
@@ -74,12 +65,12 @@ class StreamDefinition:
 
     def ticks(self, rows: pa.RecordBatch) -> pa.Array:
         """The rows' times as the whole numbers that collectors take and give. The stream must have a time."""
-        return as_integers(rows.column(self.time))
+        return types.as_integers(rows.column(self.time))
 
     @property
     def nanos_per_tick(self) -> int:
         """How long one step of `ticks` is."""
-        return nanos_per_tick(self.field(self.time or "").type)
+        return types.nanos_per_tick(self.field(self.time or "").type)
 
     @cached_property
     def _by_name(self) -> dict[str, Field]:
@@ -100,9 +91,9 @@ class StreamDefinition:
     def _check_fields(self) -> None:
         if not self.fields:
             self._refuse("it has no fields")
-        nested = [inner.fields for member in self.fields for inner in walk(member.type)]
-        if len(self.fields) + sum(map(len, nested)) > MAX_FIELDS:
-            self._refuse(f"it has more than {MAX_FIELDS:,} fields")
+        nested = [inner.fields for member in self.fields for inner in types.walk(member.type)]
+        if len(self.fields) + sum(map(len, nested)) > types.MAX_FIELDS:
+            self._refuse(f"it has more than {types.MAX_FIELDS:,} fields")
         for siblings in (self.fields, *nested):
             names = Counter(name for member in siblings for name in (member.name, *member.aliases))
             for name, count in names.items():

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntFlag
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -61,3 +63,13 @@ class Events:
             None if column is None else column[positions] for column in (self.flags, self.sequence, self.arrival)
         )
         return Events(self.rows.take(positions), flags, sequence, arrival)
+
+
+def concat_events(parts: Sequence[Events]) -> Events:
+    """There is at least one, and all have sequences and arrivals, or none has."""
+    if len(parts) == 1:
+        return parts[0]
+    flags = np.concatenate([part.flags_or_zeros() for part in parts])
+    columns: tuple[list[Any], ...] = [part.sequence for part in parts], [part.arrival for part in parts]
+    sequence, arrival = (None if one[0] is None else np.concatenate(one) for one in columns)
+    return Events(pa.concat_batches([part.rows for part in parts]), flags if flags.any() else None, sequence, arrival)

@@ -1,7 +1,5 @@
 """The views of one collector, and the updates that bring each up to date."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bridge.cache import NOTHING, Collector, RowIndex, Selection, Table, expand_runs, union, without
+from bridge.closing import Closing
 from bridge.documents import did_you_mean
 from bridge.errors import BadRequest, BridgeError
 from bridge.streams import Int64s, StreamDefinition
@@ -70,7 +69,7 @@ class ViewStep(NamedTuple):
     state: TableState
 
 
-class ViewSet:
+class ViewSet(Closing):
     """Safe to use from any thread. Its methods wait for the collector's lock, apart from `is_behind`."""
 
     def __init__(self, collector: Collector) -> None:
@@ -78,12 +77,6 @@ class ViewSet:
         self._lock = threading.RLock()
         self._mirrors: dict[Selection, tuple[Mirror, set[View]]] = {}
         self._states_made = 0
-
-    def __enter__(self) -> ViewSet:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def close(self) -> None:
         with self._lock:

@@ -7,7 +7,7 @@ import pytest
 
 from bridge.config import load_setup
 from bridge.errors import Unavailable
-from bridge.host.supervisor import Supervisor, Wanted
+from bridge.host.supervisor import JobSpec, Supervisor
 from bridge.host.worker import Worker
 from bridge.plugin import Emitter, PluginConfig
 from tests.support import eventually
@@ -39,7 +39,9 @@ def supervise():
         jobs.append(Job())
         return jobs[-1]
 
-    yield lambda settings, grace: Supervisor(lambda: {name: Wanted(make, one) for name, one in settings.items()}, grace)
+    yield lambda settings, grace: Supervisor(
+        lambda: {name: JobSpec(make, one) for name, one in settings.items()}, grace
+    )
     for job in jobs:
         job.worker.stopping.set()
         job.may_end.set()

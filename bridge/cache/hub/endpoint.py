@@ -1,7 +1,5 @@
 """The collector's lock, and the wake-ups that agents and distributors get once it is released."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import logging
@@ -11,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from bridge.cache.filters import KeyFilter, predicate
+from bridge.closing import Closing
 from bridge.streams import Contract, Key
 
 ErrorHandler = Callable[[Any, Exception], None]
@@ -52,7 +51,7 @@ class CollectorLock:
             log_error(self._on_error, second)
 
 
-class Endpoint(ABC):
+class Endpoint(Closing, ABC):
     """What agents and distributors share: a name, a filter, and ways to learn that there is something to pull."""
 
     def __init__(
@@ -69,12 +68,6 @@ class Endpoint(ABC):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def set_listener(self, listener: Callable[[Self], object] | None) -> None:
         """Call `listener` when something becomes pending, and not again until all of it has been pulled.

@@ -4,8 +4,6 @@ Nothing is copied at subscription. A follower reads down through the store as th
 what it has already read are queued. TX_PENDING is off only where the consumer's view is one that the store had.
 """
 
-from __future__ import annotations
-
 from collections import OrderedDict, deque
 from itertools import count
 

@@ -1,7 +1,5 @@
 """A small number for each key, so that the rest of a store can be arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import repeat
 

@@ -1,5 +1,6 @@
 """Subscriptions and live tables, over WebSockets that reconnect by themselves."""
 
-from bridge.client.live.subscription_state import SubscribeOptions, SubscriptionState, Update
-from bridge.client.live.subscriptions import AsyncSubscription, Subscription
+from bridge.client.live.subscriptions import (
+    AsyncSubscription, SubscribeOptions, Subscription, SubscriptionState, Update,
+)
 from bridge.client.live.tables import AsyncLiveTable, Frame, LiveTable, ViewOptions, ViewState

@@ -16,6 +16,7 @@ from websockets.sync import client as blocking
 
 from bridge.backoff import Backoff
 from bridge.client.calls import Calls, error_of, stream_path
+from bridge.closing import Closing
 from bridge.errors import BridgeError, Unavailable
 from bridge.streams import StreamDefinition, parse_definition, parse_json
 
@@ -85,7 +86,7 @@ def _settings(calls: Calls) -> dict[str, Any]:
     }
 
 
-class Socket(Generic[Item]):
+class Socket(Closing, Generic[Item]):
     def __init__(self, conversation: ConnectionState[Item]) -> None:
         self._state = conversation
         self._socket: blocking.ClientConnection | None = None
@@ -97,12 +98,6 @@ class Socket(Generic[Item]):
         except BaseException:
             self.close()
             raise
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def __iter__(self) -> Iterator[Item]:
         while (update := self.next()) is not None:

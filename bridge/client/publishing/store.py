@@ -8,11 +8,12 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 import pyarrow as pa
 
+from bridge.closing import Closing
 from bridge.errors import BadRequest
 
 DEFAULT_CAPACITY = 10_000
@@ -43,19 +44,13 @@ class Batch:
     """How many of the first events were in an earlier batch, and so may have been sent."""
 
 
-class EventStore(ABC):
+class EventStore(Closing, ABC):
     """A bounded queue that threads may share. Capacity, limits and size count rows."""
 
     def __init__(self, capacity: int) -> None:
         if capacity < 1:
             raise BadRequest("a store's capacity must be at least 1")
         self.capacity = capacity
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     @abstractmethod
     def add(self, event: Event) -> bool:

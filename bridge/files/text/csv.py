@@ -9,21 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bridge.errors import UnreadableInput
+from bridge.files import inference
 from bridge.files.content import Content
 from bridge.files.header import check_distinct, find_name, folded, match_columns
-from bridge.files.inference import (
-    DATES,
-    NUMBERS,
-    NUMERIC,
-    Tally,
-    date_order,
-    decimal_mark,
-    null_words,
-    respell_compact_dates,
-    respell_dates,
-    respell_numbers,
-    spellings_in,
-)
 from bridge.files.options import FileOptions
 from bridge.files.reader import Block, Note
 from bridge.files.text.cells import read_cells
@@ -42,7 +30,7 @@ _TOTAL = re.compile(rb'\W*(grand )?(totals?|sum):?"?[,;\t|]', re.IGNORECASE)
 class CsvReader:
     def __init__(self, content: Content, dialect: Dialect | None, options: FileOptions, note: Note) -> None:
         self._content, self._dialect, self._options, self._note = content, dialect, options, note
-        self._tallies: dict[tuple[CsvLayout, int], Tally] = {}
+        self._tallies: dict[tuple[CsvLayout, int], inference.Tally] = {}
         self._is_plain = cache(partial(is_plain, content))
         self._first_fault: str | None = None
 
@@ -61,9 +49,9 @@ class CsvReader:
         self._steps(layout, tallies, types)  # raises now what reading would, before a stream is defined
         return [Field(name, type_) for name, type_ in types.items()]
 
-    def tally(self, name: str, definition: StreamDefinition | None) -> Tally:
+    def tally(self, name: str, definition: StreamDefinition | None) -> inference.Tally:
         if definition:
-            return self._matched(definition)[2].get(name, Tally())
+            return self._matched(definition)[2].get(name, inference.Tally())
         layout = self._layout(None)
         return next(self._tallies[layout, at] for at, column in self._columns(layout).items() if column == name)
 
@@ -94,13 +82,13 @@ class CsvReader:
         used = [at for at, name in enumerate(layout.names) if name or self._tallies[layout, at].values]
         return {at: layout.names[at] or f"column{at + 1}" for at in used}
 
-    def _matched(self, definition: StreamDefinition) -> tuple[CsvLayout, dict[int, str], dict[str, Tally]]:
+    def _matched(self, definition: StreamDefinition) -> tuple[CsvLayout, dict[int, str], dict[str, inference.Tally]]:
         """The fields by position, and the tallies of those whose spelling may need work."""
         layout = self._layout(definition)
         columns = self._columns(layout)
         columns = dict(zip(columns, match_columns(list(columns.values()), definition), strict=True))
         types = [_type_of(columns[at], definition) if at in columns else _TEXT for at in range(len(layout.names))]
-        typed = [at for at, type_ in enumerate(types) if null_words(type_)]
+        typed = [at for at, type_ in enumerate(types) if inference.null_words(type_)]
         if not typed or any((layout, at) not in self._tallies for at in typed):
             if self._options.decimal != "," and self._is_plain(layout, tuple(types)):
                 return layout, columns, {}
@@ -108,7 +96,7 @@ class CsvReader:
         return layout, columns, {columns[at]: self._tallies[layout, at] for at in typed}
 
     def _tally_columns(self, layout: CsvLayout, positions: Iterable[int]) -> None:
-        fresh = {at: Tally() for at in positions if (layout, at) not in self._tallies}
+        fresh = {at: inference.Tally() for at in positions if (layout, at) not in self._tallies}
         if not fresh:
             return
         block = None
@@ -124,24 +112,26 @@ class CsvReader:
             self._note(f"line {block.lines[-1]} looks like a row of totals, and is read like any other")
         self._tallies |= {(layout, at): tally for at, tally in fresh.items()}
 
-    def _marks(self, layout: CsvLayout, numeric: Mapping[str, Tally]) -> dict[str, str]:
-        in_file, delimiter = spellings_in(numeric.values(), ".", ","), layout.dialect.delimiter
+    def _marks(self, layout: CsvLayout, numeric: Mapping[str, inference.Tally]) -> dict[str, str]:
+        in_file, delimiter = inference.spellings_in(numeric.values(), ".", ","), layout.dialect.delimiter
         given = self._options.decimal
-        return {name: given or decimal_mark(name, tally, in_file, delimiter) for name, tally in numeric.items()}
+        return {
+            name: given or inference.decimal_mark(name, tally, in_file, delimiter) for name, tally in numeric.items()
+        }
 
-    def _infer(self, name: str, tally: Tally, mark: str | None, is_time: bool) -> Type:
+    def _infer(self, name: str, tally: inference.Tally, mark: str | None, is_time: bool) -> Type:
         kinds, type_ = tally.values, None
-        if is_time and kinds & (DATES | NUMBERS):
+        if is_time and kinds & (inference.DATES | inference.NUMBERS):
             # Whatever else the column holds makes bad rows.
-            type_ = tally.date_type() if kinds & DATES else Type("long")
+            type_ = tally.date_type() if kinds & inference.DATES else Type("long")
         elif mark:
             type_ = tally.number_type(mark)
-        elif kinds and kinds <= DATES:
+        elif kinds and kinds <= inference.DATES:
             type_ = tally.date_type()
         elif kinds == {"boolean"}:
             type_ = Type("boolean")
         if type_ is None:
-            typed = sum(tally.kinds[kind] for kind in NUMBERS | DATES)
+            typed = sum(tally.kinds[kind] for kind in inference.NUMBERS | inference.DATES)
             odd = next(filter(None, map(tally.examples.get, ("text", "code", "boolean", ",", "."))), "")
             if odd and typed >= max(1, tally.kinds["text"]):
                 cure = "; if that line has the column names, give --header-line" if _may_be_name(odd) else ""
@@ -151,30 +141,30 @@ class CsvReader:
         return replace(type_, nullable=tally.has_empty or has_gaps)
 
     def _steps(
-        self, layout: CsvLayout, tallies: Mapping[str, Tally], types: Mapping[str, Type]
+        self, layout: CsvLayout, tallies: Mapping[str, inference.Tally], types: Mapping[str, Type]
     ) -> list[tuple[str, _Step]]:
         """What brings each column to the spelling that the value check takes. A plain column needs nothing."""
-        numeric = {name: tally for name, tally in tallies.items() if types[name].kind in NUMERIC}
+        numeric = {name: tally for name, tally in tallies.items() if types[name].kind in inference.NUMERIC}
         dated = {name: tally for name, tally in tallies.items() if types[name].kind in TIMESTAMPS | {"date"}}
-        marks, orders = self._marks(layout, numeric), spellings_in(dated.values(), "dmy", "mdy")
+        marks, orders = self._marks(layout, numeric), inference.spellings_in(dated.values(), "dmy", "mdy")
         steps: list[tuple[str, _Step]] = []
         for name, tally in tallies.items():
-            words = null_words(types[name])
+            words = inference.null_words(types[name])
             if words and "spaces" in tally.examples:
                 steps.append((name, pc.utf8_trim_whitespace))
             if words and tally.kinds.keys() & {"null", "nan"}:
                 steps.append((name, partial(_to_null, pa.array(sorted(words)))))
             if name in numeric and (marks[name] == "," or tally.values & {"spelt number", "lookalike", "code"}):
-                steps.append((name, partial(respell_numbers, mark=marks[name])))
-                if marks[name] == "," and spellings_in([tally], ",", ",?", ".?"):
+                steps.append((name, partial(inference.respell_numbers, mark=marks[name])))
+                if marks[name] == "," and inference.spellings_in([tally], ",", ",?", ".?"):
                     self._note("decimal commas")
                 elif ",?" in tally.examples:
                     self._note(f"the comma in {tally.examples[',?']} separates thousands (--decimal , if it does not)")
             if types[name].kind == "date" and "whole" in tally.kinds and not self._options.epoch:
-                steps.append((name, respell_compact_dates))
+                steps.append((name, inference.respell_compact_dates))
             if name in dated and tally.values & {"spelt date", "spelt instant"}:
-                order = self._options.date_order or date_order(name, tally, orders)
-                steps.append((name, partial(respell_dates, order=order or "dmy")))
+                order = self._options.date_order or inference.date_order(name, tally, orders)
+                steps.append((name, partial(inference.respell_dates, order=order or "dmy")))
                 if order:
                     self._note(f"{name!r} read with the {'day' if order == 'dmy' else 'month'} first")
                 if "short year" in tally.examples:
@@ -191,9 +181,9 @@ def _type_of(name: str, definition: StreamDefinition) -> Type:
     return _CONTROLS.get(name) or definition.field(name).type
 
 
-def _is_numeric(tally: Tally) -> bool:
+def _is_numeric(tally: inference.Tally) -> bool:
     kinds = tally.values
-    return bool(kinds & (NUMBERS - {"infinite"})) and kinds <= NUMBERS | {"lookalike"}
+    return bool(kinds & (inference.NUMBERS - {"infinite"})) and kinds <= inference.NUMBERS | {"lookalike"}
 
 
 def _to_null(words: pa.Array, cells: pa.Array) -> pa.Array:

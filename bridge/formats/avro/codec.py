@@ -6,26 +6,12 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 
+from bridge import streams
 from bridge.formats.avro.buffers import offsets_of, windows_over
 from bridge.formats.avro.decoding import decode
 from bridge.formats.avro.encoding import encode
 from bridge.formats.messages import FLAGS_HEADER, TIME_HEADER, Decoded, Messages, headers_of
-from bridge.streams import (
-    LISTING,
-    REMOVE,
-    Events,
-    Flag,
-    Int64s,
-    StreamDefinition,
-    Type,
-    check_column,
-    key_fields,
-    obstacles,
-    resolve,
-    row_type,
-    time_type,
-    zone_of,
-)
+from bridge.streams import Events, Flag, Int64s, StreamDefinition, Type
 
 _FRAME_PARTS = np.dtype([("magic", "u1"), ("id", ">u4")])
 _FRAME = _FRAME_PARTS.itemsize
@@ -46,15 +32,15 @@ class StreamCodec:
         """`schema` gives the type under an id or GUID, or why it has none. Without `key_id`, a key is plain UTF-8."""
         self.definition = definition
         self._value_id, self._key_id, self._schema = value_id, key_id, schema
-        self._row = row_type(definition)
-        self._key = Type("record", fields=key_fields(definition))
+        self._row = streams.row_type(definition)
+        self._key = Type("record", fields=streams.key_fields(definition))
         self._deletes_by_time = definition.time is not None and definition.contract != "ticker"
         self._guids: list[UUID] = []
         self._unreadable: dict[tuple[int, bool], str | None] = {}
 
     def encode(self, events: Events) -> Messages:
         rows, flags = events.rows, events.flags
-        removed = np.zeros(0, bool) if flags is None else (flags & REMOVE) != 0
+        removed = np.zeros(0, bool) if flags is None else (flags & streams.REMOVE) != 0
         upserts = rows.filter(~removed) if removed.any() else rows
         encoded = (self._encode_keys(rows), encode(self._row.fields, upserts.columns, _frame(self._value_id)))
         size_bound = sum(int(np.diff(offsets_of(array)).max(initial=0)) for array in encoded)
@@ -80,7 +66,7 @@ class StreamCodec:
             records, positions = self._unframe(values, np.arange(len(values)), self._row, faults)
             return Decoded(Events(self._as_rows(records.flatten())), positions, faults)
         removed = values.is_null().to_numpy(zero_copy_only=False)
-        flags = removed.astype(np.uint8) * np.uint8(REMOVE)
+        flags = removed.astype(np.uint8) * np.uint8(streams.REMOVE)
         times = self._read_headers(messages, flags, faults)
         records, upserts = self._unframe(values.drop_null(), np.flatnonzero(~removed), self._row, faults)
         removals, deletes = self._removals(messages, np.flatnonzero(removed), times, faults)
@@ -125,10 +111,10 @@ class StreamCodec:
                     faults[at] = f"{FLAGS_HEADER} holds the unknown flag {name[:40]!r}"
             if TIME_HEADER in texts:
                 times[at] = texts[TIME_HEADER]
-            if flags[at] & LISTING and self.definition.contract == "history":
+            if flags[at] & streams.LISTING and self.definition.contract == "history":
                 if self.definition.same_time == "keep":
                     faults[at] = "a listing needs a stream with `same_time: replace`"
-                elif flags[at] & REMOVE and at not in times:
+                elif flags[at] & streams.REMOVE and at not in times:
                     faults[at] = f"a removal in a listing needs a {TIME_HEADER} header"
         return times
 
@@ -142,7 +128,7 @@ class StreamCodec:
         raw_keys = [messages.keys[at] or b"" for at in positions.tolist()]
 
         def checked(texts: list[str | None], type_: Type, what: str) -> pa.Array:
-            array, refused = check_column(texts, type_, zone_of(definition), text=True)
+            array, refused = streams.check_column(texts, type_, streams.zone_of(definition), text=True)
             faults.update({int(positions[at]): f"{what}: {fault.reason}" for at, fault in refused.items()})
             return array
 
@@ -155,7 +141,7 @@ class StreamCodec:
             columns[definition.key[0]] = checked(texts, self._key.fields[0].type, "the key")
         if definition.time and self._deletes_by_time:
             texts = [times.get(at) for at in positions.tolist()]
-            columns[definition.time] = checked(texts, time_type(definition), TIME_HEADER)
+            columns[definition.time] = checked(texts, streams.time_type(definition), TIME_HEADER)
         nothing = {member.name: pa.nulls(len(positions), member.type.arrow) for member in definition.fields}
         return self._as_rows(list((nothing | columns).values())), positions
 
@@ -178,7 +164,7 @@ class StreamCodec:
             faults.update({int(places[at]): reason for at, reason in broken.items()})
             if writer.kind not in ("record", "union"):  # a key of one field, framed without a record around it
                 values, writer = pa.StructArray.from_arrays([values], type=reader.arrow), reader
-            records.append(resolve(values, reader, writer))
+            records.append(streams.resolve(values, reader, writer))
             valid.append(np.delete(places, list(broken)) if broken else places)
         if len(records) <= 2:
             return records[-1], valid[-1]
@@ -200,7 +186,7 @@ class StreamCodec:
         known = (schema_id, reader is self._key)
         if known not in self._unreadable:
             is_bare_key = reader is self._key and [str(member.type) for member in reader.fields] == [str(writer)]
-            self._unreadable[known] = None if is_bare_key else "; ".join(obstacles(reader, writer)) or None
+            self._unreadable[known] = None if is_bare_key else "; ".join(streams.obstacles(reader, writer)) or None
         reason = self._unreadable[known]
         return writer if reason is None else f"{self.definition.id} cannot read schema {schema_id}: {reason}"
 

@@ -10,15 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from bridge.formats.avro.buffers import (
-    Bytes,
-    binary_array,
-    byte_matrix,
-    offsets_from,
-    offsets_of,
-    presence_of,
-    values_of,
-)
+from bridge.formats.avro import buffers
 from bridge.formats.avro.runs import ByteRun, merged, packed, short_text, varints
 from bridge.streams import INTEGERS, TEMPORAL, Field, Type, as_entry_lists
 
@@ -61,7 +53,7 @@ def _parts(array: pa.Array, type_: Type) -> _Parts:
             index = index + past_null
             parts += _value_parts(values, branch)
         elif values.null_count < len(values):
-            present = presence_of(values)
+            present = buffers.presence_of(values)
             index = index + present * past_null
             parts += _present_parts(values, branch, present)
     return [*([ByteRun.of(index + index, 1)] if len(type_.children) < 63 else varints(index)), *parts]
@@ -74,12 +66,12 @@ def _present_parts(array: pa.Array, type_: Type, present: NDArray[np.bool_]) -> 
         return [run.only(present) for run in _value_parts(array, type_)]
     if type_.kind in ("string", "bytes") and (text := short_text(array)):
         return [text.only(present)]
-    places, values = offsets_from(present.view(np.uint8)), array.drop_null()
+    places, values = buffers.offsets_from(present.view(np.uint8)), array.drop_null()
     return [_regroup(_join(_value_parts(values, type_), len(values)), places)]
 
 
 def _regroup(part: pa.Array, boundaries: NDArray[np.integer]) -> pa.Array:
-    return binary_array(offsets_of(part)[boundaries], part.buffers()[2] or b"")
+    return buffers.binary_array(buffers.offsets_of(part)[boundaries], part.buffers()[2] or b"")
 
 
 def _value_parts(array: pa.Array, type_: Type) -> _Parts:
@@ -90,11 +82,11 @@ def _value_parts(array: pa.Array, type_: Type) -> _Parts:
             return [pa.array([uuid.UUID(text).bytes for text in array.to_pylist()], pa.binary())]
         case "string" | "bytes" | "uuid":
             text = short_text(array)
-            return [text] if text else [*varints(np.diff(offsets_of(array))), array.view(pa.binary())]
+            return [text] if text else [*varints(np.diff(buffers.offsets_of(array))), array.view(pa.binary())]
         case "float" | "double":
-            return [ByteRun.of(values_of(array, "u"))]
+            return [ByteRun.of(buffers.values_of(array, "u"))]
         case "fixed" | "duration":
-            return [_rows_of(byte_matrix(array))]
+            return [_rows_of(buffers.byte_matrix(array))]
         case "boolean":
             return [ByteRun.of(array.cast(pa.uint8()).to_numpy())]
         case "enum":
@@ -111,7 +103,7 @@ def _value_parts(array: pa.Array, type_: Type) -> _Parts:
             entries = as_entry_lists(array)
             keys, items = entries.flatten().flatten()
             return _block_parts(entries, _parts(keys, _STRING) + _parts(items, type_.children[0]), len(keys))
-    return varints(values_of(array, "i"))
+    return varints(buffers.values_of(array, "i"))
 
 
 def _block_parts(lists: pa.Array, item_parts: _Parts, items: int) -> _Parts:
@@ -120,27 +112,27 @@ def _block_parts(lists: pa.Array, item_parts: _Parts, items: int) -> _Parts:
     if items == 0:
         return varints(counts)
     closing = ByteRun.of(np.zeros(1, np.uint8), np.minimum(counts, 1))
-    return [*varints(counts), _regroup(_join(item_parts, items), offsets_from(counts)), closing]
+    return [*varints(counts), _regroup(_join(item_parts, items), buffers.offsets_from(counts)), closing]
 
 
 def _decimal_parts(array: pa.Array, type_: Type) -> _Parts:
     """Big-endian two's complement, as long as the magnitude and a sign bit need."""
-    digits = byte_matrix(array)[:, ::-1]
+    digits = buffers.byte_matrix(array)[:, ::-1]
     width = digits.shape[1]
     if type_.size:
         signs = np.where(digits[:, :1] >= 0x80, 0xFF, 0).astype(np.uint8)
         return [_rows_of(np.hstack([signs.repeat(max(0, type_.size - width), axis=1), digits])[:, -type_.size :])]
-    magnitude = byte_matrix(pc.abs(array))[:, ::-1]
+    magnitude = buffers.byte_matrix(pc.abs(array))[:, ::-1]
     used = magnitude != 0
     used[:, -1] = True
     first = used.argmax(axis=1)
     first -= magnitude[np.arange(len(array)), first] >= 0x80
     return [
         *varints(width - first),
-        binary_array(offsets_from(width - first), digits[np.arange(width) >= first[:, None]]),
+        buffers.binary_array(buffers.offsets_from(width - first), digits[np.arange(width) >= first[:, None]]),
     ]
 
 
-def _rows_of(matrix: Bytes) -> pa.Array:
+def _rows_of(matrix: buffers.Bytes) -> pa.Array:
     count, width = matrix.shape
-    return binary_array(np.arange(0, (count + 1) * width, width), np.ascontiguousarray(matrix).reshape(-1))
+    return buffers.binary_array(np.arange(0, (count + 1) * width, width), np.ascontiguousarray(matrix).reshape(-1))

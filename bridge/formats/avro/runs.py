@@ -7,14 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from bridge.formats.avro.buffers import (
-    SEVEN_BIT_GROUPS,
-    alternate,
-    binary_array,
-    offsets_from,
-    offsets_of,
-    windows_over,
-)
+from bridge.formats.avro import buffers
 
 _WORD = 8
 _LONGEST_TEXT = 63
@@ -72,7 +65,7 @@ def varints(values: NDArray[np.integer]) -> list[ByteRun]:
     for length in range(shortest, longest):
         lengths = lengths + (zigzag >= 1 << 7 * length).view(np.uint8)
     words: NDArray[Any] = zigzag if longest <= _WORD else zigzag & np.uint64(2**56 - 1)
-    for low, high, gap in reversed(SEVEN_BIT_GROUPS[: (longest - 1).bit_length()]):
+    for low, high, gap in reversed(buffers.SEVEN_BIT_GROUPS[: (longest - 1).bit_length()]):
         words = (words & low) | ((words << gap) & high)
     lengths = lengths if shortest == longest else lengths.astype(np.int64)
     words |= _MORE_FOLLOWS.take(lengths, mode="clip")
@@ -84,7 +77,7 @@ def varints(values: NDArray[np.integer]) -> list[ByteRun]:
 
 def short_text(binaries: pa.Array) -> ByteRun | None:
     """Each value behind its length, if all are so short that the length is one byte."""
-    offsets = offsets_of(binaries)
+    offsets = buffers.offsets_of(binaries)
     lengths = offsets[1:] - offsets[:-1]
     first, last, longest = int(offsets[0]), int(offsets[-1]), int(lengths.max())
     if longest > _LONGEST_TEXT:
@@ -96,7 +89,7 @@ def short_text(binaries: pa.Array) -> ByteRun | None:
         return ByteRun([(0, np.array([2 * longest], np.uint8)), (1, texts)], 1 + longest)
     width = 1 << (longest - 1).bit_length()  # NumPy has faster loops for these
     padded = b"".join([binaries.buffers()[2][first:last], bytes(width)])
-    texts = windows_over(padded, width)[np.subtract(offsets[:-1], first, dtype=np.int64)]
+    texts = buffers.windows_over(padded, width)[np.subtract(offsets[:-1], first, dtype=np.int64)]
     return ByteRun([(0, lengths + lengths), (1, texts)], lengths + 1)
 
 
@@ -111,12 +104,14 @@ def packed(runs: Sequence[ByteRun], count: int) -> pa.Array:
     spaces = np.full(count, gap)
     for run in runs:
         spaces += run.lengths
-    starts = offsets_from(spaces)
+    starts = buffers.offsets_from(spaces)
     octets, at = pa.allocate_buffer(starts[-1] + spill), starts[:-1].copy()
     for run, cell in zip(runs, cells, strict=True):
-        windows_over(octets, cell.itemsize)[at] = cell.view(f"V{cell.itemsize}")
+        buffers.windows_over(octets, cell.itemsize)[at] = cell.view(f"V{cell.itemsize}")
         at += run.lengths
     if gap:
-        return alternate(octets, starts[:-1], at)
-    windows_over(octets, spill)[starts[:-1]] = np.ndarray(len(cells[0]), f"V{spill}", cells[0], 0, cells[0].itemsize)
-    return binary_array(starts, octets)
+        return buffers.alternate(octets, starts[:-1], at)
+    buffers.windows_over(octets, spill)[starts[:-1]] = np.ndarray(
+        len(cells[0]), f"V{spill}", cells[0], 0, cells[0].itemsize
+    )
+    return buffers.binary_array(starts, octets)

@@ -16,9 +16,8 @@ from bridge.host.caching.cache import Cache, may_lack_deletes
 from bridge.host.caching.checkpoint_file import Unusable
 from bridge.host.caching.checkpoints import Checkpoint
 from bridge.host.caching.progress import Progress
-from bridge.host.decoder import Decoder
 from bridge.host.services import Services
-from bridge.host.stream_reader import NewVersion, StreamReader
+from bridge.host.stream_reader import Decoder, NewVersion, StreamReader
 from bridge.host.worker import Worker
 from bridge.kafka import Offsets, StreamVersion, Topic, TopicReplaced, has_reached, lag_behind
 from bridge.plugin import CollectorPlugin, Context, opened

@@ -8,9 +8,8 @@ import numpy as np
 
 from bridge.errors import Unavailable
 from bridge.host.caching.cache import Cache
-from bridge.host.decoder import Decoder
 from bridge.host.services import Services
-from bridge.host.stream_reader import StreamReader
+from bridge.host.stream_reader import Decoder, StreamReader
 from bridge.kafka import Gap, Offsets, TopicReplaced, has_reached
 from bridge.streams import Events, Key, keys_of
 

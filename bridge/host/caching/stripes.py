@@ -16,7 +16,7 @@ from bridge.errors import Unavailable
 from bridge.host.caching.feed import Feed
 from bridge.host.ownership import POLL_SECONDS, PartitionOwner
 from bridge.host.services import Services
-from bridge.host.supervisor import Supervisor, Wanted
+from bridge.host.supervisor import JobSpec, Supervisor
 from bridge.host.worker import Worker
 from bridge.kafka import Assignment, StreamVersion, Topic, partition_of
 from bridge.streams import Key, check_rows, json_keys, keys_of
@@ -151,8 +151,8 @@ class Stripes:
         self._joined_at = self._joined_at or time.monotonic()
         self._announce(assignment, self.topic)
 
-    def _wanted_feeds(self) -> dict[int, Wanted[Feed]]:
-        return {one: Wanted(partial(self._feed_of, one)) for one in sorted(self._assigned)}
+    def _wanted_feeds(self) -> dict[int, JobSpec[Feed]]:
+        return {one: JobSpec(partial(self._feed_of, one)) for one in sorted(self._assigned)}
 
     def _announce(self, assignment: Assignment, topic: Topic) -> None:
         """Nothing resumes from the offsets. They keep the group's lag true for those who watch it."""

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pyarrow as pa
 
 from bridge.cache import predicate
 from bridge.config import Batching
@@ -13,7 +12,7 @@ from bridge.documents import did_you_mean
 from bridge.errors import ConfigError
 from bridge.kafka import Topic
 from bridge.plugin import Delivery
-from bridge.streams import Events, Int64s, StreamDefinition, keys_of
+from bridge.streams import Events, Int64s, StreamDefinition, concat_events, keys_of
 
 _TOPIC_IN_SOURCE = 100
 
@@ -87,20 +86,12 @@ class BatchAccumulator:
         """Empties it into batches of one partition each. Only a batch of one row can pass the limit on bytes."""
         taken, self._waiting, self._rows, self._bytes = self._waiting, {}, 0, 0
         for waiting in taken.values():
-            events, ends, start = _joined(waiting.events), np.concatenate(waiting.sizes).cumsum(), 0
+            events, ends, start = concat_events(waiting.events), np.concatenate(waiting.sizes).cumsum(), 0
             while start < len(events):
                 fitting = int(ends.searchsorted((ends[start - 1] if start else 0) + self._limits.bytes, "right"))
                 stop = min(max(fitting, start + 1), start + self._limits.rows)
                 yield events if stop - start == len(events) else events.take(np.arange(start, stop))
                 start = stop
-
-
-def _joined(parts: list[Events]) -> Events:
-    if len(parts) == 1:
-        return parts[0]
-    flags = np.concatenate([part.flags_or_zeros() for part in parts])
-    sequence = np.concatenate([part.sequence for part in parts if part.sequence is not None])
-    return Events(pa.concat_batches([part.rows for part in parts]), flags if flags.any() else None, sequence)
 
 
 def delivery_of(stream: StreamDefinition, events: Events, topic: Topic, rewind: int = 0) -> Delivery:

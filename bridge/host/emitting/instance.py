@@ -4,13 +4,12 @@ import time
 from collections.abc import Callable
 
 from bridge.config import Configured, redact
-from bridge.host.decoder import Decoder
 from bridge.host.emitting.acknowledgements import AckTracker
 from bridge.host.emitting.batching import BatchAccumulator, EventFilter, delivery_of
 from bridge.host.emitting.plan import Plan, offsets_at
 from bridge.host.ownership import PartitionOwner
 from bridge.host.services import Services
-from bridge.host.stream_reader import NewVersion, StreamReader
+from bridge.host.stream_reader import Decoder, NewVersion, StreamReader
 from bridge.host.worker import Worker
 from bridge.kafka import BATCH_SIZE, Assignment, DeadLetter, Offsets, TopicReplaced, has_reached
 from bridge.plugin import Context, Delivery, Emitter, Stop, opened

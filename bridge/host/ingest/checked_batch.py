@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from bridge.errors import BadRequest, Refusal
 from bridge.files import BadRow, Chunk, row_as_json
-from bridge.streams import Events, Int64s, Rows, StreamDefinition, check_rows, dump_json
+from bridge.streams import Events, Int64s, Rows, StreamDefinition, check_rows, concat_events, dump_json
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,9 @@ class CheckedBatch:
     def of_chunks(cls, definition: StreamDefinition, chunks: Sequence[Chunk]) -> "CheckedBatch":
         if not chunks:
             return cls.of(definition, [])
-        flags = [one.events.flags_or_zeros() for one in chunks]
         numbers = [pa.nulls(len(one.events), pa.int64()) if one.numbers is None else one.numbers for one in chunks]
         return cls(
-            Events(pa.concat_batches([one.events.rows for one in chunks]), np.concatenate(flags)),
+            concat_events([one.events for one in chunks]),
             np.concatenate([one.records for one in chunks]),
             pa.concat_arrays(numbers) if any(one.numbers is not None for one in chunks) else None,
             [bad for one in chunks for bad in one.bad],

@@ -71,11 +71,6 @@ class PublisherSession:
         self._exclusive.close()
 
 
-class _NameLock:
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-
-
 class NamedWriters:
     """A name's requests run one at a time. The producers of the least recently used names are closed."""
 
@@ -85,7 +80,7 @@ class NamedWriters:
         self._log = InternalLog(cluster, "positions", COMPACTED, self._apply)
         self._lock = threading.Lock()
         self._active = threading.BoundedSemaphore(_MAX_ACTIVE)
-        self._name_locks: WeakValueDictionary[str, _NameLock] = WeakValueDictionary()
+        self._name_locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self._idle: OrderedDict[str, PublisherSession] = OrderedDict()
 
     def _apply(self, key: bytes | None, value: bytes | None) -> None:
@@ -104,8 +99,8 @@ class NamedWriters:
         """With `fresh`, it fences other holders and reads the position anew, even if this bridge had the name last."""
         name = f"{topic}/{publisher}"
         with self._lock:
-            name_lock = self._name_locks.setdefault(name, _NameLock())
-        with self._holding(name_lock.lock, name), self._holding(self._active, name):
+            name_lock = self._name_locks.setdefault(name, threading.Lock())
+        with self._holding(name_lock, name), self._holding(self._active, name):
             with self._lock:
                 session = self._idle.pop(name, None)
             if fresh and session is not None:

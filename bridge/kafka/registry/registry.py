@@ -134,7 +134,7 @@ class Registry:
             self._check_existing_topic(definition, existing)
         partitions = existing.partitions if existing else definition.partitions or 1
         if existing is None:
-            self._cluster.try_topic(name, partitions, _topic_settings(definition))
+            self._cluster.create_topic(name, partitions, _topic_settings(definition), dry_run=True)
         return catalog.defining(replace(definition, topic=name, partitions=partitions), None, self.external)
 
     def _check_existing_topic(self, definition: StreamDefinition, topic: Topic) -> None:

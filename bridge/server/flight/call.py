@@ -14,8 +14,8 @@ from bridge.server.access import Guard
 from bridge.server.callers import Caller
 from bridge.server.flight.sessions import Session, Sessions
 from bridge.server.flight.tickets import ReadOptions, Ticket
+from bridge.server.http import Slots
 from bridge.server.pages import cache_after
-from bridge.server.slots import Slots
 from bridge.server.sockets import PATIENCE_SECONDS
 
 Result = TypeVar("Result")

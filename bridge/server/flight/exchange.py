@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from operator import attrgetter
 
+from bridge import views
 from bridge.errors import BadRequest, BridgeError, DifferentDefinition, Unavailable
 from bridge.server.flight.call import Call
 from bridge.server.flight.reads import snapshot
@@ -11,18 +12,7 @@ from bridge.server.flight.tickets import ReadOptions
 from bridge.server.live import DEFAULT_INTERVAL_MS, MAX_INTERVAL_MS, MIN_INTERVAL_MS, Viewer, send_all
 from bridge.server.sockets import PATIENCE_SECONDS, until_one_ends
 from bridge.streams import StreamDefinition
-from bridge.views import (
-    APP_METADATA,
-    BarrageRequest,
-    Fields,
-    FlightLayout,
-    FlightWriter,
-    Viewport,
-    ViewRequest,
-    ViewStep,
-    ViewUpdate,
-    read_request,
-)
+from bridge.views import BarrageRequest, Fields, FlightLayout, FlightWriter, Viewport, ViewRequest, ViewStep, ViewUpdate
 
 _shape = attrgetter("fields", "key", "time", "contract")
 
@@ -49,8 +39,8 @@ class _BarrageViewer(Viewer):
 
     async def read_requests(self) -> None:
         async for data in self._call.requests():
-            if metadata := Fields(data).bytes_at(APP_METADATA):
-                self._apply(read_request(metadata))
+            if metadata := Fields(data).bytes_at(views.APP_METADATA):
+                self._apply(views.read_request(metadata))
 
     async def on_attached(self, definition: StreamDefinition) -> None:
         if _shape(definition) != _shape(self._layout.definition):
@@ -73,9 +63,9 @@ class _BarrageViewer(Viewer):
 
 async def do_exchange(call: Call) -> None:
     async with asyncio.timeout(PATIENCE_SECONDS):
-        while not (metadata := Fields(await call.request()).bytes_at(APP_METADATA)):
+        while not (metadata := Fields(await call.request()).bytes_at(views.APP_METADATA)):
             pass
-    request = read_request(metadata)
+    request = views.read_request(metadata)
     ticket = call.ticket(request.ticket)
     cache, options = await call.open_for_reading(ticket)
     layout = options.layout(cache.collector.definition, request.options)

@@ -12,6 +12,7 @@ import pyarrow as pa
 from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
+from bridge import streams
 from bridge.cache import ALL, Agent, Event, Render, as_events
 from bridge.documents import StrictModel
 from bridge.errors import BadRequest, BridgeError, Unavailable
@@ -20,18 +21,7 @@ from bridge.kafka import Offsets
 from bridge.server.http import from_token, integers, to_token
 from bridge.server.pages import cache_after
 from bridge.server.sockets import HEARTBEAT_SECONDS, Message, error_message
-from bridge.streams import (
-    Contract,
-    Events,
-    Key,
-    StreamDefinition,
-    dump_json,
-    flag_names,
-    json_keys,
-    json_rows,
-    native_form,
-    parse_keys,
-)
+from bridge.streams import Contract, Events, Key, StreamDefinition
 from bridge.streams import Field as StreamField
 from bridge.wire import ListedEvent
 
@@ -88,7 +78,7 @@ class Command(StrictModel):
 
     def keys_wanted(self, definition: StreamDefinition, held: int) -> Wanted:
         """Its keys with their from-times, for a subscriber that has `held` keys."""
-        keys = parse_keys(definition, self.keys)
+        keys = streams.parse_keys(definition, self.keys)
         if any(len(str(key)) > MAX_KEY_LENGTH for key in keys):
             raise BadRequest(f"a key to subscribe to may have {MAX_KEY_LENGTH:,} characters")
         times = self.from_time if isinstance(self.from_time, list) else [self.from_time] * len(keys)
@@ -113,7 +103,9 @@ def _renderer(fields: tuple[StreamField, ...], longs_as_text: bool) -> Render:
     """The same function for all who want the same form, so that a row is serialized once."""
 
     def render(rows: pa.RecordBatch) -> list[msgspec.Raw]:
-        return list(map(msgspec.Raw, map(dump_json, json_rows(fields, rows, longs_as_text=longs_as_text))))
+        return list(
+            map(msgspec.Raw, map(streams.dump_json, streams.json_rows(fields, rows, longs_as_text=longs_as_text)))
+        )
 
     return render
 
@@ -224,7 +216,7 @@ class LocalSubscription:
         while self._agent is not None and not self._is_closing():
             agent, cache = self._agent, self._cache
             if cache is not announced:
-                announced, definition = cache, native_form(cache.collector.definition)
+                announced, definition = cache, streams.native_form(cache.collector.definition)
                 resume = {} if self._snapshot is not None else self._resume()
                 yield {"type": "subscribed", "contract": agent.contract, "stream": definition, **resume}
             for part in (self._catch_up(), self._follow(agent)):
@@ -323,9 +315,9 @@ class LocalSubscription:
     def _listed(self, events: list[Event]) -> list[ListedEvent]:
         as_text = self._options.int64 == "string"
         keys, positions, flags, rows, sequences, arrivals = zip(*events, strict=True)
-        as_json = json_keys(self._cache.collector.definition, keys, longs_as_text=as_text)
+        as_json = streams.json_keys(self._cache.collector.definition, keys, longs_as_text=as_text)
         if as_text:
             positions = tuple(one and tuple(map(str, one)) for one in positions)
             sequences = tuple(None if one is None else str(one) for one in sequences)
-        names = {bits: flag_names(bits) or None for bits in set(flags)}
+        names = {bits: streams.flag_names(bits) or None for bits in set(flags)}
         return list(map(ListedEvent, as_json, rows, map(names.get, flags), positions, sequences, arrivals))

@@ -1,17 +1,7 @@
 """The HTTP and WebSocket routes, a module for each subject. List a new route in `access/needs.py` too."""
 
 from bridge.server.routes import (
-    dead_letters,
-    emitters,
-    events,
-    health,
-    metrics,
-    queries,
-    registry,
-    streams,
-    subscribe,
-    uploads,
-    view,
+    dead_letters, emitters, events, health, metrics, queries, registry, streams, subscribe, uploads, view,
 )
 from bridge.server.routes.events import WriteQueue, publish_body
 from bridge.server.routes.metrics import RequestMetrics

@@ -14,19 +14,11 @@ from fastapi import APIRouter, Path, Query, Request, Response
 
 from bridge.errors import DifferentDefinition, Unavailable
 from bridge.host import Bridge
-from bridge.server.http import (
-    MAX_BODY_BYTES,
-    MAX_LISTED_REFUSALS,
-    TheBridge,
-    json_response,
-    read_body,
-    refuse_unknown_parameters,
-    to_token,
-)
+from bridge.server import http
+from bridge.server.http import Slots, TheBridge
 from bridge.server.routes.bodies import JSON_LINES, check_body, media_type_of
 from bridge.server.routes.dead_letters import refused_by_sender
 from bridge.server.shapes import PROBLEMS, LastSequence, Published, body_of
-from bridge.server.slots import Slots
 from bridge.wire import ARROW, DEFINITION_TAG, NOT_STARTED, PUBLISHER_NAME
 
 router = APIRouter(prefix="/v1/streams/{stream}", tags=["events"], responses=PROBLEMS)
@@ -51,8 +43,8 @@ class WriteQueue:
     async def run(self, request: Request, write: Callable[[bytes], dict[str, Any]]) -> Response:
         try:
             with self._slots:
-                body = await read_body(request, MAX_BODY_BYTES)
-                return json_response(await to_thread.run_sync(write, body, limiter=self._threads))
+                body = await http.read_body(request, http.MAX_BODY_BYTES)
+                return http.json_response(await to_thread.run_sync(write, body, limiter=self._threads))
         except asyncio.CancelledError:
             if not request.app.state.is_closing():
                 raise
@@ -98,10 +90,10 @@ def publish_body(
     return {
         "accepted": receipt.accepted,
         "duplicates": receipt.duplicates,
-        "rejected": [asdict(refusal) for refusal in receipt.rejected[:MAX_LISTED_REFUSALS]],
+        "rejected": [asdict(refusal) for refusal in receipt.rejected[: http.MAX_LISTED_REFUSALS]],
         "rejected_count": len(receipt.rejected),
         "last_sequence": receipt.last_sequence,
-        "write_token": to_token([target.topic, offsets]),
+        "write_token": http.to_token([target.topic, offsets]),
     }
 
 
@@ -123,7 +115,7 @@ async def publish(
     ] = False,
 ) -> Response:
     """Answers once Kafka has the rows. A row may carry `_sequence`, `_delete` and `_flags`."""
-    refuse_unknown_parameters(request, "publisher", "on_error", "stamp")
+    http.refuse_unknown_parameters(request, "publisher", "on_error", "stamp")
     rows: list[int] = []
     write = partial(
         publish_body,

@@ -7,8 +7,7 @@ from fastapi import APIRouter, Request, Response
 from bridge.errors import Unavailable
 from bridge.host import Bridge
 from bridge.plugin import HttpRequest, Inbox
-from bridge.server.http import read_body
-from bridge.server.slots import Slots
+from bridge.server.http import Slots, read_body
 
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 _MAX_WAITING = 512

@@ -8,14 +8,8 @@ from fastapi.concurrency import run_in_threadpool
 
 from bridge.errors import Unavailable
 from bridge.host import Feed
-from bridge.server.http import (
-    MAX_DOCUMENT_BYTES,
-    TheBridge,
-    TheCaller,
-    json_response,
-    read_body,
-    refuse_unknown_parameters,
-)
+from bridge.server import http
+from bridge.server.http import TheBridge, TheCaller
 from bridge.server.shapes import PROBLEMS, Defined, body_of
 from bridge.streams import StreamDefinition, native_form, read_definitions, version_order
 from bridge.wire import DEFINITION_TAG
@@ -46,8 +40,8 @@ async def define_stream(
     Defining the same thing again does nothing. A different definition under the same id is refused with 409. Several
     definitions are defined in turn, and answered with a list.
     """
-    refuse_unknown_parameters(request, "name", "key", "time")
-    body = await read_body(request, MAX_DOCUMENT_BYTES)
+    http.refuse_unknown_parameters(request, "name", "key", "time")
+    body = await http.read_body(request, http.MAX_DOCUMENT_BYTES)
 
     def define() -> list[dict[str, Any]]:
         definitions = read_definitions(body, name=name, key=key or (), time=time)
@@ -56,7 +50,7 @@ async def define_stream(
         return [described(bridge.define(definition)[0].definition) for definition in definitions]
 
     defined = await run_in_threadpool(define)
-    return json_response(
+    return http.json_response(
         defined if len(defined) > 1 or body.removeprefix(BOM_UTF8).lstrip().startswith(b"[") else defined[0]
     )
 
@@ -67,7 +61,7 @@ def list_streams(bridge: TheBridge, caller: TheCaller) -> Response:
     definitions = [stream.definition for stream in bridge.services.registry.sync().streams.values()]
     definitions.sort(key=lambda one: (one.name, version_order(one)))
     listed = [*map(described, definitions), *filter(None, map(_derived, bridge.derived()))]
-    return json_response([entry for entry in listed if caller.sees(entry["name"])])
+    return http.json_response([entry for entry in listed if caller.sees(entry["name"])])
 
 
 @router.get("/{stream}", response_model=Defined)
@@ -75,10 +69,10 @@ def get_stream(stream: str, bridge: TheBridge) -> Response:
     """By id, or the highest version of a name."""
     if not bridge.is_derived(stream):
         found = bridge.services.registry.find(stream)
-        response = json_response(described(found.definition))
+        response = http.json_response(described(found.definition))
         response.headers[DEFINITION_TAG] = found.tag
         return response
     feed = bridge.feed(stream)
     if (description := _derived(feed)) is None:
         raise Unavailable(f"the collector {feed.name!r} has not started: {feed.problem()}")
-    return json_response(description)
+    return http.json_response(description)

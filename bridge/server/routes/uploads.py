@@ -12,25 +12,15 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 from starlette.requests import ClientDisconnect
 
+from bridge import files
 from bridge.errors import BadRequest, Refusal, TooLarge, Unavailable, UnknownStream
-from bridge.files import (
-    Chunk,
-    Content,
-    DataFile,
-    FileOptions,
-    Replacements,
-    check_roles,
-    publisher_name,
-    suffix_of,
-    unpacked,
-)
+from bridge.files import Chunk, Content, DataFile, FileOptions, Replacements
 from bridge.host import Bridge, CheckedBatch, dead_letter_of
 from bridge.kafka import StreamVersion
 from bridge.server.callers import Caller
-from bridge.server.http import MAX_LISTED_REFUSALS, TheBridge, TheCaller, json_response
+from bridge.server.http import MAX_LISTED_REFUSALS, Slots, TheBridge, TheCaller, json_response
 from bridge.server.routes.streams import described
 from bridge.server.shapes import PROBLEMS, Defined, Rejected, Shape, body_of
-from bridge.server.slots import Slots
 from bridge.streams import json_rows
 
 router = APIRouter(prefix="/v1/streams/{stream}", tags=["events"], responses=PROBLEMS)
@@ -104,7 +94,7 @@ def _existing(bridge: Bridge, name: str, upload: Upload) -> StreamVersion | None
         if ":" in name:
             raise
         return None
-    check_roles(stream.definition, upload.key, upload.time)
+    files.check_roles(stream.definition, upload.key, upload.time)
     return stream
 
 
@@ -123,7 +113,7 @@ async def _spooled(request: Request, filename: str) -> Content:
                     part = await anext(parts, None)
                 if part is None:
                     spool.flush()
-                    return Content(os.dup(spool.fileno()), suffix_of(filename), _MAX_UNPACKED_BYTES)
+                    return Content(os.dup(spool.fileno()), files.suffix_of(filename), _MAX_UNPACKED_BYTES)
                 if spool.tell() + len(part) > MAX_FILE_BYTES:
                     raise too_large
                 await to_thread.run_sync(spool.write, part)
@@ -148,14 +138,14 @@ class _FileLoad:
 
     def run(self, content: Content, name: str, stream: StreamVersion | None) -> dict[str, Any]:
         upload, is_new = self.upload, stream is None
-        data = DataFile(unpacked(content), upload)
+        data = DataFile(files.unpacked(content), upload)
         definition = data.infer(name, upload.key, upload.time) if stream is None else stream.definition
         if stream is None:
             self.caller.require_to_define(self.bridge.services.registry.sync(), definition)
         if stream is None and not upload.dry_run:
             stream, is_new = self.bridge.define(definition)
             definition = stream.definition
-        publisher, last = publisher_name(content, upload, upload.again), None
+        publisher, last = files.publisher_name(content, upload, upload.again), None
         if stream is not None and upload.dry_run:
             last = self.bridge.services.ingest.named.position(stream.topic, publisher).sequence
         replacements = Replacements(definition)

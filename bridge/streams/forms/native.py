@@ -12,7 +12,16 @@ import pydantic
 from pydantic import BeforeValidator, GetCoreSchemaHandler, GetJsonSchemaHandler, StrictBool, StrictInt, ValidationError
 from pydantic_core import CoreSchema, core_schema
 
-from bridge.documents import Duration, StrictModel, check_size, did_you_mean, explain, load_document, spell_duration
+from bridge.documents import (
+    Duration,
+    StrictModel,
+    check_size,
+    did_you_mean,
+    explain,
+    listed,
+    load_document,
+    spell_duration,
+)
 from bridge.errors import MalformedDefinition
 from bridge.streams.definition import Contract, StreamDefinition
 from bridge.streams.json_text import dump_json, parse_json
@@ -36,10 +45,6 @@ def _spelt_out(value: Any) -> Any:
     if value is None:
         raise ValueError("it has no type")
     return {"type": value} if isinstance(value, str) else value
-
-
-def _listed(value: Any) -> Any:
-    return [] if value is None else [value] if isinstance(value, str) else value
 
 
 class _OrTypeName:
@@ -78,7 +83,7 @@ class FieldForm(TypeForm):
 
     default: Any = None
     """What the field holds where it is left out."""
-    aliases: Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])] = []
+    aliases: Annotated[list[str], BeforeValidator(listed, json_schema_input_type=str | list[str])] = []
     """Earlier names, under which old data is still read."""
     description: str | None = None
 
@@ -91,7 +96,7 @@ class DefinitionForm(StrictModel):
     id: str | None = None
     """`name:version`, as the server prints it. Never needed."""
     description: str | None = None
-    key: Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])] = []
+    key: Annotated[list[str], BeforeValidator(listed, json_schema_input_type=str | list[str])] = []
     time: str | None = None
     contract: Contract | None = None
     """By default `history` with a key and a time, `ticker` with a key, and otherwise `stream`."""

@@ -18,19 +18,10 @@ from typing import Any
 import numpy as np
 
 from bridge.documents import did_you_mean
+from bridge.streams import types
 from bridge.streams.classes import as_mapping
 from bridge.streams.json_text import parse_json
-from bridge.streams.types import (
-    BINARY,
-    INTEGERS,
-    NESTED,
-    PER_SECOND,
-    TIMES_OF_DAY,
-    TIMESTAMPS,
-    Field,
-    Type,
-    integer_bounds,
-)
+from bridge.streams.types import Field, Type
 
 Checker = Callable[[Any], Any]
 
@@ -86,16 +77,16 @@ def stored_default(member: Field) -> Any:
 
 def _checker_without_null(type_: Type, zone: tzinfo, text: bool) -> Checker:
     kind = type_.kind
-    if kind in NESTED:
+    if kind in types.NESTED:
         check = _NESTED_CHECKERS[kind](type_, zone)
         return (lambda cell: check(_json_cell(cell, kind))) if text else check
-    if kind in INTEGERS:
+    if kind in types.INTEGERS:
         return lambda value: _integer(value, type_, text)
-    if kind in TIMESTAMPS:
+    if kind in types.TIMESTAMPS:
         return lambda value: _timestamp(value, type_, zone)
-    if kind in TIMES_OF_DAY:
+    if kind in types.TIMES_OF_DAY:
         return lambda value: _time_of_day(value, type_)
-    if kind in BINARY:
+    if kind in types.BINARY:
         return lambda value: _bytes(value, type_)
     if kind == "enum":
         symbols = dict.fromkeys(type_.symbols)
@@ -191,7 +182,7 @@ def _integer(value: Any, type_: Type, text: bool) -> int:
         raise Refused(f"{shown(value)} is not a whole number")
     if isinstance(value, float) and abs(value) >= 2**53:
         raise Refused(f"{shown(value)} is a floating-point number too large to be exact; send an integer")
-    low, high = integer_bounds(type_)
+    low, high = types.integer_bounds(type_)
     if not low <= number <= high:
         raise Refused(f"{shown(value)} is out of range for {type_.kind} ({low} to {high})")
     return int(number)
@@ -280,10 +271,10 @@ def _zone_offset(wall: datetime, zone: tzinfo, value: Any) -> timedelta:
 
 
 def _in_unit(nanos: int, type_: Type, value: Any) -> int:
-    count, rest = divmod(nanos, _NANOS // PER_SECOND[type_.arrow.unit])
+    count, rest = divmod(nanos, _NANOS // types.PER_SECOND[type_.arrow.unit])
     if rest:
         raise Refused(f"{shown(value)} is finer than {type_.kind} holds (1 {type_.arrow.unit})")
-    low, high = integer_bounds(type_)
+    low, high = types.integer_bounds(type_)
     if not low <= count <= high:
         raise Refused(f"{shown(value)} is out of range for {type_.kind}")
     return count
@@ -319,7 +310,7 @@ def _timestamp(value: Any, type_: Type, zone: tzinfo) -> int:
     if number and not -10 < number.adjusted() < 30:
         raise Refused(f"{shown(value)} is out of range for {type_.kind}")
     top, bottom = number.as_integer_ratio()
-    nanos, rest = divmod(top * (_NANOS // PER_SECOND[type_.epoch]), bottom)
+    nanos, rest = divmod(top * (_NANOS // types.PER_SECOND[type_.epoch]), bottom)
     if rest:
         raise Refused(f"{shown(value)} is finer than a nanosecond")
     return _in_unit(nanos, type_, value)

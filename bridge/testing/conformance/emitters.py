@@ -15,7 +15,7 @@ from bridge.testing.conformance.base import Conformance, Instance, difference, f
 from bridge.testing.conformance.samples import EVERY_TYPE, LATER_FIELDS, NULLS, Row, numbered, of_every_type, row
 
 
-class _EmitterInstance:
+class _EmitterUnderTest:
     """An open instance, fed from a log of rows whose positions are their offsets."""
 
     def __init__(self, suite: "EmitterConformance", instance: Instance, start: int) -> None:
@@ -114,8 +114,8 @@ class EmitterConformance(Conformance):
         running.instance.close()
         self._expect(rows, "was lost by close()")
 
-    def _start(self, start: int = 0) -> _EmitterInstance:
-        return _EmitterInstance(self, self._instance(), start)
+    def _start(self, start: int = 0) -> _EmitterUnderTest:
+        return _EmitterUnderTest(self, self._instance(), start)
 
     def _deliver(self, *batches: list[Row], start: int = 0) -> None:
         running = self._start(start)

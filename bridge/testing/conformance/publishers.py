@@ -26,7 +26,7 @@ class _Stored:
     position: str | None = None
 
 
-class _PublisherInstance:
+class _PublisherUnderTest:
     """An open instance that reads from the log's position."""
 
     def __init__(self, suite: "PublisherConformance", instance: Instance, log: _Stored) -> None:
@@ -171,8 +171,8 @@ class PublisherConformance(Conformance):
                 fail("without supply(), or with sample(), the publisher needs a define() that gives its stream")
             self.stream = stream
 
-    def _start(self, log: _Stored | None = None) -> _PublisherInstance:
-        return _PublisherInstance(self, self._instance(), log or self._log)
+    def _start(self, log: _Stored | None = None) -> _PublisherUnderTest:
+        return _PublisherUnderTest(self, self._instance(), log or self._log)
 
     def _add(self, rows: list[Row]) -> None:
         self.supply(rows)
@@ -184,7 +184,7 @@ class PublisherConformance(Conformance):
         self._add(rows)
         self._read_the_rest("on its way in")
 
-    def _check_resuming(self, before_crash: Callable[[_PublisherInstance], object]) -> None:
+    def _check_resuming(self, before_crash: Callable[[_PublisherUnderTest], object]) -> None:
         self._use_own_shape()
         if self._makes_its_rows:
             self._check_against_unbroken_run(before_crash)
@@ -195,7 +195,7 @@ class PublisherConformance(Conformance):
             running.crash()
             self._read_the_rest("after a crash")
 
-    def _check_against_unbroken_run(self, before_crash: Callable[[_PublisherInstance], object]) -> None:
+    def _check_against_unbroken_run(self, before_crash: Callable[[_PublisherUnderTest], object]) -> None:
         running = self._start(unbroken := _Stored())
         for _ in range(_OWN_BATCHES):
             running.store(running.pull())

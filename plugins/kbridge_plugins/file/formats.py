@@ -15,8 +15,7 @@ import pyarrow.compute as pc
 from bridge.codec import avro_records
 from bridge.files import csv_lines
 from bridge.plugin import Delivery
-from bridge.streams import StreamDefinition, avro_schema
-from kbridge_plugins.shared import flag_texts
+from bridge.streams import Flag, StreamDefinition, avro_schema
 
 _ROW_GROUP_BYTES, _MAX_PIECES, _AVRO_BLOCK_ROWS = 16 << 20, 256, 4096
 
@@ -58,7 +57,7 @@ class FileSpec:
     def rows(self, batch: Delivery) -> pa.RecordBatch:
         columns = batch.events.rows.columns
         for extra in self.extras:
-            columns.append(pa.array(batch.deletes if extra.name == "_delete" else flag_texts(batch), extra.type))
+            columns.append(pa.array(batch.deletes if extra.name == "_delete" else _flag_texts(batch), extra.type))
         return pa.RecordBatch.from_arrays(columns, schema=self.schema)
 
 
@@ -139,7 +138,7 @@ class _Avro(FileWriter):
             if extra.name == "_delete":
                 parts.append(pa.array([b"\0", b"\1"]).take(batch.deletes.astype(np.uint8)))
             else:
-                parts.append(pa.array([_avro(["null", "string"], one) if one else b"\0" for one in flag_texts(batch)]))
+                parts.append(pa.array([_avro(["null", "string"], one) if one else b"\0" for one in _flag_texts(batch)]))
         records = pc.binary_join_element_wise(*parts, b"").to_pylist()
         for start in range(0, len(records), _AVRO_BLOCK_ROWS):
             block = records[start : start + _AVRO_BLOCK_ROWS]
@@ -154,3 +153,10 @@ def _avro(schema: Any, value: Any) -> bytes:
 
 
 FORMATS: dict[str, type[FileWriter]] = {"parquet": _Parquet, "avro": _Avro, "jsonl": _JsonLines, "csv": _Csv}
+
+
+def _flag_texts(batch: Delivery) -> list[str | None]:
+    """For each event, the names of its flags other than the delete, with commas between."""
+    flags = batch.events.flags_or_zeros().tolist()
+    texts = {bits: ",".join(str(flag.name) for flag in Flag(bits) if flag != Flag.REMOVE_EVENT) for bits in set(flags)}
+    return [texts[bits] or None for bits in flags]

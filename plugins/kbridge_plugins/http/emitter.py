@@ -4,6 +4,7 @@ import logging
 import re
 import ssl
 import time
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from datetime import timedelta
 from email.utils import mktime_tz, parsedate_tz
@@ -14,13 +15,14 @@ from pydantic import Field, SecretStr, field_validator, model_validator
 
 from bridge import __version__
 from bridge.plugin import ConfigPath, Delivery, Duration, Emitter, PluginConfig, Reject, Retry
-from kbridge_plugins.shared import to_json, without_secrets
+from kbridge_plugins.shared import to_json
 from kbridge_plugins.snowplow import IGLU_URI, snowplow_payload
 
 _SNOWPLOW_PATH = "/com.snowplowanalytics.snowplow/tp2"
 _MAX_ANSWER, _MAX_QUOTED, _MAX_RETRY_AFTER = 1 << 16, 200, 3600
 _HEADER_NAME, _HEADER_VALUE = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII), re.compile(r"[ -~\t]*")
 _HINTS = {401: "check `headers` or the credentials in `url`", 403: "check the credentials' rights", 404: "check `url`"}
+_SHORTEST_SECRET = 4
 
 
 class HttpEmitter(Emitter):
@@ -117,7 +119,7 @@ class HttpEmitter(Emitter):
         status = response.status_code
         summary = f"{self._server} answered {status} {httpx2.codes.get_reason_phrase(status)}".rstrip()
         if status in self.config.reject:
-            quoted = " ".join(without_secrets(answer.decode(errors="replace"), self._secrets).split())[:_MAX_QUOTED]
+            quoted = " ".join(_without_secrets(answer.decode(errors="replace"), self._secrets).split())[:_MAX_QUOTED]
             raise Reject(f"{summary}: {quoted}" if quoted else summary)
         hint = (
             "redirects are not followed, so set `url` to the new address" if 300 <= status < 400 else _HINTS.get(status)
@@ -140,7 +142,7 @@ class HttpEmitter(Emitter):
         except httpx2.TimeoutException:
             raise Retry(f"{self._server} did not answer within {seconds:g} s") from None
         except httpx2.HTTPError as error:
-            cause = without_secrets(str(error), self._secrets) or type(error).__name__
+            cause = _without_secrets(str(error), self._secrets) or type(error).__name__
             raise Retry(f"cannot reach {self._server}: {cause}") from None
         return response, answer
 
@@ -164,3 +166,11 @@ def _seconds(retry_after: str) -> float | None:
         seconds = mktime_tz(date) - time.time() if date else int(retry_after)
         return min(seconds, _MAX_RETRY_AFTER) if seconds > 0 else None
     return None
+
+
+def _without_secrets(text: str, secrets: Iterable[str]) -> str:
+    """For another system's answer, which may quote a piece of a URL or header that the host would not redact."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "***")
+    return text

@@ -2,7 +2,5 @@
 
 from kbridge_plugins.shared.batch_builder import BatchBuilder
 from kbridge_plugins.shared.drivers import require_driver
-from kbridge_plugins.shared.flags import flag_texts
 from kbridge_plugins.shared.json_rows import from_json, to_json
 from kbridge_plugins.shared.new_stream import NewStreamConfig
-from kbridge_plugins.shared.secrets import without_secrets

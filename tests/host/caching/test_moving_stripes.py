@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import httpx2
 
-from bridge.host.decoder import Decoder
+from bridge.host.stream_reader import Decoder
 from tests.host.caching.test_stripes import KEYS, STRIPED, owned, shared_out
 from tests.support import eventually
 

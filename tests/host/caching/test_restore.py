@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pytest
 
 from bridge.errors import Unavailable
-from bridge.host.decoder import Decoder
+from bridge.host.stream_reader import Decoder
 from bridge.kafka.cluster import Cluster
 from tests.plain_kafka import PlainKafka, frozen
 from tests.support import eventually

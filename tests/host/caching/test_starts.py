@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from bridge.host.caching import progress
-from bridge.host.decoder import Decoder
+from bridge.host.stream_reader import Decoder
 from tests.host.caching.test_checkpoints import first_messages
 from tests.support import eventually
 

@@ -8,7 +8,7 @@ import pytest
 
 from bridge.config.loading import load_setup
 from bridge.errors import ConfigError
-from bridge.kafka.partitioner import partition_of
+from bridge.kafka import partition_of
 from tests.bridges import RunningBridge
 from tests.conftest import unique
 from tests.support import eventually

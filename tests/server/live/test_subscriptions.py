@@ -14,7 +14,7 @@ from websockets.sync.client import connect
 from bridge.cache import Flag, HistoryModel
 from bridge.client import AsyncClient
 from bridge.errors import BadRequest, NotHeld, UnknownStream
-from bridge.host.decoder import Decoder
+from bridge.host.stream_reader import Decoder
 from tests.support import eventually
 
 HISTORY = {"key": "k", "time": "t", "same_time": "replace", "fields": {"k": "string", "t": "long", "v": "long"}}
