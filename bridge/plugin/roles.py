@@ -5,14 +5,14 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
 from bridge.cache import Collector, Demand
 from bridge.documents import StrictModel
 from bridge.files import BadRow
 from bridge.plugin.delivery import Delivery, Held, in_seconds, publishable
 from bridge.plugin.inbox import HttpRequest
-from bridge.streams import Events, Rows, StreamDefinition, python_rows
+from bridge.streams import Events, Field, Rows, StreamDefinition, python_rows
 
 _Result = TypeVar("_Result")
 MaybeAsync: TypeAlias = _Result | Awaitable[_Result]
@@ -105,6 +105,8 @@ class Batch:
     """Where the rows came from, for dead letters."""
     sources: Sequence[tuple[str, bytes]] = ()
     """For each row, where it came from and its bytes as they came, if a dead letter should have those instead."""
+    columns: Sequence[Field] = ()
+    """The columns of input in `bad_rows` that was refused whole for them. If the stream widens, it is read again."""
 
 
 class Publisher(Plugin):
@@ -112,6 +114,12 @@ class Publisher(Plugin):
 
     paths_are_open: ClassVar[bool] = False
     """Whether its `paths` take requests from anyone and any site. If not, they need `publish` on its stream."""
+    widens: Literal["never", "inferred", "fields"] = "never"
+    """Whether refused rows give the stream a new minor version that takes them. It may be set in `__init__`.
+
+    With `inferred`, `define` works from a sample, and a stream that was defined so widens in any way. With `fields`,
+    any stream gains the fields that it lacks, and nothing else changes.
+    """
 
     @classmethod
     def paths(cls, config: Any) -> Sequence[str]:

@@ -1,6 +1,7 @@
 """Reading data that was written with another type: whether it can be done, and doing it."""
 
 from dataclasses import replace
+from typing import Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,8 +22,11 @@ _WIDER = {
 # What Avro's rules allow besides, though a value may be rounded or turn out not to be text.
 _INEXACT = {"int": {"float"}, "long": {"float", "double"}, "bytes": {"string"}}
 
+Exactness = bool | Literal["by value"]
+"""With `by value`, a double may also read a long, and `resolve` refuses those that it would round."""
 
-def obstacles(reader: Type, writer: Type, *, exact: bool = True, path: str = "") -> list[str]:
+
+def obstacles(reader: Type, writer: Type, *, exact: Exactness = True, path: str = "") -> list[str]:
     """Why the reader cannot read all that the writer may write, field by field. Empty if it can."""
     where = f"field {path!r}" if path else "the schema"
     if writer.nullable and not reader.nullable:
@@ -35,7 +39,11 @@ def obstacles(reader: Type, writer: Type, *, exact: bool = True, path: str = "")
         fits = _branch_for(reader, writer, exact) is not None
         return [] if fits else [f"{where} is {writer} in the data, which fits no branch of {reader}"]
     if reader.kind != writer.kind:
-        if reader.kind in _WIDER.get(writer.kind, ()):
+        if reader.kind in _WIDER.get(writer.kind, ()) or (exact, writer.kind, reader.kind) == (
+            "by value",
+            "long",
+            "double",
+        ):
             return []
         if reader.kind in _INEXACT.get(writer.kind, ()):
             return [f"{where} is {writer} in the data, and {reader} cannot hold every such value"] if exact else []
@@ -51,7 +59,7 @@ def obstacles(reader: Type, writer: Type, *, exact: bool = True, path: str = "")
     return [f"{where} is {writer} in the data, which cannot be read as {reader}"]
 
 
-def _field_obstacles(member: Field, writer: Type, exact: bool, within: str) -> list[str]:
+def _field_obstacles(member: Field, writer: Type, exact: Exactness, within: str) -> list[str]:
     path = f"{within}.{member.name}" if within else member.name
     at = _written_at(member, writer)
     if at is not None:
@@ -64,7 +72,7 @@ def _written_at(member: Field, writer: Type) -> int | None:
     return next((names.index(name) for name in (member.name, *member.aliases) if name in names), None)
 
 
-def _branch_for(union: Type, writer: Type, exact: bool) -> int | None:
+def _branch_for(union: Type, writer: Type, exact: Exactness) -> int | None:
     value = replace(writer, nullable=False)
     fitting = [at for at, branch in enumerate(union.children) if not obstacles(branch, value, exact=exact)]
     closeness = [(branch.kind != writer.kind, branch.avro_name != writer.avro_name) for branch in union.children]
@@ -72,7 +80,10 @@ def _branch_for(union: Type, writer: Type, exact: bool) -> int | None:
 
 
 def resolve(array: pa.Array, reader: Type, writer: Type) -> pa.Array:
-    """The writer's values as the reader's type, exactly. There must be no `obstacles`."""
+    """The writer's values as the reader's type, exactly. There must be no `obstacles` by value.
+
+    Raises ArrowInvalid for a long that a double may not hold.
+    """
     if (reader.arrow == writer.arrow and not (reader.has_union or writer.has_union)) or reader == writer:
         return array
     if writer.kind == "null":
@@ -86,6 +97,7 @@ def resolve(array: pa.Array, reader: Type, writer: Type) -> pa.Array:
     match reader.kind:
         case "union":
             chosen = _branch_for(reader, writer, exact=True)
+            chosen = _branch_for(reader, writer, exact="by value") if chosen is None else chosen
             members = [
                 resolve(array, branch, writer) if at == chosen else pa.nulls(len(array), branch.arrow)
                 for at, branch in enumerate(reader.children)

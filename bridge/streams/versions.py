@@ -28,7 +28,7 @@ def differences(existing: StreamDefinition, new: StreamDefinition) -> list[str]:
     return changes
 
 
-def continuation_obstacles(newer: StreamDefinition, older: StreamDefinition) -> list[str]:
+def continuation_obstacles(newer: StreamDefinition, older: StreamDefinition, by_value: bool = False) -> list[str]:
     """Why the two versions cannot share a topic, whatever they ask of it. Empty if they can."""
     changes = _changed_settings(older, newer, ("key", "time", "contract", "same_time"), placement=False)
     if not changes:
@@ -39,7 +39,7 @@ def continuation_obstacles(newer: StreamDefinition, older: StreamDefinition) -> 
             for member in fixed
             if str(member.type) != str(newer.field(member.name).type)
         ]
-    return changes or obstacles(row_type(newer), row_type(older))
+    return changes or obstacles(row_type(newer), row_type(older), exact="by value" if by_value else True)
 
 
 def placement_differences(existing: StreamDefinition, new: StreamDefinition) -> list[str]:

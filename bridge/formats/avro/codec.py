@@ -164,8 +164,16 @@ class StreamCodec:
             faults.update({int(places[at]): reason for at, reason in broken.items()})
             if writer.kind not in ("record", "union"):  # a key of one field, framed without a record around it
                 values, writer = pa.StructArray.from_arrays([values], type=reader.arrow), reader
-            records.append(streams.resolve(values, reader, writer))
-            valid.append(np.delete(places, list(broken)) if broken else places)
+            places = np.delete(places, list(broken)) if broken else places
+            try:
+                records.append(streams.resolve(values, reader, writer))
+            except pa.ArrowInvalid:
+                fits = np.array([_resolves(values[at : at + 1], reader, writer) for at in range(len(values))])
+                reason = f"it holds a long beyond 2^53, which {self.definition.id} would round to a double"
+                faults.update(dict.fromkeys(places[~fits].tolist(), reason))
+                records.append(streams.resolve(values.filter(fits), reader, writer))
+                places = places[fits]
+            valid.append(places)
         if len(records) <= 2:
             return records[-1], valid[-1]
         order = np.argsort(merged := np.concatenate(valid))
@@ -186,7 +194,8 @@ class StreamCodec:
         known = (schema_id, reader is self._key)
         if known not in self._unreadable:
             is_bare_key = reader is self._key and [str(member.type) for member in reader.fields] == [str(writer)]
-            self._unreadable[known] = None if is_bare_key else "; ".join(streams.obstacles(reader, writer)) or None
+            found = [] if is_bare_key else streams.obstacles(reader, writer, exact="by value")
+            self._unreadable[known] = "; ".join(found) or None
         reason = self._unreadable[known]
         return writer if reason is None else f"{self.definition.id} cannot read schema {schema_id}: {reason}"
 
@@ -194,6 +203,14 @@ class StreamCodec:
 def avro_records(definition: StreamDefinition, rows: pa.RecordBatch) -> pa.Array:
     """Each checked row as bare Avro under `avro_schema(definition)`, with no frame."""
     return encode(definition.fields, rows.select(definition.arrow_schema.names).columns)
+
+
+def _resolves(values: pa.Array, reader: Type, writer: Type) -> bool:
+    try:
+        streams.resolve(values, reader, writer)
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 def _frame(schema_id: int) -> bytes:

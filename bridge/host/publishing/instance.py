@@ -1,5 +1,6 @@
 """One run of a publisher, from making the plugin until it ends or fails."""
 
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ from bridge.config import Configured
 from bridge.errors import UnknownStream
 from bridge.host.ingest import CheckedBatch
 from bridge.host.publishing.demand import DemandListener
+from bridge.host.publishing.widening import widen
 from bridge.host.services import Services
 from bridge.host.worker import NotYet, Worker
 from bridge.kafka import StreamVersion
@@ -43,12 +45,23 @@ def _pull(services: Services, configured: Configured, worker: Worker, plugin: Pu
         for batch in run.each(plugin.read(after)):
             if not isinstance(batch, Batch):
                 raise Stop(f"read() must yield Batch objects, not {type(batch).__name__}")
+            if isinstance(batch.rows, Iterator):
+                batch = replace(batch, rows=list(batch.rows))  # they may be checked more than once
             current = services.registry.find(configured.stream)
-            if current != stream and batch.position is not None:
+            comes_again = batch.position is not None or bool(batch.columns)
+            if current != stream and comes_again:
                 return True  # the next instance reads this batch again
             position = None if batch.position is None else dump_json(batch.position).decode()
             target = stream if isinstance(batch.rows, Events) else current
             load, accepted = _load_of(batch, target), 0
+            # A publisher whose configuration names a version would not follow the stream to the next.
+            while ":" not in configured.stream and widen(services, target, plugin, load.bad, batch.columns):
+                if comes_again:
+                    return True
+                if isinstance(batch.rows, Events):
+                    break
+                target = services.registry.find(configured.stream)
+                load = _load_of(batch, target)
             if len(load.events) or load.bad or position not in (None, resume):
                 receipt = ingest.publish(
                     target,
@@ -90,4 +103,4 @@ def _stream_to_write(services: Services, name: str, plugin: Publisher) -> Stream
         definition = plugin.define(name)
         if definition is None:
             raise NotYet(str(unknown)) from None
-    return services.registry.define(definition)[0]
+    return services.registry.define(definition, is_inferred=plugin.widens == "inferred")[0]

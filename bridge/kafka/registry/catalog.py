@@ -44,6 +44,8 @@ class StreamVersion:
     definition: StreamDefinition
     value_id: int
     key_id: int | None
+    is_inferred: bool = False
+    """Whether a publisher made it from a sample, or widened one that was."""
 
     @property
     def topic(self) -> str:
@@ -81,7 +83,7 @@ class Catalog:
     by_topic: dict[str, StreamVersion] = field(default_factory=dict)
     """The highest version on each topic, as `by_name` has the highest of each name."""
 
-    def after(self, change: Change) -> "Catalog":
+    def after(self, change: Change, is_inferred: bool = False) -> "Catalog":
         copies = {name: dict(value) for name, value in vars(self).items() if isinstance(value, dict)}
         new = Catalog(self.changes + 1, **copies)
         for entry in change["schemas"]:
@@ -91,7 +93,7 @@ class Catalog:
             new.subjects[entry["subject"]] = (*new.subjects.get(entry["subject"], ()), entry["id"])
         for entry in change["streams"]:
             stream = StreamVersion(
-                parse_definition(json.loads(entry["definition"])), entry["value_id"], entry["key_id"]
+                parse_definition(json.loads(entry["definition"])), entry["value_id"], entry["key_id"], is_inferred
             )
             new.streams[stream.definition.id] = stream
             for highest, name in ((new.by_name, stream.definition.name), (new.by_topic, stream.topic)):
@@ -126,8 +128,11 @@ class Catalog:
             )
         return existing is not None
 
-    def continued(self, definition: StreamDefinition) -> StreamVersion | None:
-        """The version whose topic a new one carries on. None if it needs a topic of its own."""
+    def continued(self, definition: StreamDefinition, is_inferred: bool = False) -> StreamVersion | None:
+        """The version whose topic a new one carries on. None if it needs a topic of its own.
+
+        An inferred version may have a double for an earlier long, since its maker has checked the stored values.
+        """
         siblings = sorted(
             (one for one in self.streams.values() if one.definition.name == definition.name), key=_version
         )
@@ -138,9 +143,12 @@ class Catalog:
             return None
         earlier = candidates[-1]
         found = placement_differences(earlier.definition, definition)
-        for other in (one.definition for one in siblings if one.topic == earlier.topic):
-            older, newer = sorted((other, definition), key=version_order)
-            found += [fault for fault in continuation_obstacles(newer, older) if fault not in found]
+        sharing = [one for one in siblings if one.topic == earlier.topic]
+        checked = order if is_inferred else max((_version(one) for one in sharing if one.is_inferred), default=())
+        for other in sharing:
+            older, newer = sorted((other.definition, definition), key=version_order)
+            by_value = version_order(older) == _version(other) < checked
+            found += [fault for fault in continuation_obstacles(newer, older, by_value) if fault not in found]
         if found and same_major:
             raise DifferentDefinition(
                 f"{definition.id} cannot continue {earlier.definition.id}: {'; '.join(found)}. "

@@ -17,6 +17,8 @@ from bridge.kafka.writer import Writer
 from bridge.streams import StreamDefinition, Type, avro_schema, type_of_avro
 
 _MAX_ATTEMPTS = 100
+# A message's key rather than a field of its record, so that earlier releases can still read the log.
+_INFERRED = b"inferred"
 _log = logging.getLogger("bridge.registry")
 
 
@@ -54,7 +56,7 @@ class Registry:
         if change is None:
             _log.warning("%s holds a message that kbridge did not write; it is ignored", self._log.name)
         elif change["basis"] == self.catalog.changes:
-            self.catalog = self.catalog.after(change)
+            self.catalog = self.catalog.after(change, key == _INFERRED)
 
     def sync(self) -> Catalog:
         self._log.catch_up()
@@ -82,9 +84,9 @@ class Registry:
             return self.external.schema(reference)
         return self.catalog.schema(reference) or self.sync().schema(reference)
 
-    def define(self, definition: StreamDefinition) -> tuple[StreamVersion, bool]:
+    def define(self, definition: StreamDefinition, *, is_inferred: bool = False) -> tuple[StreamVersion, bool]:
         """The stream, and whether it is new. Its topic exists on return."""
-        is_new = self._change(lambda catalog: self._defining(catalog, definition))
+        is_new = self._change(lambda catalog: self._defining(catalog, definition, is_inferred), is_inferred)
         stream = self.catalog.streams[definition.id]
         self.topic_of(stream)
         return stream, is_new
@@ -100,7 +102,7 @@ class Registry:
         change: Change = {"schemas": [], "streams": [], "levels": [{"subject": subject, "level": level}]}
         self._change(lambda catalog: None if catalog.levels.get(subject) == level else change)
 
-    def _change(self, propose: Callable[[Catalog], Change | None]) -> bool:
+    def _change(self, propose: Callable[[Catalog], Change | None], is_inferred: bool = False) -> bool:
         """Write what `propose` asks for until it asks for nothing. Returns whether it ever asked."""
         if not self._changing.acquire(timeout=3 * self._cluster.timeout):
             raise Unavailable("the registry is busy with other changes; try again")
@@ -113,15 +115,15 @@ class Registry:
                 record = REGISTRY.write({"basis": catalog.changes, **change})
                 if len(record) > self._cluster.max_message_bytes - 1000:
                     raise TooLarge("the definition and its schema do not fit in one Kafka message")
-                self._writer.write({self._log.name: Messages([None], [record])})
+                self._writer.write({self._log.name: Messages([_INFERRED if is_inferred else None], [record])})
         finally:
             self._changing.release()
         raise Unavailable("other bridges keep changing the registry; try again")
 
-    def _defining(self, catalog: Catalog, definition: StreamDefinition) -> Change | None:
+    def _defining(self, catalog: Catalog, definition: StreamDefinition, is_inferred: bool) -> Change | None:
         if catalog.is_defined(definition):
             return None
-        if earlier := catalog.continued(definition):
+        if earlier := catalog.continued(definition, is_inferred):
             place = {
                 name: getattr(earlier.definition, name)
                 for name in ("topic", "partitions", "key_schema_id", "retention")

@@ -1,13 +1,15 @@
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import timedelta
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from bridge.errors import BadRequest, Refusal, TooLarge, UnreadableInput
+from bridge.errors import BadRequest, MalformedDefinition, Refusal, TooLarge, UnreadableInput
 from bridge.files import BadRow, FileOptions, GrowingFile, Mark
 from bridge.plugin import Batch, ConfigPath, Duration, Publisher, Retry
+from bridge.streams import Field as StreamField
 from bridge.streams import StreamDefinition
 from kbridge_plugins.file.ledger import Entry, Ledger
 from kbridge_plugins.file.watch import Stamp, Watch
@@ -27,8 +29,14 @@ class FilePublisher(Publisher):
         """How often to look. A file that cannot be followed is read once it has not changed for this long."""
         finished_after: Duration = timedelta(seconds=30)
         """How long a file must be left alone before a last line without a line end counts as whole."""
+        widen: bool = True
+        """Whether a stream that was defined from the data gets a new minor version when later rows need one."""
 
     config: Config
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.widens = "inferred" if self.config.widen else "never"
 
     def check(self) -> None:
         """No file need be there yet."""
@@ -99,7 +107,16 @@ class FilePublisher(Publisher):
                 return  # the next scan finds out what became of it
             # One bad file must not hold up the others. It is tried again when it or the stream changes.
             self._failed[name] = stamp
-            yield Batch([], bad_rows=[BadRow(Refusal(0, None, str(error)), b"", None, f"file {name}")])
+            bad = BadRow(Refusal(0, None, str(error)), b"", None, f"file {name}")
+            yield Batch([], bad_rows=[bad], columns=self._columns(file, stamp) if file and self.config.widen else ())
+
+    def _columns(self, file: GrowingFile, stamp: Stamp) -> list[StreamField]:
+        """A header names a field whatever its case."""
+        known = {member.name.casefold(): member for member in self.stream.fields}
+        with suppress(*_FAULTS, MalformedDefinition):
+            if implied := file.infer(self.stream.name, (), None, finished=self._is_finished(file, stamp)):
+                return [known.get(member.name.casefold(), member) for member in implied.fields]
+        return []
 
     def _open(self, name: str, stamp: Stamp) -> GrowingFile | None:
         """None if another file has taken the name since, or if it cannot be read before it has settled."""

@@ -79,6 +79,8 @@ def widening(stream: StreamDefinition, field: str, present: str) -> tuple[str, s
         return None
     if (present, wanted) in _WIDENINGS:
         return wanted, _WIDENINGS[present, wanted]
+    if (present, kind) == ("bigint", "double"):
+        return "numeric", "{}"  # double precision could round what the column holds
     if kind == "union":
         return wanted, "to_jsonb({})"
     if present == "text" or present.startswith("character varying"):

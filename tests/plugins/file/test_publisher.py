@@ -130,7 +130,7 @@ def test_a_truncated_file_starts_again_and_its_copy_is_finished(start_bridge, co
 def test_the_first_file_defines_a_new_stream_and_a_new_version_lets_a_wider_file_in(
     start_bridge, configure, name, tmp_path
 ):
-    bridge = start_bridge({"publishers": configure("*.csv", key="k")["publishers"]})
+    bridge = start_bridge({"publishers": configure("*.csv", key="k", widen=False)["publishers"]})
     (tmp_path / "a.csv").write_text(table(1))
     assert landed(bridge, name, 1) == [{"k": "k1", "v": 1}]
     (tmp_path / "b.csv").write_text("k,v,note\nk2,2,wide\n")

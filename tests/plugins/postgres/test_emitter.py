@@ -160,6 +160,12 @@ def test_a_new_version_widens_and_renames_columns(postgres, write, name):
     assert postgres.run(f"SELECT k, n, x, d, s, u, new FROM {name} ORDER BY k") == [old, tuple(row.values())]
 
 
+def test_a_long_that_becomes_a_double_is_not_rounded(postgres, write, name):
+    write(stream_of(name), [{"k": "a", "v": 2**53 + 1}])
+    write(stream_of(name, {"k": "string", "v": "double"}), [{"k": "b", "v": 0.1}], first=1)
+    assert postgres.run(f"SELECT v FROM {name} ORDER BY k") == [(2**53 + 1,), (Decimal("0.1"),)]
+
+
 def test_a_table_of_ones_own_is_used_without_the_right_to_change_it(postgres, write, name):
     write(stream_of(f"{name}_first"), numbered(0, 1))
     postgres.run(f"""

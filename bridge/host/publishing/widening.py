@@ -1,0 +1,78 @@
+"""Giving a stream a new minor version, so that it takes a publisher's rows."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import pyarrow as pa
+
+from bridge.errors import DifferentDefinition, MalformedDefinition, TooLarge
+from bridge.files import BadRow
+from bridge.host.publishing.wider_types import Widener
+from bridge.host.services import Services
+from bridge.host.stream_reader import Decoder
+from bridge.kafka import Reader, StreamVersion
+from bridge.plugin import Publisher, Retry
+from bridge.streams import Field, StreamDefinition, differences, obstacles, parse_json, resolve, version_order
+
+_LAST_MINOR_VERSION = 200  # each version makes every cache read the topic again
+
+
+def widen(
+    services: Services, stream: StreamVersion, plugin: Publisher, bad: Sequence[BadRow], columns: Sequence[Field]
+) -> bool:
+    """Returns whether the stream now has a later version than `stream`, against which to check the rows again."""
+    registry, old = services.registry, stream.definition
+    is_inferred = stream.is_inferred and plugin.widens == "inferred"
+    if not (bad or columns) or not (is_inferred or plugin.widens == "fields") or registry.find(old.name) != stream:
+        return False
+    major, minor, _ = version_order(old)
+    if minor >= _LAST_MINOR_VERSION:
+        return False
+    rows, widener = list(_rows_of(bad)), partial(Widener, old, not is_inferred)
+    try:
+        new = widener().for_columns(columns) if columns else widener().for_rows(rows)
+        if large := _with_large_longs(services, stream, new, plugin):
+            new = widener(large).for_rows(rows)
+        if new == old:
+            return False
+        new = replace(new, version=f"{major}.{minor + 1}.0")
+        registry.define(new, is_inferred=stream.is_inferred)
+    except (DifferentDefinition, MalformedDefinition, TooLarge) as error:
+        if registry.sync().find(old.name) != stream:
+            return True  # another was first
+        plugin.log.warning("%s cannot be widened: %s", old.id, error)
+        return False
+    plugin.log.info("widened %s to %s: %s", old.id, new.version, "; ".join(differences(old, new)))
+    return True
+
+
+def _rows_of(bad: Sequence[BadRow]) -> Iterator[object]:
+    for one in bad:
+        with suppress(ValueError):
+            yield parse_json(one.as_json or b"")
+
+
+def _with_large_longs(services: Services, stream: StreamVersion, new: StreamDefinition, plugin: Publisher) -> set[str]:
+    """The fields in which `new` has a double for a long, while the topic has a long that no double holds."""
+    changes = {one.name: (new.field(one.name).type, one.type) for one in stream.definition.fields}
+    doubtful, found = {name for name, types in changes.items() if obstacles(*types)}, set[str]()
+    if not doubtful:
+        return found
+    cluster, topic = services.cluster, services.registry.topic_of(stream)
+    decoder, end = (
+        Decoder(services.registry, stream, with_arrival=False),
+        cluster.offsets(topic.name, topic.partitions, "end"),
+    )
+    with Reader(cluster, topic) as reader:
+        for received in reader.read_until(end, 3 * cluster.timeout):
+            if not plugin.wait(0):
+                raise Retry("the bridge is stopping")
+            rows = decoder.events(received).rows
+            for name in doubtful - found:
+                try:
+                    resolve(rows.column(name), *changes[name])
+                except pa.ArrowInvalid:
+                    found.add(name)
+    return found
