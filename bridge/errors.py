@@ -64,6 +64,11 @@ class UnreadableInput(BridgeError):
 
     status, code = 422, "unreadable-input"
 
+    def __init__(self, *args: object, option: str | None = None) -> None:
+        super().__init__(*args)
+        self.option = option
+        """The field of FileOptions that settles the matter, if one does."""
+
 
 class MalformedDefinition(BridgeError):
     """A stream definition or schema is not valid."""

@@ -13,7 +13,7 @@ from bridge.cli.common import StreamName, Token, Url, rereadable
 from bridge.cli.files import KeyFields, Source, TimeField, describe, noting, with_file_options
 from bridge.client import Client
 from bridge.documents import dump_document
-from bridge.errors import MalformedDefinition, UnreadableInput
+from bridge.errors import BadRequest, MalformedDefinition, UnreadableInput
 from bridge.files import DataFile, FileOptions
 from bridge.streams import StreamDefinition, avro_schema, is_definition, load_form, native_form, read_definitions
 
@@ -46,6 +46,8 @@ def _read(
     if path.suffix.lower() in _ALWAYS_DEFINITIONS or (not is_rows and _holds_definitions(text)):
         if len(text) > _MAX_DEFINITION_BYTES:
             raise MalformedDefinition(f"{path.name} is larger than a definition may be, which is 1 MiB")
+        if options.type:
+            raise BadRequest(f"--type is for a file of rows, and {path.name} is a definition; write the type there")
         definitions = read_definitions(text, name=name, key=key or (), time=time)
     else:
         data = DataFile(path, options)

@@ -20,7 +20,7 @@ from bridge.cli.common import Token, Url, command_name, messages, rereadable, sa
 from bridge.client import Client
 from bridge.documents import explain
 from bridge.errors import BadRequest, Refusal, Unavailable, UnknownStream
-from bridge.files import Chunk, DataFile, FileOptions, Replacements, check_roles, opened, publisher_name
+from bridge.files import REPEATABLE, Chunk, DataFile, FileOptions, Replacements, check_roles, opened, publisher_name
 from bridge.streams import StreamDefinition
 from bridge.wording import counted
 
@@ -51,7 +51,10 @@ def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
             name,
             inspect.Parameter.KEYWORD_ONLY,
             default=None,
-            annotation=Annotated[str | None, typer.Option(help=field.description, rich_help_panel="Reading the file")],
+            annotation=Annotated[
+                list[str] | None if name in REPEATABLE else str | None,
+                typer.Option(help=field.description, rich_help_panel="Reading the file"),
+            ],
         )
         for name, field in FileOptions.model_fields.items()
     ]

@@ -6,7 +6,7 @@ from bridge.files.data_file import DataFile
 from bridge.files.growing import GrowingFile, Mark, Part
 from bridge.files.load import Replacements, check_roles, publisher_name
 from bridge.files.locks import lock_file
-from bridge.files.options import FileOptions
+from bridge.files.options import REPEATABLE, FileOptions
 from bridge.files.refused_rows import row_as_json
 from bridge.files.text import CsvWriter, JsonColumns, csv_lines
 

@@ -1,55 +1,60 @@
 """A file of any format, as a definition and as checked events."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
 from bridge import streams
-from bridge.documents import did_you_mean
 from bridge.errors import BadRequest, Refusal
 from bridge.files.chunk import BadRow, Chunk
 from bridge.files.content import Content
 from bridge.files.epochs import as_instants, epoch_unit, time_type, with_unit
 from bridge.files.formats import open_reader
-from bridge.files.header import find_name, listed
-from bridge.files.options import FileOptions
+from bridge.files.given import DATED, as_written, check_types, given_patterns, given_types, has_clock, read_time
+from bridge.files.header import column_for
+from bridge.files.options import EXCEL, FileOptions
 from bridge.files.reader import Block, FileReader
 from bridge.files.refused_rows import row_values, to_json
 from bridge.files.text import CsvReader
-from bridge.streams import Contract, EpochUnit, StreamDefinition, Type
+from bridge.streams import Contract, EpochUnit, Field, StreamDefinition, Type
 
 
 class DataFile:
     """A file or a request's body. It is opened at first use, and what is added to it after that is not read.
 
-    A fault of the whole file raises UnreadableInput, or TooLarge for a limit.
+    A fault of the whole file raises UnreadableInput, or TooLarge for a limit. `charset` is the encoding that the
+    sender has declared, which the bytes must bear out.
     """
 
-    def __init__(self, source: Path | bytes | Content, options: FileOptions | None = None) -> None:
-        self._source, self._options = source, options or FileOptions()
+    def __init__(
+        self, source: Path | bytes | Content, options: FileOptions | None = None, charset: str | None = None
+    ) -> None:
+        self._source, self._options, self._charset = source, options or FileOptions(), charset
         self.notes: list[str] = []
         """What was worked out that a user should see."""
         self._note = partial(_add_once, self.notes)
 
     @cached_property
     def _reader(self) -> FileReader:
-        return open_reader(self._source, self._options, self._note)
+        return open_reader(self._source, self._options, self._note, self._charset)
 
     def infer(self, name: str, key: Sequence[str] = (), time: str | None = None) -> StreamDefinition:
         """The definition that the whole file implies. An unknown `key` or `time` raises BadRequest."""
         fields = {
             member.name: member for member in self._reader.fields(time) if member.name not in streams.RESERVED_FIELDS
         }
-        key = tuple(_column("--key", one, list(fields)) for one in key)
-        time = None if time is None else _column("--time", time, list(fields))
-        if time is not None and fields[time].type.kind not in streams.TIMESTAMPS | {"date"}:
+        key = tuple(column_for("--key", one, list(fields)) for one in key)
+        time = None if time is None else column_for("--time", time, list(fields))
+        given = self._set_given_types(fields, time)
+        if time is not None and time not in given and fields[time].type.kind not in DATED:
             type_ = time_type(fields[time], self._reader.tally(time, None), self._options.epoch, self._note)
             fields[time] = replace(fields[time], type=type_, default=None)
         for part in key if isinstance(self._reader, CsvReader) else ():
-            if fields[part].type.kind == "double":
+            if fields[part].type.kind == "double" and part not in given:
                 fields[part] = replace(fields[part], type=Type("string"))
                 self._note(f"{part!r} is text, since a key such as 1.10 or 1E5 must stay as it is written")
         for role in key if time is None else (*key, time):
@@ -57,33 +62,73 @@ class DataFile:
         contract: Contract = "stream" if not key else "ticker" if time is None else "history"
         definition = StreamDefinition(name, "1.0.0", tuple(fields.values()), key, time, contract)
         streams.avro_schema(definition)  # raises what defining it would
+        if isinstance(self._reader, CsvReader):
+            self._reader.check(self._plan(definition)[0])
+        elif given:
+            self._plan(definition)
         return definition
+
+    def _set_given_types(self, fields: dict[str, Field], time: str | None) -> set[str]:
+        """Returns the names of the fields that it has settled."""
+        types = given_types(self._options, fields)
+        for name, type_ in types.items():
+            epoch = self._options.epoch if type_.kind in streams.TIMESTAMPS else None
+            nullable = type_.nullable or fields[name].type.nullable
+            fields[name] = Field(name, replace(type_, nullable=nullable, epoch=epoch))
+        patterns = given_patterns(self._options, fields.values(), time)
+        for name, pattern in patterns.items():
+            if name not in types and fields[name].type.kind not in DATED:
+                tally = self._reader.tally(name, None)
+                is_timed = has_clock(pattern) or (pattern == EXCEL and tally.values & {"fraction", "spelt number"})
+                nullable = fields[name].type.nullable or tally.values != tally.kinds.keys()
+                fields[name] = Field(name, Type("timestamp" if is_timed else "date", nullable=nullable))
+        return {*types, *patterns}
 
     def chunks(self, definition: StreamDefinition, *, skip: int = 0) -> Iterator[Chunk]:
         """The records after the first `skip`, in order. The same file always gives the same record numbers."""
-        unit = None
-        if (
-            definition.time is not None
-            and (time := definition.field(definition.time)).type.kind not in streams.INTEGERS
-        ):
-            unit = epoch_unit(time, self._reader.tally(time.name, definition), self._options.epoch, self._note)
-            if unit:
-                fields = tuple(with_unit(member, unit) if member is time else member for member in definition.fields)
-                definition = replace(definition, fields=fields)
-        for block in self._reader.blocks(definition):
+        as_read, as_checked, steps, unit = self._plan(definition)
+        for block in self._reader.blocks(as_read):
             if block.end > skip:
-                yield _checked(_from_record(block, skip), definition, unit)
+                block = _from_record(block, skip)
+                for name, step in steps.items():
+                    block = _respelt(block, name, step)
+                yield _checked(block, as_checked, unit)
+
+    def _plan(
+        self, definition: StreamDefinition
+    ) -> tuple[StreamDefinition, StreamDefinition, dict[str, Callable[[list[Any]], list[Any]]], EpochUnit | None]:
+        """The definition for the reader and for the value check, what is done between them, and the time's unit."""
+        options, time, unit = self._options, definition.time, None
+        steps: dict[str, Callable[[list[Any]], list[Any]]] = {}
+        for name, type_ in check_types(options, definition).items():
+            if type_.kind == "string" and not isinstance(self._reader, CsvReader):
+                steps[name] = partial(_each, as_written)
+        patterns = given_patterns(options, definition.fields, time)
+        types = {name: definition.field(name).type for name in patterns}
+        for name, pattern in patterns.items():
+            if types[name].kind not in DATED:
+                raise BadRequest(f"--time-format is for dates and timestamps, and {name!r} is {types[name]}")
+            steps[name] = partial(_each, partial(read_time, pattern))
+        # A number that does not fit its pattern must not pass for an epoch time.
+        definition = _retyped(definition, {name: replace(type_, epoch=None) for name, type_ in types.items()})
+        texts = {name: Type("string", nullable=type_.nullable) for name, type_ in types.items()}
+        if time is not None and time not in patterns and (member := definition.field(time)).type.kind in DATED:
+            tally = self._reader.tally(time, _untimed(definition, texts))
+            if unit := epoch_unit(member, tally, options.epoch, self._note):
+                definition = _retyped(definition, {time: with_unit(member, unit).type})
+                if member.type.kind == "date":  # it has no `epoch`, so it is given the instants
+                    steps[time] = partial(as_instants, unit=unit)
+        return _untimed(definition, texts), definition, steps, unit
+
+
+def _untimed(definition: StreamDefinition, texts: Mapping[str, Type]) -> StreamDefinition:
+    """A field with a pattern is text to the reader, which would otherwise work out how it is spelt."""
+    return _retyped(replace(definition, time=None, contract="stream", same_time="keep"), texts) if texts else definition
 
 
 def _add_once(notes: list[str], note: str) -> None:
     if note not in notes:
         notes.append(note)
-
-
-def _column(flag: str, wanted: str, names: list[str]) -> str:
-    if (name := find_name(wanted, names)) is None:
-        raise BadRequest(f"{flag} {wanted!r} is not a column{did_you_mean(wanted, names)}; there are {listed(names)}")
-    return name
 
 
 def _from_record(block: Block, first: int) -> Block:
@@ -92,21 +137,35 @@ def _from_record(block: Block, first: int) -> Block:
     return replace(block, rows=block.rows[at:], records=block.records[at:], broken=broken)
 
 
-def _with_instants(block: Block, name: str, unit: EpochUnit) -> Block:
-    """A date has no `epoch`, so it is given the instants that the numbers stand for."""
+def _retyped(definition: StreamDefinition, types: Mapping[str, Type]) -> StreamDefinition:
+    fields = [replace(one, type=types[one.name]) if one.name in types else one for one in definition.fields]
+    return replace(definition, fields=tuple(fields)) if types else definition
+
+
+def _respelt(block: Block, name: str, respell: Callable[[list[Any]], list[Any]]) -> Block:
+    """With a field's text and numbers replaced by other text."""
     if isinstance(block.rows, list):
-        timed = [row for row in block.rows if isinstance(row, dict) and name in row]
-        for row, instant in zip(timed, as_instants([row[name] for row in timed], unit), strict=True):
-            row[name] = instant
+        rows = [row for row in block.rows if isinstance(row, dict) and name in row]
+        for row, value in zip(rows, respell([row[name] for row in rows]), strict=True):
+            row[name] = value
         return block
-    instants = pa.array(as_instants(block.rows.column(name).cast(pa.string()), unit), pa.string())
-    return replace(block, rows=block.rows.set_column(block.rows.schema.get_field_index(name), name, instants))
+    at = block.rows.schema.get_field_index(name)
+    if at < 0 or pa.types.is_temporal(type_ := block.rows.column(at).type) or pa.types.is_nested(type_):
+        return block
+    try:
+        cells = block.rows.column(at).cast(pa.string()).dictionary_encode()
+    except pa.ArrowException:  # the value check says what is wrong with it
+        return block
+    column = pa.array(respell(cells.dictionary.to_pylist()), pa.string()).take(cells.indices)
+    return replace(block, rows=block.rows.set_column(at, name, column))
+
+
+def _each(respell: Callable[[Any], Any], values: list[Any]) -> list[Any]:
+    return list(map(respell, values))
 
 
 def _checked(block: Block, definition: StreamDefinition, unit: EpochUnit | None) -> Chunk:
     time = definition.time
-    if unit and time and definition.field(time).type.kind == "date":
-        block = _with_instants(block, time, unit)
     checked = streams.check_rows(definition, block.rows, text=block.text)
     records = block.records[checked.positions]
     chunk = Chunk(checked.events, records, checked.numbers, [], block.end, block.progress, block.lines)

@@ -5,8 +5,6 @@ from dataclasses import replace
 from datetime import UTC
 from typing import Any
 
-import pyarrow as pa
-
 from bridge.errors import UnreadableInput
 from bridge.files.inference import DATES, EPOCH_BOUNDS, NUMBERS, Tally
 from bridge.files.reader import Note
@@ -14,7 +12,6 @@ from bridge.streams import INTEGERS, TIMESTAMPS, EpochUnit, Field, Type, check_c
 
 _UNITS: dict[EpochUnit, str] = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _LATEST_SECONDS = 1e10
-_COMPACT = (1.9e13, 2.1e13)  # 20240131130500
 
 
 def epoch_unit(member: Field, tally: Tally, given: EpochUnit | None, note: Note) -> EpochUnit | None:
@@ -26,16 +23,24 @@ def epoch_unit(member: Field, tally: Tally, given: EpochUnit | None, note: Note)
     if unit is None and tally.span:
         low, high = (list(_UNITS)[bisect_right(EPOCH_BOUNDS, size) - 1] for size in tally.span)
         unit, doubt = high, None
+        if declared is None and tally.compact > 0:
+            pattern = "%Y%m%d%H%M%S%f"[: max(8, len(f"{tally.span[1]:.0f}") - 2)][:14]
+            raise UnreadableInput(
+                f"the numbers in {name!r}, such as {tally.examples['whole']}, may be epoch {_UNITS[high]} or dates and "
+                f"times run together; give --epoch {high} for the one, "
+                f"or a --time-format such as {pattern} for the other",
+                option="time_format",
+            )
         if declared not in (None, high):
             doubt = f"epoch {_UNITS[high]}, but the stream takes {_UNITS[declared]}"
         elif declared is None and low != high:
             doubt = f"both epoch {_UNITS[low]} and {_UNITS[high]}"
-        elif declared is None and _COMPACT[0] < tally.span[0] and tally.span[1] < _COMPACT[1]:
-            doubt = "dates and times run together, which must be written as 2024-01-31T13:05:00"
         elif declared is None and high == "s" and tally.span[1] > _LATEST_SECONDS:
             doubt = "epoch seconds after the year 2286, or milliseconds before 1974"
         if doubt:
-            raise UnreadableInput(f"the numbers in {name!r} look like {doubt}; --epoch s, ms, us or ns sets their unit")
+            raise UnreadableInput(
+                f"the numbers in {name!r} look like {doubt}; --epoch s, ms, us or ns sets their unit", option="epoch"
+            )
     if unit and unit != declared:
         note(f"{name!r} read as epoch {_UNITS[unit]}")
     return unit
@@ -49,21 +54,24 @@ def time_type(member: Field, tally: Tally, given: EpochUnit | None, note: Note) 
         return tally.date_type()
     if tally.values & NUMBERS:
         note(
-            f"{member.name!r} is kept as whole numbers, not instants; --epoch gives their unit if they count from 1970"
+            f"{member.name!r} is kept as whole numbers, not instants; --epoch gives their unit if they count from "
+            "1970, and --time-format reads them as dates, with %Y%m%d or with excel for a spreadsheet's serial days"
         )
         return member.type if member.type.kind in INTEGERS else Type("long")
     holds = next((tally.examples[kind] for kind in sorted(tally.values)), "no dates or numbers")
-    raise UnreadableInput(f"--time {member.name!r} holds {holds}; it needs dates, instants or whole numbers")
+    raise UnreadableInput(
+        f"--time {member.name!r} holds {holds}; it needs dates, instants or whole numbers, or a --time-format",
+        option="time_format",
+    )
 
 
 def with_unit(member: Field, unit: EpochUnit) -> Field:
     return replace(member, type=replace(member.type, epoch=unit)) if member.type.kind in TIMESTAMPS else member
 
 
-def as_instants(values: list[Any] | pa.Array, unit: EpochUnit) -> list[Any]:
+def as_instants(values: list[Any], unit: EpochUnit) -> list[Any]:
     """Epoch numbers as ISO instants. Every other value is left as it is."""
     type_ = Type("timestamp-nanos" if unit == "ns" else "timestamp", epoch=unit)
-    given = values if isinstance(values, list) else values.to_pylist()
-    numbers = [None if isinstance(value, str) and "-" in value[1:] else value for value in given]
+    numbers = [None if isinstance(value, str) and "-" in value[1:] else value for value in values]
     instants = json_values(check_column(numbers, type_, UTC, True)[0], type_)
-    return [instant or value for instant, value in zip(instants, given, strict=True)]
+    return [instant or value for instant, value in zip(instants, values, strict=True)]

@@ -21,7 +21,7 @@ _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
 _HEAD = 1 << 16
 
 
-def open_reader(source: Path | bytes | Content, options: FileOptions, note: Note) -> FileReader:
+def open_reader(source: Path | bytes | Content, options: FileOptions, note: Note, charset: str | None) -> FileReader:
     content = source if isinstance(source, Content) else load(source)
     head = content.read(0, 8)
     if head.startswith(_OLD_WORKBOOK):
@@ -29,7 +29,7 @@ def open_reader(source: Path | bytes | Content, options: FileOptions, note: Note
     format_ = options.format or next((name for name, magic in _MAGIC.items() if re.match(magic, head)), None)
     if content.size and format_ in _MAGIC:
         return _binary_reader(content, format_, options, note)
-    content = text.as_utf8(content, options.encoding, note)
+    content = text.as_utf8(content, options.encoding or text.declared_encoding(content, charset), note)
     head = content.read(text.text_start(content), _HEAD).lstrip()
     if not head and content.size <= _HEAD:
         raise UnreadableInput("the file is empty; check the export that made it")
@@ -79,7 +79,7 @@ def _binary_reader(content: Content, format_: str | None, options: FileOptions, 
         return text.CsvReader(
             as_csv,
             text.Dialect(",", one_line_each=True),
-            options.model_copy(update={"decimal": mark, "quotes": None}),
+            options.model_copy(update={"decimal": mark, "quotes": "enclose"}),
             note,
         )
     if format_ == "avro":

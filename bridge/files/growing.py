@@ -50,6 +50,8 @@ class GrowingFile:
 
     def __init__(self, path: Path, options: FileOptions | None = None) -> None:
         self._raw, self._options = opened(path), options or FileOptions()
+        # Nobody sees notes here, and a row that is the last now may not stay so.
+        self._options = self._options.model_copy(update={"totals": self._options.totals or "refuse"})
         self.status = self._raw.status()
         self._last_bytes = self._read_last_bytes()
         self.is_compressed = is_packed(self._raw)
@@ -145,8 +147,7 @@ class GrowingFile:
         else:
             if content.size < _CONTEXT and not content.read(top, _CONTEXT).strip():
                 return
-            dialect, quoted = given_dialect(options), options.quotes != "text"
-            layout = find_layout(content, dialect, options.header_line, definition, quoted)
+            layout = find_layout(content, given_dialect(options), options.header_line, definition, options.quotes)
             options = options.model_copy(
                 update={"delimiter": layout.dialect.delimiter, "header_line": layout.header_line}
             )

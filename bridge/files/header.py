@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from bridge.documents import did_you_mean
-from bridge.errors import UnreadableInput
+from bridge.errors import BadRequest, UnreadableInput
 from bridge.streams import RESERVED_FIELDS, StreamDefinition
 
 _MAX_LISTED = 8
@@ -24,6 +24,12 @@ def find_name(wanted: str, names: Iterable[str]) -> str | None:
     """The name that is `wanted` exactly, or else the only one that is, apart from case and outer spaces."""
     alike = [name for name in names if folded(name) == folded(wanted)]
     return wanted if wanted in alike else alike[0] if len(alike) == 1 else None
+
+
+def column_for(flag: str, wanted: str, names: list[str]) -> str:
+    if (name := find_name(wanted, names)) is None:
+        raise BadRequest(f"{flag} {wanted!r} is not a column{did_you_mean(wanted, names)}; there are {listed(names)}")
+    return name
 
 
 def listed(names: Sequence[str]) -> str:

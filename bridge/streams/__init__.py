@@ -20,8 +20,8 @@ from bridge.streams.types import (
     TIMESTAMPS, EpochUnit, Field, Type, as_integers, integer_bounds, walk,
 )
 from bridge.streams.values import (
-    BOOLEAN_WORDS, NON_FINITE, Refused, Rows, as_entry_lists, check_all, check_column, check_rows, checkable_values,
-    instant_nanos, is_valid, json_rows, json_values, python_rows, python_values, refused, shown,
+    BOOLEAN_WORDS, NON_FINITE, ZONE_NAME, Refused, Rows, as_entry_lists, check_all, check_column, check_rows,
+    checkable_values, instant_nanos, is_valid, json_rows, json_values, python_rows, python_values, refused, shown,
 )
 from bridge.streams.versions import continuation_obstacles, differences, placement_differences, row_type
 

@@ -171,7 +171,7 @@ def test_a_dry_run_changes_nothing(bridge, run, name):
         ("history {s} A", "keeps no history"),
         ("publish absent.csv --stream {s}", "absent.csv"),
         ("publish - --stream {s} --key v", "its key is k"),
-        ("publish - --stream new --date-order ymd", "--date-order"),
+        ("publish - --stream new --date-order ydm", "--date-order"),
         ("validate absent.yaml", "cannot read absent.yaml"),
     ],
 )

@@ -247,3 +247,58 @@ def test_written_text_is_no_formula_unless_it_is_asked_for_raw(start):
     safe = csv.reader(io.StringIO(csv_lines(definition, rows, header=True).decode(), newline=""))
     assert list(safe) == [[f"'{name}", "d"], [f"'{start}1+1", "-1.50"]]
     assert read(csv_lines(definition, rows, header=True, raw=True), definition).columns[name] == [f"{start}1+1"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "type_", "note"),
+    [
+        (["12E3", "4071", "7E10"], "string", "'12E3' on line 2 may be a code"),
+        (["4071", "98e123"], "string", "--type x=double"),
+        (["NO", "NO", "NA"], "string", "'NO' on line 2 may be a code"),
+        (["no", "na"], "string", "--type x=boolean"),
+        (["1", "NA", "2"], "long?", "'NA' on line 3 is read as null"),
+        (["1.5e-3", "2E3"], "double", ""),
+        (["0.5", "1e5"], "double", ""),
+        (["NO", "YES"], "boolean", ""),
+    ],
+)
+def test_codes_that_only_look_like_numbers_booleans_or_nulls(cells, type_, note):
+    got = read("id,x\n" + "".join(f"a,{cell}\n" for cell in cells))
+    assert (got.types["x"], note in got.notes) == (type_, True)
+    assert type_ != "string" or got.columns["x"] == cells
+
+
+def test_given_types_replace_inferred_ones():
+    text = "zip;price;n;day\n10115;1.234;1E3;01/02/2024\n;1,5;NA;01/02/2024\n"
+    got = read(text, type=["ZIP=string", "price=string", "n=decimal(9,2)", "day=string"])
+    assert got.types == {"zip": "string?", "price": "string", "n": "decimal(9,2)?", "day": "string"}
+    assert got.rows[0] == {"zip": "10115", "price": "1.234", "n": "1000.00", "day": "01/02/2024"}
+    assert read('{"zip": 10115}\n{"zip": "0A"}', type={"zip": "string"}).columns["zip"] == ["10115", "0A"]
+    with pytest.raises(BadRequest, match="did you mean 'zip'"):
+        read(text, type="zap=string")
+    with pytest.raises(BadRequest, match="its 'units' is long"):
+        read(CLEAN, SALES, type="units=string")
+    with pytest.raises(ValueError, match="did you mean 'string'"):
+        read(text, type="zip=text")
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        ([r'"a 12\" ruler"', r'"say \"hi\", then go"', '"plain"'], ['a 12" ruler', 'say "hi", then go', "plain"]),
+        ([r'"C:\\dir\\"', '"two\n\\"lines\\""', r"a\,b", r"\N"], ["C:\\dir\\", 'two\n"lines"', "a,b", r"\N"]),
+        ([r'"C:\dir\"', r"\\host"], ["C:\\dir\\", r"\\host"]),
+        ([r'"{""a"":""x\""y""}"'], [r'{"a":"x\"y"}']),
+    ],
+)
+@pytest.mark.parametrize("gap", [",", ", "])
+def test_backslashes_escape_only_where_that_gives_a_regular_table(cells, values, gap):
+    got = read(f"x{gap}n\n" + "".join(f"{cell}{gap}1\n" for cell in cells))
+    assert (got.columns["x"], got.bad) == (values, [])
+
+
+def test_a_backslash_that_fits_both_readings_is_refused():
+    text = 'x,n\n12\\" ruler,1\n'
+    with pytest.raises(UnreadableInput, match="--quotes backslash"):
+        read(text)
+    assert [read(text, quotes=one).rows[0]["x"] for one in ("backslash", "enclose")] == ['12" ruler', '12\\" ruler']

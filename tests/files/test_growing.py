@@ -113,3 +113,17 @@ def test_a_file_that_is_truncated_and_refilled_during_a_reading_moves_no_mark(tm
     path.write_text("k,v\nb,23456\n")
     with pytest.raises(UnreadableInput, match="rewritten"):
         next(file.parts(NOTES, Mark(), finished=False))
+
+
+def test_a_followed_file_takes_the_options_and_refuses_its_totals(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("zip,day,n\n,days,kg\n10115,45365,1\n")
+    options = FileOptions(type={"zip": "string"}, time_format={"day": "excel"}, data_line=3)
+    definition = GrowingFile(path, options).infer("s", (), None, finished=False)
+    (first,) = GrowingFile(path, options).parts(definition, Mark(), finished=False)
+    path.write_text(path.read_text() + "10117,45366,2\nTotal,,3\n")
+    (second,) = GrowingFile(path, options).parts(definition, first.mark, finished=False)
+    rows = [row for part in (first, second) for row in part.events.rows.to_pylist()]
+    assert [(row["zip"], str(row["day"])) for row in rows] == [("10115", "2024-03-14"), ("10117", "2024-03-15")]
+    assert (first.bad, [bad.refusal.line for bad in second.bad]) == ([], [5])
+    assert "row of totals" in second.bad[0].refusal.reason

@@ -204,7 +204,7 @@ TYPES = [one_field(form).fields[0].type for form, _ in [*FLAT, ({"type": "timest
 
 
 @pytest.mark.parametrize(
-    "other", ["2024-02-30T00:00:00Z", "2024-02-03T24:00:00Z", "2024-02-03T00:00:60Z", "0000-01-01T00:00:00Z"]
+    "other", ["2024-02-30T00:00:00Z", "2024-02-03T24:00:01Z", "2024-02-03T00:00:60Z", "0000-01-01T00:00:00Z"]
 )
 def test_an_impossible_time_is_refused_among_times_that_are_spelt_like_it(other):
     definition = parse_definition({"name": "t", "fields": {"at": "timestamp"}})

@@ -1,6 +1,6 @@
 """Which decimal mark and which order of day and month a column uses. What cannot be told is refused."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from bridge.errors import UnreadableInput
 from bridge.files.inference.tally import Tally
@@ -24,8 +24,26 @@ def decimal_mark(name: str, tally: Tally, in_file: set[str], delimiter: str) -> 
         return "."
     raise UnreadableInput(
         f"in column {name!r}, the mark in {tally.examples[f'{min(doubts)}?']} may be a decimal mark or separate "
-        "thousands; give --decimal . or --decimal ,"
+        "thousands; give --decimal . or --decimal ,",
+        option="decimal",
     )
+
+
+def check_year_is_last(tallies: Mapping[str, Tally]) -> None:
+    """Dates such as 24/03/05 have the year last only if their days then vary more than their years do."""
+    ends = [pair for tally in tallies.values() for pair in tally.date_ends]
+    if not ends or spellings_in(tallies.values(), "year last"):
+        return
+    days, years = zip(*ends, strict=True)
+    lead = (max(days) - min(days)) - (max(years) - min(years))
+    # With dots the day comes first nearly everywhere, so those win a tie.
+    if lead < 0 or max(days) > 31 or (lead == 0 and spellings_in(tallies.values(), "slashes")):
+        name, tally = next(pair for pair in tallies.items() if pair[1].date_ends)
+        raise UnreadableInput(
+            f"column {name!r} has dates such as {tally.examples['year?']}, in which the year may be first or last; "
+            "give --date-order dmy, --date-order mdy or --date-order ymd",
+            option="date_order",
+        )
 
 
 def date_order(name: str, tally: Tally, in_file: set[str]) -> str | None:
@@ -39,4 +57,4 @@ def date_order(name: str, tally: Tally, in_file: set[str]) -> str | None:
         cause = f"has the day first in {tally.examples['dmy']} and the month first in {tally.examples['mdy']}"
     else:
         cause = f"has dates such as {tally.examples['order?']}, in which day and month cannot be told apart"
-    raise UnreadableInput(f"column {name!r} {cause}; give --date-order dmy or --date-order mdy")
+    raise UnreadableInput(f"column {name!r} {cause}; give --date-order dmy or --date-order mdy", option="date_order")

@@ -28,6 +28,11 @@ _CODE = rf"{SIGN}0\d+([.,]\d+)?|\+\d+"
 # Numbers only beside others: these are also how addresses and phone numbers are written.
 _LOOKALIKE = r"\d{1,3}(\.\d{3}){3}|\+?\d{1,3}( \d{3})+"
 _EITHER_MARK = rf"{SIGN}[1-9]\d{{0,2}}[.,]\d{{3}}"
+# yyyyMMddHH and what may follow it, with a short year, and with the year last.
+_COMPACT = (
+    r"^((19\d\d|2[01]\d\d|[23]\d)(0[1-9]|1[0-2])[0-3]\d|[0-3]\d[0-3]\d20\d\d)([01]\d|2[0-4])(([0-5]\d){0,2}|\d{7})$"
+)
+_NANOS = r"[.,]\d{6}0*[1-9]"
 _ONES = bytes.maketrans(b"0123456789", b"1111111111")
 _DIGITS_MATTER = r"\d{7}|(\d[^\d:]?){15}|\x{2212}|^[\s\pZ]|\d.*[\s\pZ]$"
 NUMBERS = frozenset({"whole", "fraction", "spelt number", "infinite"})
@@ -78,6 +83,10 @@ class Tally:
         self.has_empty = False
         self.span: tuple[float, float] | None = None
         """The least and greatest size of the plain numbers that are large enough to be epoch times."""
+        self.compact = 0
+        """By how many a sample of those numbers has more that are dates and times run together than others."""
+        self.date_ends: set[tuple[int, int]] = set()
+        """The first and last number of the dates in which either may be the year."""
         self._block: tuple[pa.Array, Int64s | None] = (pa.array([], pa.string()), None)
 
     def add(self, cells: pa.Array, lines: Int64s | None = None) -> None:
@@ -112,13 +121,16 @@ class Tally:
         if kind == "text":
             for word, spellings in _WORDS.items():
                 is_word = pc.is_in(matching, spellings)
-                self._count(word, matching.filter(is_word))
+                self._count(word, words := matching.filter(is_word))
+                self._keep_example(f"{word} word", words.filter(pc.not_equal(words, "")))
                 matching = matching.filter(pc.invert(is_word))
             for word, pattern in _TEXT_WITHOUT_DIGITS.items():
                 words, matching = _split(matching, pattern)
                 self._count(word, words)
+                if word == "boolean":
+                    self._keep_example("no code", _split(words, "NO|no")[1])
         elif kind == "instant" and pc.max(pc.binary_length(matching)).as_py() > 26:
-            self._keep_example("nanos", matching.filter(pc.match_substring_regex(matching, r"[.,]\d{6}0*[1-9]")))
+            self._keep_example("nanos", matching.filter(pc.match_substring_regex(matching, _NANOS)))
         elif kind in ("whole", "fraction"):
             self._add_span(matching.filter(pc.greater(pc.binary_length(matching), 8)))
             self.digits["."].add(matching)
@@ -135,6 +147,8 @@ class Tally:
         if len(sizes := sizes[sizes >= EPOCH_BOUNDS[0]]):
             ends = [float(sizes.min()), float(sizes.max()), *(self.span or ())]
             self.span = min(ends), max(ends)
+            is_compact = matches(numbers[:100], _COMPACT)
+            self.compact += 2 * int(is_compact.sum()) - len(is_compact)
 
     def _add_others(self, rest: pa.Array) -> None:
         codes, rest = _split(rest, _CODE)
@@ -150,6 +164,9 @@ class Tally:
         self._count("spelt number", rest.filter(is_number))
         if not is_number.true_count:
             return
+        bare, others = _split(rest.filter(is_number), r"\d+[eE]\d+")
+        self._keep_example("bare exponent", bare)
+        self._keep_example("no code", others)
         self._keep_example(",?", _split(rest, _EITHER_MARK)[0])
         for mark, fit in fits.items():
             self._keep_example(mark, rest.filter(pc.and_not(fit, fits[OTHER_MARK[mark]])))
@@ -159,9 +176,17 @@ class Tally:
             self._add_span(floating)
 
     def _add_dates(self, cells: pa.Array) -> None:
+        self._keep_example("nanos", cells.filter(pc.match_substring_regex(cells, _NANOS)))
         for cell in cells.to_pylist():
             date = read_date(cell)
             readings = date.readings if date else {}
+            if date and date.ends:
+                self.date_ends.add(date.ends)
+                self._keep_example("year?", cell)
+                if "/" in cell:
+                    self._keep_example("slashes", cell)
+            elif date and date.short_year and readings:
+                self._keep_example("year last", cell)
             kind = "text" if not readings else "spelt instant" if "T" in min(readings.values()) else "spelt date"
             self.kinds[kind] += 1
             self._keep_example(kind, cell)
@@ -176,6 +201,13 @@ class Tally:
     def values(self) -> set[str]:
         """The kinds of cell that are there, apart from words for "no value"."""
         return self.kinds.keys() - _WORDS.keys()
+
+    @property
+    def code(self) -> str | None:
+        """A cell such as 12E3 or NO, if no other shows that the column has floating-point numbers or booleans."""
+        if "no code" in self.examples or "fraction" in self.kinds:
+            return None
+        return self.examples.get("bare exponent") or self.examples.get("boolean")
 
     def date_type(self) -> Type:
         if not self.values & {"instant", "spelt instant"}:

@@ -18,15 +18,19 @@ from bridge.files.text.layout import CsvLayout
 from bridge.files.text.records import Dialect, read_records
 from bridge.wording import counted
 
-_MISQUOTED = 'a quote is left open, or text follows it; write a quote inside quotes as "", or give --quotes text'
+_MISQUOTED = (
+    'a quote is left open, or text follows it; write a quote inside quotes as "", or give --quotes text or backslash'
+)
 _REPEATED = "it repeats the header, as where files were joined; it holds no data, so it needs no mending"
+_TOTALS = "it looks like a row of totals; --totals skip leaves it out, and --totals keep reads it as a row"
 _NOT_UTF8 = "it is not UTF-8 text like the rest of the file; mend it, or give --encoding"
 
 
 def read_cells(content: Content, layout: CsvLayout, keep_bare: bool = False) -> Iterator[Block]:
     """Rows of text in which null is an unquoted empty cell. Blank lines are not records.
 
-    A row of bare separators is a record, and gives a row of nulls only with `keep_bare`.
+    A row of bare separators is a record, and gives a row of nulls only with `keep_bare`. Lines that the layout leaves
+    out below the header are records too, so that no option shifts the numbers by which a load resumes.
     """
     dialect, width, end, at_header = layout.dialect, len(layout.names), 0, True
     gap = f"[{dialect.escaped} ]" if dialect.padded else dialect.escaped
@@ -44,7 +48,11 @@ def read_cells(content: Content, layout: CsvLayout, keep_bare: bool = False) -> 
         broken |= dict.fromkeys(_undecodable(texts), _NOT_UTF8)
         if width > 1:
             broken |= dict.fromkeys(pc.indices_nonzero(pc.is_in(texts, repeats)).to_pylist(), _REPEATED)
-        is_good = ~bare
+        if layout.totals_line and layout.refuses_totals:
+            broken |= dict.fromkeys(np.flatnonzero(lines == layout.totals_line).tolist(), _TOTALS)
+        left_out = (lines < layout.data_line) | (lines == layout.totals_line)
+        broken = {at: reason for at, reason in broken.items() if not left_out[at] or reason is _TOTALS}
+        is_good, bare = ~(bare | left_out), bare & ~left_out
         is_good[list(broken)] = False
         positions = np.flatnonzero(is_good)
         rows, counts = _parse(texts if len(positions) == len(texts) else texts.take(positions), dialect, width)
@@ -87,8 +95,11 @@ def _parse(texts: pa.Array, dialect: Dialect, width: int) -> tuple[pa.RecordBatc
         bounds = np.frombuffer(offsets, np.int32)[texts.offset :]
         data = values[bounds[0] : bounds[len(texts)]].to_pybytes()
     if dialect.padded:
-        mark, quoted = dialect.escaped, '"(?:[^"]++|"")*+"|' * dialect.quoted
-        data = re.sub(rf" *({quoted}[^{mark}\r\n]*)({mark}|[\r\n]*)".encode(), rb"\1\2", data)
+        quoted = f'"(?:{dialect.inside_quotes})*+"|' * dialect.quoted
+        cell = rf" *({quoted}(?:{dialect.outside_quotes})*)({dialect.escaped}|[\r\n]*)"
+        data = re.sub(cell.encode(), rb"\1\2", data)
+    if dialect.backslashes:  # Arrow would drop the backslash of \N too
+        data = re.sub(rf'(\\[\\"\r\n{dialect.escaped}])|(\\)'.encode(), rb"\1\2\2", data)
 
     def set_aside(row: Any) -> str:
         counts[row.number - 2] = row.actual_columns
@@ -102,6 +113,7 @@ def _parse(texts: pa.Array, dialect: Dialect, width: int) -> tuple[pa.RecordBatc
         pyarrow.csv.ParseOptions(
             delimiter=dialect.delimiter,
             quote_char='"' if dialect.quoted else False,
+            escape_char="\\" if dialect.backslashes else False,
             newlines_in_values=dialect.quoted and b'"' in data,
             ignore_empty_lines=False,
             invalid_row_handler=set_aside,

@@ -17,7 +17,8 @@ def as_utf8(content: Content, encoding: str | None, note: Note) -> Content:
         head = content.read(0, 64).decode(encoding or "ascii", "replace")
         if re.search(r"\0[\0-\x08\x0e-\x1a]|^[^\n\r]*\0", head):
             raise UnreadableInput(
-                "the file is not text, Parquet, Arrow, Avro or xlsx; save it as one of these, or give --encoding"
+                "the file is not text, Parquet, Arrow, Avro or xlsx; save it as one of these, or give --encoding",
+                option="encoding",
             )
         encoding = encoding or _utf8_or_western(content)
         if not encoding.startswith("utf-8"):
@@ -25,6 +26,43 @@ def as_utf8(content: Content, encoding: str | None, note: Note) -> Content:
     if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
         return content
     return content.rewritten(_recoded(content, encoding))
+
+
+def declared_encoding(content: Content, charset: str | None) -> str | None:
+    """The encoding that a `charset` stands for, or None if the text must tell. Raises if the bytes contradict it."""
+    if charset is None or unicode_encoding(content) not in (None, "utf-8-sig"):
+        return None
+    try:
+        "a".encode(charset)
+    except (LookupError, ValueError):
+        raise UnreadableInput(f"charset {charset[:40]!r} is not a text encoding such as utf-8 or cp1252") from None
+    name = codecs.lookup(charset).name
+    if name == "iso8859-1":  # libraries claim it by default, whatever they send
+        return None
+    line = _first_line_not_utf8(content)
+    if name in ("utf-8", "ascii"):
+        if line is None:
+            return "utf-8"
+        raise UnreadableInput(
+            f"line {line} is not the {charset.upper()} that the body is declared to be; "
+            "give its real charset in the Content-Type, such as charset=cp1250"
+        )
+    if line is None and not all(piece.isascii() for piece in content.pieces()):
+        raise UnreadableInput(
+            f"the body is declared to be {charset}, but reads as UTF-8; give charset=utf-8, or insist with --encoding",
+            option="encoding",
+        )
+    return charset
+
+
+def _first_line_not_utf8(content: Content) -> int | None:
+    line = 1
+    try:
+        for text in codecs.iterdecode(content.pieces(), "utf-8"):
+            line += text.count("\n")
+    except UnicodeDecodeError as error:
+        return line + error.object.count(b"\n", 0, error.start)
+    return None
 
 
 def unicode_encoding(content: Content) -> str | None:
@@ -48,7 +86,8 @@ def _utf8_or_western(content: Content) -> str:
     # Western text has its accents among plain letters, and is hardly ever valid UTF-8 by chance.
     if valid or any(re.search(rb"[\x80-\xff]{4}", piece) for piece in content.pieces()):
         raise UnreadableInput(
-            "the text is neither UTF-8 nor Windows-1252 throughout; give --encoding, such as cp1251, gbk or shift_jis"
+            "the text is neither UTF-8 nor Windows-1252 throughout; give --encoding, such as cp1251, gbk or shift_jis",
+            option="encoding",
         )
     return "windows-1252"
 
@@ -61,7 +100,9 @@ def _recoded(content: Content, encoding: str) -> Iterator[bytes]:
             yield text.encode()
     except UnicodeError as error:
         line += error.object.count(b"\n", 0, error.start) if isinstance(error, UnicodeDecodeError) else 0
-        raise UnreadableInput(f"line {line} is not {encoding} text; give the file's --encoding") from None
+        raise UnreadableInput(
+            f"line {line} is not {encoding} text; give the file's --encoding", option="encoding"
+        ) from None
 
 
 def text_start(content: Content) -> int:

@@ -11,7 +11,7 @@ from bridge.streams import TIMESTAMPS, Type
 _MAX_COLUMNS = 100  # past this, one pattern for the row is no longer quick
 _CELLS = {
     **dict.fromkeys(NUMERIC, r"-?\d+(\.\d+)?([eE][-+]?\d+)?"),
-    **dict.fromkeys(TIMESTAMPS | {"date"}, rf"{ISO_DATE}([T ][-+:.\dZ]+)?"),
+    **dict.fromkeys(TIMESTAMPS | {"date"}, rf"{ISO_DATE}([T ]\d\d:[-+:.\dZ]+)?"),
     "boolean": "true|false",
 }
 _TEXT = r'"([^"]|"")*"|[^,"]*'

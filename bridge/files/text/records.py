@@ -23,6 +23,18 @@ class Dialect:
     """Whether a record counts as one line whatever it holds, as a worksheet's row does."""
     quoted: bool = True
     """Whether quotes may enclose a cell. If not, they are text like any other."""
+    backslashes: bool = False
+    """Whether a backslash escapes a quote, the delimiter or a backslash."""
+
+    @property
+    def inside_quotes(self) -> str:
+        """A pattern for one character of a quoted cell."""
+        return r'[^"\\]|\\[\s\S]' if self.backslashes else '[^"]|""'
+
+    @property
+    def outside_quotes(self) -> str:
+        """A pattern for one character of any other cell."""
+        return rf"[^{self.escaped}\r\n\\]|\\[^\r\n]" if self.backslashes else rf"[^{self.escaped}\r\n]"
 
     @property
     def escaped(self) -> str:
@@ -74,12 +86,14 @@ def _find_starts(
     """The lines that start a record, which of those are misquoted, and the line before which records are whole."""
     stop = len(bounds) - 1
     starts, misquoted = np.ones(stop, bool), np.zeros(stop, bool)
-    if dialect.quoted and b'"' in data:
+    if dialect.quoted and (b'"' in data or dialect.backslashes):
         mark, pad = dialect.escaped, " *" if dialect.padded else ""
-        plain = rf'[^"{pad[:1]}{mark}\r\n][^{mark}\r\n]*'
-        simple = rf'{pad}(?:"(?:[^"]|"")*"|{plain})?'
+        inside, outside = dialect.inside_quotes, dialect.outside_quotes
+        first = outside.replace("[^", f'[^"{pad[:1]}', 1)
+        plain = rf"(?:{first})(?:{outside})*"
+        simple = rf'{pad}(?:"(?:{inside})*"|{plain})?'
         # The same grammar without backtracking, for the few records that are not one well-quoted line.
-        opened = rf'{pad}"(?:[^"]++|"")*+'
+        opened = rf'{pad}"(?:{inside.replace("|", "++|")})*+'
         cell = rf'(?>{opened}"|{pad}(?:{plain})?)'
         whole = re.compile(rf"(?:{cell}{mark})*+{cell}(?:\r\n?|\n|\Z)".encode())
         unfinished = re.compile(rf"(?:{cell}{mark})*+{opened}\Z".encode())

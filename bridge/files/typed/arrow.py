@@ -13,6 +13,7 @@ from bridge.files.content import PIECE, Content
 from bridge.files.header import check_distinct, match_columns
 from bridge.files.inference import NUMBERS, Tally
 from bridge.files.reader import Block
+from bridge.files.typed.int96 import as_iso, int96_needs
 from bridge.streams import Field, StreamDefinition, Type
 
 _ROWS = 50_000
@@ -32,6 +33,8 @@ _KINDS = {
 class ArrowReader:
     def __init__(self, content: Content, is_parquet: bool) -> None:
         self._content, self._is_parquet = content, is_parquet
+        self._far: dict[str, bool] = {}
+        """The INT96 columns with times beyond nanoseconds, and whether microseconds hold them whole."""
         with self._reading():
             if is_parquet:
                 file = pyarrow.parquet.ParquetFile(content.open())
@@ -40,7 +43,35 @@ class ArrowReader:
                 self._schema = self._open_ipc().schema
                 # Counting shows damage before any row is read.
                 self._count = sum(map(len, self._batches()))
-        check_distinct(self._schema.names)
+            check_distinct(self._schema.names)
+            if is_parquet and any(column.physical_type == "INT96" for column in file.schema):
+                self._survey_int96()
+
+    def _survey_int96(self) -> None:
+        coarse = pyarrow.parquet.ParquetFile(self._content.open(), coerce_int96_timestamp_unit="us").schema_arrow
+        needs = {one.name: set[str]() for one in coarse if one.type != self._schema.field(one.name).type}
+        for nanos, micros in zip(self._batches([*needs]), self._batches([*needs], "us"), strict=True):
+            for name, found in needs.items():
+                found |= int96_needs(nanos.column(name), micros.column(name))
+        for name, found in needs.items():
+            if "far" not in found:
+                continue
+            self._far[name] = found == {"far"}
+            if not self._far[name] and pa.types.is_nested(coarse.field(name).type):
+                raise UnreadableInput(
+                    f"column {name!r} has both nanoseconds and times outside 1677 to 2262, which no field can hold"
+                )
+            if "fine" not in found:
+                self._schema = self._schema.set(coarse.get_field_index(name), coarse.field(name))
+
+    def _exact_batches(self) -> Iterator[pa.RecordBatch]:
+        coarse = self._batches([*self._far], "us")
+        for batch in self._batches():
+            micros = next(coarse) if self._far else batch
+            for name, is_whole in self._far.items():
+                column = micros.column(name) if is_whole else as_iso(batch.column(name), micros.column(name))
+                batch = batch.set_column(batch.schema.get_field_index(name), name, column)
+            yield batch
 
     def fields(self, time: str | None) -> list[Field]:
         return [_field(column, column.name) for column in self._schema]
@@ -60,7 +91,7 @@ class ArrowReader:
     def blocks(self, definition: StreamDefinition) -> Iterator[Block]:
         names, end = self._names(definition), 0
         with self._reading():
-            for batch in self._batches():
+            for batch in self._exact_batches():
                 step = max(1, min(_ROWS, 2 * PIECE * len(batch) // max(1, batch.nbytes)))
                 for start in range(0, len(batch), step):
                     rows = batch.slice(start, step).rename_columns(names)
@@ -82,9 +113,11 @@ class ArrowReader:
         is_file = self._content.read(0, 6) == b"ARROW1"
         return (pa.ipc.open_file if is_file else pa.ipc.open_stream)(self._content.open())
 
-    def _batches(self, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
+    def _batches(self, columns: list[str] | None = None, int96_unit: str = "ns") -> Iterator[pa.RecordBatch]:
         if self._is_parquet:
-            file = pyarrow.parquet.ParquetFile(self._content.open(), buffer_size=1 << 16, pre_buffer=False)
+            file = pyarrow.parquet.ParquetFile(
+                self._content.open(), buffer_size=1 << 16, pre_buffer=False, coerce_int96_timestamp_unit=int96_unit
+            )
             for group in range(file.num_row_groups):
                 about = file.metadata.row_group(group)
                 size = max(1, min(_ROWS, 2 * PIECE * about.num_rows // max(1, about.total_byte_size)))

@@ -1,11 +1,10 @@
 """Rows from the body of a request."""
 
-import re
 from email.message import Message
 from functools import lru_cache
 
 from bridge.errors import UnreadableInput
-from bridge.files import DataFile, FileOptions, JsonColumns
+from bridge.files import REPEATABLE, DataFile, FileOptions, JsonColumns
 from bridge.host import CheckedBatch
 from bridge.server.http import validated
 from bridge.server.routes.arrow import read_table
@@ -14,14 +13,22 @@ from bridge.wire import ARROW
 
 JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/x-jsonlines", "application/jsonlines")
 _AS_FILES = {"text/csv": "csv", "text/tab-separated-values": "tsv", **dict.fromkeys(JSON_LINES, "jsonl")}
-# Libraries claim these by default, whatever they send, and the text itself tells them apart.
-_CLAIMED_BY_DEFAULT = ("utf-8", "utf8", "us-ascii", "iso-8859-1")
 _SHORTCUT_PAYS_FROM = 30_000
 _shortcut = lru_cache(256)(JsonColumns)
 
 
 def media_type_of(content_type: str) -> str:
     return content_type.partition(";")[0].strip().lower()
+
+
+def charset_of(content_type: str) -> str | None:
+    return _header(content_type).get_content_charset() or None
+
+
+def _header(content_type: str) -> Message:
+    header = Message()
+    header["content-type"] = content_type
+    return header
 
 
 def check_body(definition: StreamDefinition, body: bytes, content_type: str) -> CheckedBatch:
@@ -31,10 +38,11 @@ def check_body(definition: StreamDefinition, body: bytes, content_type: str) -> 
         return CheckedBatch.of(definition, read_table(body))
     if media_type in _AS_FILES:
         try:
-            chunks = list(DataFile(body, _options(_AS_FILES[media_type], content_type)).chunks(definition))
+            options = _options(_AS_FILES[media_type], content_type)
+            chunks = list(DataFile(body, options, charset_of(content_type)).chunks(definition))
         except UnreadableInput as error:
-            if flag := re.search(r"give (?:the file's )?(--[a-z-]+)|(--epoch)", str(error)):
-                name = (flag[1] or flag[2]).removeprefix("--")
+            if error.option:
+                name = error.option.replace("_", "-")
                 raise UnreadableInput(f'{error}. Here that is Content-Type: {media_type}; {name}="..."') from None
             raise
         return CheckedBatch.of_chunks(definition, chunks)
@@ -53,10 +61,8 @@ def check_body(definition: StreamDefinition, body: bytes, content_type: str) -> 
 
 def _options(format_: str, content_type: str) -> FileOptions:
     """From the type's parameters, which are named as the command's flags are. Others, such as `header`, do no harm."""
-    header = Message()
-    header["content-type"] = content_type
-    given = {name.replace("-", "_"): value for name, value in header.get_params([])[1:]}
-    if (charset := header.get_content_charset("utf-8")) not in _CLAIMED_BY_DEFAULT:
-        given.setdefault("encoding", charset)
+    pairs = [(name.replace("-", "_"), value) for name, value in _header(content_type).get_params([])[1:]]
+    given = dict(pairs) | {option: [value for name, value in pairs if name == option] for option in REPEATABLE}
     known = {name: value for name, value in given.items() if name in FileOptions.model_fields}
-    return validated(FileOptions, {**known, "format": format_}, "Content-Type: ")
+    # The answer has no notes, so no row may be left out unasked.
+    return validated(FileOptions, {"totals": "refuse", **known, "format": format_}, "Content-Type: ")

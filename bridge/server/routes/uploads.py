@@ -19,6 +19,7 @@ from bridge.host import Bridge, CheckedBatch, dead_letter_of
 from bridge.kafka import StreamVersion
 from bridge.server.callers import Caller
 from bridge.server.http import MAX_LISTED_REFUSALS, Slots, TheBridge, TheCaller, json_response
+from bridge.server.routes.bodies import charset_of
 from bridge.server.routes.streams import described
 from bridge.server.shapes import PROBLEMS, Defined, Rejected, Shape, body_of
 from bridge.streams import json_rows
@@ -83,7 +84,7 @@ async def publish_file(
     with request.app.state.uploads:
         existing = await to_thread.run_sync(_existing, bridge, stream, upload)
         content = await _spooled(request, upload.filename)
-        load = _FileLoad(bridge, caller, upload, check_wanted)
+        load = _FileLoad(bridge, caller, upload, check_wanted, charset_of(request.headers.get("content-type", "")))
         return json_response(await to_thread.run_sync(load.run, content, stream, existing))
 
 
@@ -131,6 +132,7 @@ class _FileLoad:
     caller: Caller
     upload: Upload
     check_wanted: Callable[[], None]
+    charset: str | None
     accepted: int = 0
     duplicates: int = 0
     rejected_count: int = 0
@@ -138,7 +140,7 @@ class _FileLoad:
 
     def run(self, content: Content, name: str, stream: StreamVersion | None) -> dict[str, Any]:
         upload, is_new = self.upload, stream is None
-        data = DataFile(files.unpacked(content), upload)
+        data = DataFile(files.unpacked(content), upload, self.charset)
         definition = data.infer(name, upload.key, upload.time) if stream is None else stream.definition
         if stream is None:
             self.caller.require_to_define(self.bridge.services.registry.sync(), definition)

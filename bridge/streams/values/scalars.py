@@ -27,13 +27,16 @@ Checker = Callable[[Any], Any]
 
 BOOLEAN_WORDS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
 NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+ZONE_NAME = r"(?:\[[-+!/\w]+\]| \([\w ]+\)| (?:[A-Z][A-Za-z]{2,4}|[+-]\d{2,4})(?: m=[-+.\d]+)?)?"
+"""What Java, JavaScript, mail and Go write behind an offset. The offset alone decides."""
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,6})?", re.ASCII)
 _WHOLE = re.compile(r"[+-]?\d{1,400}", re.ASCII)
 _NON_FINITE_WORD = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE | re.ASCII)
 _CLOCK = r"(\d\d):(\d\d)(?::(\d\d)(?:[.,](\d{1,30}))?)?"
 _TIME = re.compile(_CLOCK, re.ASCII)
-_INSTANT = re.compile(rf"(\d{{4}})-(\d\d)-(\d\d)(?:[Tt ]{_CLOCK} ?([Zz]|UTC|[+-]\d\d(?::?[0-5]\d)?)?)?", re.ASCII)
+_ZONE = rf"([Zz]|UTC|[+-]\d\d(?::?[0-5]\d)?){ZONE_NAME}"
+_INSTANT = re.compile(rf"(\d{{4}})-(\d\d)-(\d\d)(?:[Tt ]{_CLOCK} ?(?:{_ZONE})?)?", re.ASCII)
 _EPOCH = datetime(1970, 1, 1)
 _NANOS = 10**9
 
@@ -251,8 +254,11 @@ def _wall_clock(value: Any) -> tuple[datetime, int, timedelta | None] | None:
         return None
     year, month, day, hour, minute, second = (int(part or 0) for part in match.groups()[:6])
     try:
-        wall = datetime(year, month, day, hour, minute, second)
-    except ValueError:
+        if hour == 24 and not (minute or second or int(match[7] or 0)):
+            wall = datetime(year, month, day) + timedelta(days=1)
+        else:
+            wall = datetime(year, month, day, hour, minute, second)
+    except (ValueError, OverflowError):
         raise Refused(f"{shown(value)} is not on the calendar") from None
     zone, offset = match[8], None
     if zone:

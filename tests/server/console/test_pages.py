@@ -83,6 +83,10 @@ def test_an_error_that_names_an_option_brings_it_into_view(bridge, name, visit):
     tab.page.get_by_label("--date-order").select_option("dmy")
     tab.expect_text("2024-02-01")
     expect(tab.page.get_by_label("--date-order")).to_be_visible()
+    tab.page.get_by_label("--time-format").fill("%m/%d/%Y")
+    tab.page.get_by_label("--type").fill("day=timestamp\nv=decimal(5,3)\n")
+    tab.expect_text("1.000")
+    tab.expect_text("2024-01-02")
 
 
 def test_versions_are_compared_and_dead_letters_replayed_or_discarded(bridge, name, visit):

@@ -236,3 +236,33 @@ def test_every_public_avro_file_is_published_and_read_back_unchanged(bridge, kaf
         (chunk,) = DataFile(path).chunks(definition)
         assert bridge.rows(definition.name) == json_rows(definition.fields, chunk.events.rows), path.name
         assert len(chunk.events) == len(list(fastavro.reader(io.BytesIO(path.read_bytes()))))
+
+
+@pytest.mark.parametrize("route", ["events", "files"])
+def test_a_body_must_be_in_the_charset_that_it_declares(bridge, name, route):
+    def post(town, encoding, charset):
+        body, headers = f"k\n{town}\n".encode(encoding), {"content-type": f"text/csv; charset={charset}"}
+        return bridge.http.post(f"/v1/streams/{name}/{route}", content=body, headers=headers)
+
+    bridge.define(name, fields={"k": "string"})
+    for encoding, charset in (("cp1250", "utf-8"), ("cp1250", "us-ascii"), ("utf-8", "cp1250")):
+        refused = post("Plzeň", encoding, charset)
+        assert (refused.status_code, "charset=" in refused.json()["detail"]) == (422, True)
+    post("Třebíč", "cp1250", "cp1250")
+    post("Łomża", "utf-8", "iso-8859-1")
+    assert bridge.rows(name) == [{"k": "Třebíč"}, {"k": "Łomża"}]
+
+
+def test_types_and_patterns_are_taken_by_the_command_and_both_routes(bridge, name):
+    def post(route, row, parameters="header=present", **query):
+        headers = {"content-type": f"text/csv; {parameters}"}
+        body = f"zip,a,b\n{row}\n"
+        return bridge.http.post(f"/v1/streams/{name}/{route}", content=body, headers=headers, params=query)
+
+    flags = ["--type", "zip=string", "--time-format", "a=excel", "--time-format", "b=%Y%j"]
+    command("publish", "-", "--stream", name, "--url", bridge.url, *flags, input="zip,a,b\n1,45365,2024032\n")
+    post("files", "2,45365,2024032", type="zip=string", time_format=["a=excel", "b=%Y%j"])
+    post("events", "3,45365,2024032", 'type="zip=string"; time-format="a=excel"; time-format="b=%Y%j"')
+    assert post("events", "4,2024-01-01,2024-01-01", 'type="zip=long"').status_code == 422
+    assert "row of totals" in post("events", "4,2024-01-01,2024-01-01\nTotal,4,").text
+    assert bridge.rows(name) == [{"zip": zip_, "a": "2024-03-14", "b": "2024-02-01"} for zip_ in "123"]

@@ -17,14 +17,20 @@ const TIME_KINDS = /timestamp|^(date|long|int|double|decimal|string)$/;
 const OPTIONS = {
   format: ["csv", "tsv", "jsonl", "json", "parquet", "arrow", "avro", "xlsx"],
   delimiter: null,
-  quotes: ["enclose", "text"],
+  quotes: ["enclose", "backslash", "text"],
   encoding: null,
   decimal: [".", ","],
-  date_order: ["dmy", "mdy"],
+  date_order: ["dmy", "mdy", "ymd"],
+  time_format: null,
   epoch: ["s", "ms", "us", "ns"],
   header_line: null,
+  data_line: null,
+  totals: ["skip", "keep", "refuse"],
   sheet: null,
+  type: null,
 };
+/** These take a value on each line, and show an example. */
+const REPEATABLE = { time_format: "%Y%m%d%H", type: "zip=string" };
 
 const flag = (name) => `--${name.replace("_", "-")}`;
 const parse = (json) => ({ ...JSON.parse(json), stream: parseExactly(json).stream });
@@ -77,7 +83,8 @@ export function publishPage(_, signal) {
         throw new Error("the file cannot be read: it is a folder, or has changed since it was chosen. Choose it again");
       });
     const roles = isExisting() ? {} : { key, time: key.length ? time : "" };
-    const query = { filename: file.name, ...roles, ...options, again, dry_run, int64: "string" };
+    const lists = Object.fromEntries(Object.keys(REPEATABLE).map((name) => [name, options[name]?.split("\n")]));
+    const query = { filename: file.name, ...roles, ...options, ...lists, again, dry_run, int64: "string" };
     const how = { method: "POST", body: file, query, timeout: 0, parse, signal: abort };
     return request(streamPath(stream.trim(), "files"), how);
   }
@@ -191,7 +198,9 @@ export function publishPage(_, signal) {
           h("option", { value: "" }, "worked out"),
           values.map((one) => h("option", { value: one }, one)),
         )
-      : h("input", { ...props, placeholder: "worked out" });
+      : name in REPEATABLE
+        ? h("textarea", { ...props, rows: 2, spellcheck: "false", placeholder: `${REPEATABLE[name]}\none on each line` })
+        : h("input", { ...props, placeholder: "worked out" });
     return h("div.field", h("label", h("code", flag(name)), control));
   }
 
