@@ -45,7 +45,7 @@ def write_path(settings: Settings, namespace: str) -> Iterator[tuple[Cluster, Re
     registry = Registry(cluster, writer)
     ingest = Ingest(cluster, registry, writer)
     yield cluster, registry, ingest
-    ingest.named.close()
+    ingest.close()
     registry.close()
     writer.close()
 

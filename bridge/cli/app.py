@@ -10,7 +10,15 @@ from bridge.errors import BridgeError
 
 app = typer.Typer(name="kbridge", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for panel, commands in {
-    "Run": (serve.demo, serve.serve, plugins.check, queries.status, emitters.emitters, passwords.hash_password),
+    "Run": (
+        serve.demo,
+        serve.serve,
+        plugins.check,
+        queries.status,
+        queries.acknowledge,
+        emitters.emitters,
+        passwords.hash_password,
+    ),
     "Write": (files.publish, definitions.define, definitions.validate, definitions.show),
     "Read": (queries.streams, queries.examine, queries.history, queries.tail, dead_letters.dead_letters),
     "Extend": (plugins.plugins, plugins.new_plugin),

@@ -1,5 +1,6 @@
 """Commands that ask a bridge."""
 
+import shlex
 from typing import Annotated, Any
 
 import typer
@@ -7,7 +8,7 @@ import typer
 from bridge.cache import Event, HistoryModel
 from bridge.cli.common import Format, OutputFormat, Raw, StreamName, Token, Url, command_name, say
 from bridge.cli.output import Printer
-from bridge.client import Client, Result
+from bridge.client import Client, ClientRequest, Result, stream_path
 from bridge.errors import BadRequest
 from bridge.files import CsvWriter
 from bridge.streams import REMOVE, StreamDefinition, check_all, json_keys, json_rows, json_values, time_array, time_type
@@ -138,12 +139,26 @@ def status(url: Url = None, token: Token = None) -> None:
     caches = [{**one, "subscribers": len(one.get("agents", ()))} for one in state["caches"]]
     numbers = ["keys", "rows", "bytes", "subscribers", "unreadable"]
     Printer(Format.table, ["stream", "contract", *numbers, "problem"], numbers).write(caches)
+    collectors = {one["name"] for one in state["plugins"] if one["kind"] == "collector"}
     if state["plugins"]:
         print(flush=True)
         # A collector's rows are those of its cache, above.
         plugins = [one | {"rows": None} if one["kind"] == "collector" else one for one in state["plugins"]]
         names = ["kind", "name", "plugin", "stream", "state", "rows", "restarts", "error"]
         Printer(Format.table, names, ["rows", "restarts"]).write(plugins)
+    for one in (one for one in caches if one.get("loss") and one["stream"] not in collectors):
+        cure = f"`{command_name()} acknowledge {shlex.quote(one['stream'])}` ends this report"
+        say(f"{one['stream']} has lost data: {one['loss']}. {cure}", "red")
     if not state["ready"]:
         say("Not ready: " + "; ".join(f"{name}: {problem}" for name, problem in state["problems"].items()), "red")
         raise typer.Exit(1)
+
+
+def acknowledge(stream: StreamName, url: Url = None, token: Token = None) -> None:
+    """End the report that a stream's topic was deleted, or has gone back after a restore."""
+    with Client(url, token=token) as client:
+        answer = client._run(client._calls.json(ClientRequest("POST", f"{stream_path(stream)}/acknowledge-loss")))
+    for loss in answer["losses"]:
+        say(f"Acknowledged: {loss}", "green")
+    if not answer["losses"]:
+        say(f"{stream} has no loss to acknowledge")

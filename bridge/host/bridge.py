@@ -80,7 +80,7 @@ class Bridge:
 
     def _close_clients(self, worker: Worker) -> None:
         if self._services is not None:
-            self._services.ingest.named.close()
+            self._services.ingest.close()
             self._services.registry.close()
         self._writer.close()
 
@@ -99,6 +99,7 @@ class Bridge:
                 self._connect()
             while not worker.stopping.is_set():
                 self.services.registry.sync()
+                self.services.ingest.controls.catch_up()
                 self._supervisor.reconcile()
                 worker.made_progress()
                 worker.stopping.wait(_SYNC_SECONDS)
@@ -190,6 +191,12 @@ class Bridge:
             raise BadRequest(f"{name!r} is worked out from {entry.stream!r} by a collector; publish to that")
         return self.services.registry.find(name)
 
+    def acknowledge_loss(self, name: str) -> list[str]:
+        """Ends the reports of what the topics of all the stream's versions have lost, and returns them."""
+        name, services = self.writable(name).definition.name, self.services
+        topics = [topic for topic, one in services.registry.catalog.by_topic.items() if one.definition.name == name]
+        return list(filter(None, map(services.ingest.topics.acknowledge, topics)))
+
     def is_derived(self, name: str) -> bool:
         return name.partition(":")[0] in self.setup.config.collectors
 
@@ -202,6 +209,8 @@ class Bridge:
     def stripes(self, name: str, *, required: bool = False) -> Stripes | None:
         """None if every replica holds the stream whole."""
         if isinstance(holder := self._holder(name), Stripes):
+            if holder.misplaced:
+                raise Unavailable(holder.misplaced)
             return holder
         if required:
             raise Unavailable(f"`partition` is for striped streams, and {name!r} is not striped on this replica")
@@ -261,4 +270,6 @@ class Bridge:
         ]
         held = [*self._running("cache").values(), *self.derived()]
         caches = [{"stream": one.name, "topic": one.topic.name if one.topic else None, **one.status()} for one in held]
+        for cache in caches:
+            cache["loss"] = self._services.ingest.topics.loss(cache["topic"]) if self._services else None
         return {"ready": not problems, "problems": problems, "caches": caches, "plugins": plugins}

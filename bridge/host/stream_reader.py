@@ -13,7 +13,9 @@ from bridge.host.ingest import Ingest, dead_letter_of
 from bridge.kafka import (
     BATCH_SIZE,
     Cluster,
+    Fingerprint,
     Gap,
+    MergingReader,
     Offsets,
     Reader,
     Received,
@@ -21,6 +23,7 @@ from bridge.kafka import (
     StreamVersion,
     Topic,
     bad_rows_of,
+    has_reached,
 )
 from bridge.streams import Events, Int64s
 from bridge.wording import counted
@@ -43,18 +46,18 @@ class Decoder:
         Once `newest` gives another version than `stream`, no letters are made: that version must judge the messages.
         """
         self.unreadable = 0
-        self._stream = stream
+        self.stream = stream
         self._format: MessageFormat = registry.codec(stream)
         self._with_arrival, self._ingest, self._newest = with_arrival, ingest, newest
 
     def is_outdated(self) -> bool:
         """Whether the stream has a newer version. Ask after `events`, which learns of any that wrote its messages."""
-        return self._newest is not None and self._newest() != self._stream
+        return self._newest is not None and self._newest() != self.stream
 
     def events(self, received: Received) -> Events:
         decoded = self._format.decode(received.messages)
         if decoded.faults and self._ingest is not None and not self.is_outdated():
-            letters = [dead_letter_of(self._stream, "", bad) for bad in bad_rows_of(received, decoded)]
+            letters = [dead_letter_of(self.stream, "", bad) for bad in bad_rows_of(received, decoded)]
             self._ingest.set_aside(letters)
             _log.warning(
                 "set aside %s, first %s: %s", counted(len(letters), "message"), letters[0].origin, letters[0].reason
@@ -87,17 +90,30 @@ class Fetched(NamedTuple):
 
 
 class StreamReader(Closing):
-    """For one thread at a time."""
+    """Gives each key's events in the order written, also once the topic has gained partitions. For one thread."""
 
-    def __init__(self, cluster: Cluster, topic: Topic, start: Offsets, decoder: Decoder) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        topic: Topic,
+        start: Offsets,
+        decoder: Decoder,
+        fingerprints: dict[int, Fingerprint] | None = None,
+    ) -> None:
+        """`fingerprints` are of the last messages before `start`. `read` raises LogTruncated if Kafka has others."""
         self.decoder = decoder
         self.positions = dict(start)
         """Past all that `read` has returned. Replaced and never changed."""
-        self._reader = Reader(cluster, topic, start)
+        reader = MergingReader if decoder.stream.has_moved_keys(topic.partitions) else Reader
+        self._reader = reader(cluster, topic, start, fingerprints=fingerprints)
         self._undecoded: Received | None = None
 
     def close(self) -> None:
         self._reader.close()
+
+    def has_reached(self, offsets: Offsets) -> bool:
+        """Only once it is known that Kafka still has what was read."""
+        return has_reached(self.positions, offsets) and not self._reader.is_verifying
 
     def read(self, timeout: float, limit: int = BATCH_SIZE) -> Fetched:
         """After Unavailable, the next call tries the same messages again. Also raises NewVersion and TopicReplaced."""

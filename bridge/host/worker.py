@@ -38,6 +38,8 @@ class Worker:
         self.rows = 0
         self.details: dict[str, Any] = {}
         """What the job adds to its status."""
+        self.overrides: dict[str, Any] = {}
+        """What another thread knows better, for as long as it does."""
         self._job, self._at_end = job, at_end
         self._failures = self._restarts = 0
         self._backoff = Backoff(_FIRST_DELAY, _LONGEST_DELAY)
@@ -80,7 +82,8 @@ class Worker:
             _log.warning("%s did not stop in time, and is abandoned", self.label)
 
     def status(self) -> dict[str, Any]:
-        return {"state": self.state, "error": self.error, "restarts": self._restarts, "rows": self.rows} | self.details
+        own = {"state": self.state, "error": self.error, "restarts": self._restarts, "rows": self.rows}
+        return own | self.details | self.overrides
 
     def _run(self) -> None:
         while not self.stopping.is_set():

@@ -4,9 +4,11 @@ from confluent_kafka import murmur2 as partition_of
 
 from bridge.kafka.cluster import Cluster, Offsets, Topic, check_settings
 from bridge.kafka.group import Assignment, GroupMember
-from bridge.kafka.internal import DEMAND, Controls, ControlState, DeadLetter, DeadLetters, NamedWriters, Position
-from bridge.kafka.reader import (
-    BATCH_SIZE, Gap, Reader, Received, TopicReplaced, bad_rows_of, has_reached, lag_behind, origin_of,
+from bridge.kafka.internal import (
+    DEMAND, Controls, ControlState, DeadLetter, DeadLetters, NamedWriters, Position, TopicState,
 )
+from bridge.kafka.merging import MergingReader
+from bridge.kafka.reader import BATCH_SIZE, Gap, LogTruncated, Reader, TopicReplaced, has_reached, lag_behind
+from bridge.kafka.received import Fingerprint, Received, bad_rows_of, origin_of
 from bridge.kafka.registry import LEVELS, MAX_REFERENCES, Catalog, ExternalRegistry, Registry, Schema, StreamVersion
 from bridge.kafka.writer import ExclusiveProducer, Writer

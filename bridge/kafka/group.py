@@ -31,6 +31,8 @@ class Assignment:
         """Whether another member may have these partitions already."""
         self.stored: tuple[Offsets, str] = ({}, "")
         """The offsets and note that were last given to `store`. The note is the commit's metadata."""
+        self.committed: tuple[Offsets, str] = ({}, "")
+        """Those that Kafka has last acknowledged."""
 
     def store(self, offsets: Offsets, note: str) -> None:
         """Committed soon, and before the partitions move. Once they have moved, never."""
@@ -61,7 +63,6 @@ class GroupMember:
         self._changed = threading.Condition()
         self._assignment: Assignment | None = None
         self._held: Assignment | None = None
-        self._committed: tuple[Offsets, str] = ({}, "")
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"the group {group}", daemon=True)
         self._thread.start()
@@ -134,7 +135,7 @@ class GroupMember:
         if self._assignment is None or self._assignment.partitions != self._partitions:
             self._end_assignment()
             with self._changed:
-                self._assignment, self._committed = Assignment(self._partitions), ({}, "")
+                self._assignment = Assignment(self._partitions)
                 self._changed.notify_all()
 
     def _revoked(self, consumer: Consumer, places: list[TopicPartition]) -> None:
@@ -158,7 +159,7 @@ class GroupMember:
         return assignment
 
     def _commit(self, assignment: Assignment | None) -> None:
-        if assignment is None or (stored := assignment.stored) == self._committed:
+        if assignment is None or (stored := assignment.stored) == assignment.committed:
             return
         offsets, note = stored
         places = [TopicPartition(self.topic.name, partition, offset, note) for partition, offset in offsets.items()]
@@ -168,4 +169,4 @@ class GroupMember:
             errors = [exception.args[0]]
         self.error = f"Kafka has not stored the position: {errors[0].str()}" if errors else None
         if not errors:
-            self._committed = stored
+            assignment.committed = stored

@@ -2,19 +2,15 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
 from bridge.closing import Closing
-from bridge.errors import Refusal, Unavailable
-from bridge.files import BadRow, row_as_json
-from bridge.formats import Decoded, Headers, Messages
+from bridge.errors import Unavailable
 from bridge.kafka.cluster import Cluster, Offsets, Topic
-from bridge.streams import Int64s
+from bridge.kafka.received import Fingerprint, Received
 
 BATCH_SIZE = 20_000
 _log = logging.getLogger("bridge.kafka")
@@ -22,6 +18,13 @@ _log = logging.getLogger("bridge.kafka")
 
 class TopicReplaced(Exception):
     """The topic is no longer the one that was being read, so all that was read from it is void."""
+
+
+class LogTruncated(TopicReplaced):
+    """Kafka no longer has messages that were read, as after a restore. Their offsets may now hold others."""
+
+    def __init__(self, topic: str, partition: int) -> None:
+        super().__init__(f"partition {partition} of the topic {topic} has gone back, and lost messages that it had")
 
 
 @dataclass(frozen=True)
@@ -36,66 +39,6 @@ class Gap:
         return f"offsets {self.start} to {self.stop - 1} of partition {self.partition} were deleted before being read"
 
 
-class _Keys(Sequence[bytes | None]):
-    """Messages' keys, fetched on demand. Few are ever needed, since a row holds its own key."""
-
-    def __init__(self, raw: list[Message]) -> None:
-        self._raw = raw
-
-    def __len__(self) -> int:
-        return len(self._raw)
-
-    def __getitem__(self, at: Any) -> Any:
-        return _Keys(self._raw[at]) if isinstance(at, slice) else self._raw[at].key()
-
-
-class Received:
-    """Messages with their places in the topic. Each accessor of a message costs, so they are used on demand."""
-
-    def __init__(self, topic: Topic, raw: list[Message]) -> None:
-        self.topic, self._raw = topic, raw
-        self.partitions: Int64s = np.zeros(len(raw), np.int64)
-        if topic.partitions > 1:
-            self.partitions = np.fromiter(map(Message.partition, raw), np.int64, len(raw))
-        first, last = raw[0].offset() or 0, raw[-1].offset() or 0
-        self.offsets: Int64s = np.arange(first, first + len(raw))
-        if topic.partitions > 1 or last != self.offsets[-1]:
-            self.offsets = np.fromiter(map(Message.offset, raw), np.int64, len(raw))
-        headers: list[Headers | None] = list(map(Message.headers, raw))  # type: ignore[arg-type]
-        with_headers = {at: some for at, some in enumerate(headers) if some} if any(headers) else {}
-        self.messages = Messages(_Keys(raw), list(map(Message.value, raw)), with_headers)
-
-    def __len__(self) -> int:
-        return len(self._raw)
-
-    def sequences(self) -> Int64s:
-        return self.offsets * self.topic.partitions + self.partitions
-
-    def arrivals(self) -> Int64s:
-        return np.array([message.timestamp()[1] for message in self._raw], np.int64)
-
-    def next_offsets(self) -> Offsets:
-        if self.topic.partitions == 1:
-            return {0: int(self.offsets[-1]) + 1}
-        return {int(one): int(self.offsets[self.partitions == one].max()) + 1 for one in np.unique(self.partitions)}
-
-
-def origin_of(received: Received, at: int) -> str:
-    return f"topic {received.topic.name}, partition {received.partitions[at]}, offset {received.offsets[at]}"
-
-
-def bad_rows_of(received: Received, decoded: Decoded) -> list[BadRow]:
-    return [
-        BadRow(
-            Refusal(at, None, reason),
-            received.messages.values[at] or received.messages.keys[at] or b"",
-            row_as_json([decoded.refused_rows.get(at)], 0),
-            origin_of(received, at),
-        )
-        for at, reason in sorted(decoded.faults.items())
-    ]
-
-
 def consume(consumer: Consumer, timeout: float, limit: int) -> tuple[list[Message], list[Message]]:
     """Messages and error events. Returns as soon as there is any, with all that is ready by then."""
     raw = consumer.consume(limit, 0) or consumer.consume(1, timeout)
@@ -107,48 +50,50 @@ def consume(consumer: Consumer, timeout: float, limit: int) -> tuple[list[Messag
 
 
 class Reader(Closing):
-    """Reads all partitions of a topic, outside any consumer group. For one thread at a time."""
+    """Reads all partitions of a topic, outside any consumer group. For one thread at a time.
+
+    After an outage it reads each partition's last message again, and raises LogTruncated unless that is still there.
+    """
 
     def __init__(
-        self, cluster: Cluster, topic: Topic, start: Offsets | None = None, group_id: str | None = None
+        self,
+        cluster: Cluster,
+        topic: Topic,
+        start: Offsets | None = None,
+        group_id: str | None = None,
+        fingerprints: dict[int, Fingerprint] | None = None,
     ) -> None:
-        """`group_id` is only for ACLs: the reader joins no group and commits nothing."""
+        """`group_id` is only for ACLs: the reader joins no group and commits nothing. `fingerprints` are of the last
+        messages before `start`, and are verified first."""
         self.topic = topic
         self.positions = dict(start or cluster.offsets(topic.name, topic.partitions, "start"))
         """Past all that was returned, and past transaction markers and compacted stretches behind it."""
         self.gaps: list[Gap] = []
         self.error: str | None = None
         """The last error that the consumer reported. It goes on trying by itself."""
-        self._cluster = cluster
+        self._cluster, self._fetched, self._last = cluster, dict(self.positions), dict(fingerprints or {})
+        self._unverified = {partition: {last.offset: last} for partition, last in self._last.items()}
         self._out_of_range: set[int] = set()
-        named = {"group.id": group_id} if group_id else {}
-        self._consumer = cluster.consumer("reader", {"enable.partition.eof": True} | named)
-        self._consumer.assign([TopicPartition(topic.name, *place) for place in self.positions.items()])
+        self._settings = {"enable.partition.eof": True, **({"group.id": group_id} if group_id else {})}
+        self._connect()
+
+    def _connect(self) -> None:
+        errors = set[int]()
+        self._consumer = self._cluster.consumer("reader", self._settings | {"error_cb": lambda e: errors.add(e.code())})
+        self._consumer.assign(list(map(self._resume_point, self._fetched)))
+        self._errors, self._has_answered, self._paused = errors, False, set[int]()
+        self._ends: Offsets = {}
 
     def close(self) -> None:
         self._consumer.close()
 
+    @property
+    def is_verifying(self) -> bool:
+        return bool(self._unverified)
+
     def read(self, timeout: float, limit: int = BATCH_SIZE) -> Received | None:
-        while self._out_of_range:
-            self._recover(next(iter(self._out_of_range)))
-        raw, events = consume(self._consumer, timeout, limit)
-        received = Received(self.topic, raw) if raw else None
-        reached = list(received.next_offsets().items()) if received else []
-        for event in events:
-            error, partition = event.error(), event.partition()
-            assert error is not None
-            if error.code() == KafkaError._PARTITION_EOF:
-                reached.append((partition or 0, event.offset() or 0))
-            elif error.code() == KafkaError._AUTO_OFFSET_RESET:
-                self._out_of_range.add(partition or 0)
-            else:
-                self.error = error.str()
-                _log.warning("reading %s: %s", self.topic.name, self.error)
-        # The consumer's position passes a last commit marker sooner than the end of the partition is reported.
-        places = self._consumer.position([TopicPartition(self.topic.name, one) for one in self.positions])
-        reached += [(one.partition, one.offset) for one in places if one.partition not in self._out_of_range]
-        for partition, offset in reached:
-            self.positions[partition] = max(self.positions[partition], offset)
+        received = self._fetch(timeout, limit)
+        self.positions = dict(self._fetched)
         return received
 
     def read_until(self, offsets: Offsets, timeout: float) -> Iterator[Received]:
@@ -161,18 +106,93 @@ class Reader(Closing):
             elif time.monotonic() > deadline:
                 raise Unavailable(f"cannot read {self.topic.name} to its end: Kafka is away, or a transaction is open")
 
+    def _fetch(self, timeout: float, limit: int) -> Received | None:
+        while self._out_of_range:
+            self._recover(next(iter(self._out_of_range)))
+        raw, events = consume(self._consumer, timeout, limit)
+        new = list(filter(self._is_new, raw)) if self._unverified else raw
+        received, before = Received(self.topic, new) if new else None, self._last
+        if received:
+            self._last = before | received.fingerprints
+            self._fetched |= received.next_offsets()
+        for event in events:
+            self._note(event)
+        # The consumer's position passes a last commit marker sooner than the end of the partition is reported.
+        for one in self._consumer.position([TopicPartition(self.topic.name, one) for one in self._fetched]):
+            if one.partition not in self._out_of_range:
+                self._fetched[one.partition] = max(self._fetched[one.partition], one.offset)
+        if KafkaError._ALL_BROKERS_DOWN in self._errors and self._has_answered:
+            # This batch may be from before the outage or after it, so the message before it is verified too.
+            for partition, last in self._last.items():
+                self._unverified.setdefault(partition, {one.offset: one for one in (before.get(partition, last), last)})
+            # The old consumer would ignore a restored broker for ever, since its leader epochs have gone back.
+            old = self._consumer
+            self._connect()
+            old.close()
+        elif raw or events:
+            self._has_answered = True
+            self._errors.clear()
+        return received
+
+    def _note(self, event: Message) -> None:
+        error, partition, offset = event.error(), event.partition() or 0, event.offset() or 0
+        assert error is not None
+        if error.code() == KafkaError._AUTO_OFFSET_RESET:
+            self._out_of_range.add(partition)
+        elif error.code() != KafkaError._PARTITION_EOF:
+            self.error = error.str()
+            _log.warning("reading %s: %s", self.topic.name, self.error)
+        elif partition in self._unverified and offset < self._fetched[partition]:
+            self._out_of_range.add(partition)
+        else:
+            self._unverified.pop(partition, None)  # compaction has removed the message
+            self._ends[partition], self._fetched[partition] = offset, max(offset, self._fetched[partition])
+
+    def _is_new(self, message: Message) -> bool:
+        """False for one that was read again to verify it."""
+        partition, found = message.partition() or 0, Fingerprint.of(message)
+        is_new = found.offset >= self._fetched[partition]
+        if expected := self._unverified.get(partition):
+            if not is_new and (expected.get(found.offset, found) != found or found.offset > max(expected)):
+                raise LogTruncated(self.topic.name, partition)
+            if found.offset >= max(expected):
+                del self._unverified[partition]
+        return is_new
+
     def _recover(self, partition: int) -> None:
-        name, position = self.topic.name, self.positions[partition]
+        name, position = self.topic.name, self._fetched[partition]
+        if (now := self._cluster.describe(name)) is None or now.id != self.topic.id:
+            raise TopicReplaced(f"the topic {name} was deleted")
         start, end = (self._cluster.offsets(name, self.topic.partitions, at)[partition] for at in ("start", "end"))
         if position > end:
-            raise TopicReplaced(f"the topic {name} is shorter than it was")
+            raise LogTruncated(name, partition)
         if position < start:
             self.gaps.append(Gap(partition, position, start))
             _log.warning("%s: %s", name, self.gaps[-1])
-        self.positions[partition] = max(position, start)
+        self._fetched[partition] = max(position, start)
+        self._unverified.pop(partition, None)
+        if (last := self._last.pop(partition, None)) and last.offset >= start:
+            self._last[partition], self._unverified[partition] = last, {last.offset: last}
         self._consumer.incremental_unassign([TopicPartition(name, partition)])
-        self._consumer.incremental_assign([TopicPartition(name, partition, self.positions[partition])])
+        self._consumer.incremental_assign([self._resume_point(partition)])
         self._out_of_range.remove(partition)
+
+    def _resume_point(self, partition: int) -> TopicPartition:
+        offset = min(self._unverified.get(partition, ()), default=self._fetched[partition])
+        return TopicPartition(self.topic.name, partition, offset)
+
+    def _has_fetched_all(self, partition: int) -> bool:
+        """As far as the broker's last answer shows."""
+        _, high = self._consumer.get_watermark_offsets(TopicPartition(self.topic.name, partition), cached=True)
+        return self._fetched[partition] == self._ends.get(partition) or 0 <= high <= self._fetched[partition]
+
+    def _pause(self, partitions: set[int]) -> None:
+        """Resumes all others."""
+        changes = {self._consumer.pause: partitions - self._paused, self._consumer.resume: self._paused - partitions}
+        for change, some in changes.items():
+            if some:
+                change([TopicPartition(self.topic.name, partition) for partition in some])
+        self._paused = partitions
 
 
 def has_reached(positions: Offsets, offsets: Offsets) -> bool:

@@ -1,6 +1,6 @@
 """What an emitter is given, and what it may answer."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cached_property
@@ -52,9 +52,13 @@ class Delivery:
     source: str
     """Names the partition, in text that is safe in a file name. A rewind or a replaced topic gives a new name.
 
-    A sink that stores its last offset under this name, together with the rows, can take each event exactly once.
+    A sink that stores its last offset and `arrival` under this name, with the rows, can take each event exactly once.
     """
     _id_prefix: str = field(default="", repr=False)
+    _timed_from: int = field(default=0, repr=False)
+    """From this offset on, an id holds its event's arrival. Earlier ones keep the ids that sinks may have of them."""
+    _earlier_arrival: int = field(default=0, repr=False)
+    _on_truncation: Callable[["Delivery"], None] = field(default=lambda batch: None, repr=False)
 
     def __len__(self) -> int:
         return len(self.events)
@@ -68,9 +72,22 @@ class Delivery:
             return self
         return replace(self, events=self.events.take(positions), offsets=self.offsets[positions])
 
-    def after(self, offset: int | None) -> Self:
-        """The events that a sink lacks whose last offset of this `source` is `offset`."""
-        return self if offset is None else self[int(self.offsets.searchsorted(offset, "right")) :]
+    @property
+    def arrival(self) -> int:
+        """The latest arrival in Kafka, in milliseconds since 1970, of these events and of what `after` left out."""
+        return max(self._earlier_arrival, 0 if self.events.arrival is None else int(self.events.arrival.max(initial=0)))
+
+    def after(self, offset: int | None, arrival: int | None = None) -> Self:
+        """The events that a sink lacks, which has stored this last offset and `arrival` for this `source`.
+
+        An event that arrived later is new whatever its offset: Kafka was restored, and has used that offset again.
+        """
+        start = 0 if offset is None else int(self.offsets.searchsorted(offset, "right"))
+        if arrival is not None and self.events.arrival is not None and (self.events.arrival[:start] > arrival).any():
+            start = int(np.argmax(self.events.arrival > arrival))
+            self._on_truncation(self[start:])
+        rest, latest = self[start:], max(self.arrival, arrival or 0)
+        return rest if rest.arrival == latest else replace(rest, _earlier_arrival=latest)
 
     @cached_property
     def deletes(self) -> NDArray[np.bool_]:
@@ -81,7 +98,13 @@ class Delivery:
     def ids(self) -> list[str]:
         """For each event, text that is the same whenever it is delivered again, and that no other event ever has."""
         prefix = self._id_prefix or f"{self.source}:"
-        return [f"{prefix}{offset}" for offset in self.offsets.tolist()]
+        if self.events.arrival is None:
+            return [f"{prefix}{offset}" for offset in self.offsets.tolist()]
+        # An offset alone would name another event once Kafka has been restored from a backup.
+        return [
+            f"{prefix}{offset}:{arrival}" if offset >= self._timed_from else f"{prefix}{offset}"
+            for offset, arrival in zip(self.offsets.tolist(), self.events.arrival.tolist(), strict=True)
+        ]
 
     @cached_property
     def rows(self) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field
 
 from bridge.cache import Collector
-from bridge.kafka import Cluster, Gap, Offsets, StreamVersion, Topic
+from bridge.kafka import Cluster, Fingerprint, Gap, Offsets, StreamVersion, Topic
 
 
 @dataclass
@@ -18,6 +18,8 @@ class Cache:
     positions: Offsets
     target: Offsets
     """Where the topic ended when the rebuild began."""
+    fingerprints: dict[int, Fingerprint] = field(default_factory=dict)
+    """Of the last message that was applied from each partition."""
     gaps: list[Gap] = field(default_factory=list)
     """The last few ranges of offsets that Kafka deleted before they were read."""
     lock: threading.Lock = field(default_factory=threading.Lock)

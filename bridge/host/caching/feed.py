@@ -19,7 +19,7 @@ from bridge.host.caching.progress import Progress
 from bridge.host.services import Services
 from bridge.host.stream_reader import Decoder, NewVersion, StreamReader
 from bridge.host.worker import Worker
-from bridge.kafka import Offsets, StreamVersion, Topic, TopicReplaced, has_reached, lag_behind
+from bridge.kafka import LogTruncated, Offsets, StreamVersion, Topic, TopicReplaced, has_reached, lag_behind
 from bridge.plugin import CollectorPlugin, Context, opened
 from bridge.streams import Events, StreamDefinition
 
@@ -137,8 +137,10 @@ class Feed:
                 try:
                     with suppress(NewVersion):
                         self._build_and_follow(worker)
-                except TopicReplaced:
+                except TopicReplaced as error:
                     self._services.ingest.forget(self._source().topic)
+                    if isinstance(error, LogTruncated) and self.cache is not None:
+                        self._services.ingest.topics.report_truncation(self.cache.source, self.cache.topic, str(error))
                     raise
                 finally:
                     with self._changed:
@@ -162,7 +164,10 @@ class Feed:
         decoder = Decoder(services.registry, source, with_arrival=needs_arrival, ingest=ingest, newest=self._source)
         decoder.unreadable = cache.unreadable
         self._progress.note(lag_behind(cache.positions, cache.target))
-        with opened(plugin) as run, StreamReader(services.cluster, cache.topic, cache.positions, decoder) as reader:
+        with (
+            opened(plugin) as run,
+            StreamReader(services.cluster, cache.topic, cache.positions, decoder, cache.fingerprints) as reader,
+        ):
             previous, self.cache, self._end = self.cache, cache, cache.target
             if previous is not None:
                 previous.collector.close()
@@ -170,7 +175,7 @@ class Feed:
             self._follow(worker, cache, lambda events: run(plugin.collect(events, cache.collector)), reader)
 
     def _starting_cache(self, source: StreamVersion, held: StreamDefinition) -> Cache:
-        cluster, topic = self._services.cluster, self._services.registry.topic_of(source)
+        cluster, topic = self._services.cluster, self._services.ingest.topics.of(source)
         # The end counts open transactions too: acknowledged rows may lie behind one.
         start, target = (self.own(cluster.offsets(topic.name, topic.partitions, at)) for at in ("start", "end"))
         cache = Cache(self._collector(held), source, topic, start, target)
@@ -209,7 +214,7 @@ class Feed:
             try:
                 # A commit marker follows its rows closely and does not wake a poll, yet a query may be waiting for it.
                 timeout = 0.01 if time.monotonic() - received_at < 0.1 else 0.1
-                is_at_end = end is not None and has_reached(reader.positions, end.offsets)
+                is_at_end = end is not None and reader.has_reached(end.offsets)
                 events, gaps, received = unapplied = unapplied or reader.read(0 if is_at_end else timeout)
                 if received:
                     received_at, is_trickle = time.monotonic(), len(received) < _FULL_BATCH
@@ -218,10 +223,12 @@ class Feed:
                     if events:
                         collect(events)
                         self._messages += len(events)
+                    if received:
+                        cache.fingerprints = cache.fingerprints | received.fingerprints
                     cache.gaps, cache.positions = [*cache.gaps, *gaps][-10:], reader.positions
                     cache.is_torn, cache.unreadable, unapplied = False, reader.decoder.unreadable, None
                 self._progress.note(lag_behind(cache.positions, cache.target))
-                if end and has_reached(cache.positions, end.offsets):
+                if end and reader.has_reached(end.offsets):
                     if self._may_have_missed_deletes(cache):
                         _log.warning("%s was behind for longer than delete.retention.ms, and is read anew", self.label)
                         return

@@ -73,6 +73,16 @@ class Stripes:
     def count(self) -> int:
         return self.source().partitions if self.topic is None else self.topic.partitions
 
+    @property
+    def misplaced(self) -> str | None:
+        """Why no query can be answered. It leaves the bridge ready, since other streams are not concerned."""
+        if self.source().has_moved_keys(self.count):
+            return (
+                f"the topic of {self.name!r} has gained partitions, so a key may lie in two of them and no replica has "
+                "its latest row for certain. Turn `striped` off for it"
+            )
+        return None
+
     def owners(self) -> dict[int, str]:
         """`HERE` or an address, as last heard. Partitions that are between owners are missing."""
         elsewhere = {one: url for one, url in self._holders.items() if url != self._url and "://" in url}
@@ -115,7 +125,7 @@ class Stripes:
             **{name: [one for part in parts.values() for one in part.get(name, ())] for name in _JOINED},
             "behind_seconds": max((part["behind_seconds"] or 0 for part in parts.values()), default=None),
             "checkpoint_error": next(filter(None, (part["checkpoint_error"] for part in parts.values())), None),
-            "warning": self._warning,
+            "warning": self.misplaced or self._warning,
             "stripes": [
                 {"partition": one, "owner": owners.get(one)}
                 | {name: parts[one].get(name) for name in details if one in parts}
@@ -126,7 +136,7 @@ class Stripes:
     # On the worker's thread
 
     def _run(self, worker: Worker) -> None:
-        self.topic = topic = self._services.registry.topic_of(self.source())
+        self.topic = topic = self._services.ingest.topics.of(self.source())
 
         def prepare() -> Topic:
             if time.monotonic() >= self._next_ask:
@@ -165,7 +175,7 @@ class Stripes:
 
     def _ask_for_owners(self, worker: Worker) -> None:
         try:
-            before, self.topic = self.topic, self._services.registry.topic_of(self.source())
+            before, self.topic = self.topic, self._services.ingest.topics.of(self.source())
             if before != self.topic:
                 self._services.ingest.forget(self.topic.name)
             notes = self._services.cluster.committed(self._owner.group, self.topic)

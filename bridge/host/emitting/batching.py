@@ -12,7 +12,7 @@ from bridge.documents import did_you_mean
 from bridge.errors import ConfigError
 from bridge.kafka import Topic
 from bridge.plugin import Delivery
-from bridge.streams import Events, Int64s, StreamDefinition, concat_events, keys_of
+from bridge.streams import Events, Int64s, Key, StreamDefinition, concat_events, keys_of
 
 _TOPIC_IN_SOURCE = 100
 
@@ -51,9 +51,13 @@ class _PartitionQueue:
 class BatchAccumulator:
     """Waiting events. All are due once they fill one batch, or the oldest has waited long enough."""
 
-    def __init__(self, limits: Batching, partitions: int) -> None:
-        self._limits, self._partitions = limits, partitions
-        self._waiting: dict[int, _PartitionQueue] = {}
+    def __init__(self, limits: Batching, partitions: int, moved: StreamDefinition | None = None) -> None:
+        """`moved` is the stream, if its keys may lie in several partitions. Its events then come in order of time."""
+        self._limits, self._partitions, self._moved = limits, partitions, moved
+        self._waiting: dict[tuple[int, int], _PartitionQueue] = {}
+        """By round and partition. Within a round no key is in two partitions, so their order does not matter."""
+        self._round = 0
+        self._partition_of: dict[Key, int] = {}
         self._rows = self._bytes = 0
         self._due_at = 0.0
 
@@ -70,11 +74,21 @@ class BatchAccumulator:
             self._due_at = now + self._limits.wait.total_seconds()
         self._rows, self._bytes = self._rows + len(events), self._bytes + int(sizes.sum())
         partitions = events.sequence % self._partitions
-        for partition in np.flatnonzero(np.bincount(partitions)).tolist():
-            positions = np.flatnonzero(partitions == partition)
-            waiting = self._waiting.setdefault(partition, _PartitionQueue())
-            waiting.events.append(events if len(positions) == len(events) else events.take(positions))
-            waiting.sizes.append(sizes[positions])
+        for start, stop in self._rounds(events, partitions):
+            for partition in np.flatnonzero(np.bincount(partitions[start:stop])).tolist():
+                positions = start + np.flatnonzero(partitions[start:stop] == partition)
+                waiting = self._waiting.setdefault((self._round, partition), _PartitionQueue())
+                waiting.events.append(events if len(positions) == len(events) else events.take(positions))
+                waiting.sizes.append(sizes[positions])
+
+    def _rounds(self, events: Events, partitions: Int64s) -> Iterator[tuple[int, int]]:
+        """Cuts the events wherever a key changes its partition, and starts a new round there."""
+        start, keys = 0, keys_of(self._moved, events.rows) if self._moved else []
+        for at, (key, partition) in enumerate(zip(keys, partitions[: len(keys)].tolist(), strict=True)):
+            if self._partition_of.setdefault(key, partition) != partition:
+                yield start, at
+                start, self._round, self._partition_of = at, self._round + 1, {key: partition}
+        yield start, len(events)
 
     def due_in(self, now: float) -> float | None:
         """Seconds, or None while it is empty."""
@@ -85,6 +99,7 @@ class BatchAccumulator:
     def take(self) -> Iterator[Events]:
         """Empties it into batches of one partition each. Only a batch of one row can pass the limit on bytes."""
         taken, self._waiting, self._rows, self._bytes = self._waiting, {}, 0, 0
+        self._partition_of = {}
         for waiting in taken.values():
             events, ends, start = concat_events(waiting.events), np.concatenate(waiting.sizes).cumsum(), 0
             while start < len(events):

@@ -4,19 +4,23 @@ import logging
 import threading
 import time
 
-from bridge.config import Configured, StartPoint
-from bridge.errors import ConfigError, Unavailable
+from bridge.config import Configured, StartPoint, redact
+from bridge.errors import BadRequest, ConfigError, Unavailable
 from bridge.host.emitting.instance import EmitterInstance
 from bridge.host.emitting.plan import Plan, lag_of, may_miss_deletes, offsets_at, plan_of
 from bridge.host.ownership import POLL_SECONDS, PartitionOwner
 from bridge.host.services import Services
 from bridge.host.worker import NotYet, Worker
-from bridge.kafka import Assignment, Controls, Topic
+from bridge.kafka import Assignment, Topic
 from bridge.plugin import Stop
 
-_WATCH_SECONDS = 1.0
+_WATCH_SECONDS, _CLOCK_SKEW_SECONDS = 1.0, 5
 _MISSED_DELETES = "it is further behind than Kafka keeps deletes (delete.retention.ms), so it may miss some"
 _log = logging.getLogger("bridge")
+
+
+def _is_future(start: StartPoint) -> bool:
+    return isinstance(start, int) and start / 1000 > time.time() + _CLOCK_SKEW_SECONDS
 
 
 class RunningEmitter:
@@ -30,25 +34,29 @@ class RunningEmitter:
         self._owner = PartitionOwner(services.cluster, f"emitter.{configured.name}", self.worker.stopping)
         self._watcher = Worker(f"the watch over the emitter {configured.name}", self._watch)
         self._lock = threading.Lock()
-        self._controls: Controls | None = None
+        self._controls = services.ingest.controls
         self._plan: Plan | None = None
         """As last read from Kafka, by any thread."""
         self._prepared: Plan | None = None
         """The one that the worker acts on."""
+        if _is_future(configured.emitting.start):
+            self._warn("its `start` is in the future, so without a position it starts at `latest`")
 
     # For other threads. Each raises Unavailable.
 
     def pause(self, is_paused: bool) -> None:
         """Resuming also starts an emitter that has stopped."""
-        self._open_controls().pause(is_paused)
+        self._controls.pause(self.configured.name, is_paused)
         self.refresh()
 
     def rewind(self, to: StartPoint) -> None:
+        if _is_future(to):
+            raise BadRequest("to: that time is in the future. To skip all that is there now, rewind to `latest`")
         try:
             topic = self._read_plan().topic
         except NotYet as reason:
             raise Unavailable(f"the emitter {self.configured.name} has nothing to read yet: {reason}") from None
-        self._open_controls().rewind(topic, offsets_at(self._services.cluster, topic, to))
+        self._controls.rewind(self.configured.name, topic, offsets_at(self._services.cluster, topic, to))
         self.refresh()
 
     def refresh(self) -> None:
@@ -64,17 +72,9 @@ class RunningEmitter:
         if lag and may_miss_deletes(cluster, plan, positions):
             self._warn(_MISSED_DELETES)
 
-    def _open_controls(self) -> Controls:
-        with self._lock:
-            if self.worker.stopping.is_set():
-                raise Unavailable("the bridge is stopping")
-            self._controls = self._controls or Controls(self._services.cluster, self.configured.name)
-            return self._controls
-
     def _read_plan(self) -> Plan:
-        controls = self._open_controls()
         with self._lock:
-            control = controls.read()
+            control = self._controls.of_emitter(self.configured.name)
             self.worker.details["paused"] = control.is_paused
             last = self._plan
             self._plan = plan_of(self._services, self.configured.stream, self._owner.group, control, last)
@@ -88,13 +88,15 @@ class RunningEmitter:
             self.worker.details["warnings"] = [*known[-9:], warning]
 
     def _watch(self, watcher: Worker) -> None:
+        """A reader that hears nothing cannot tell an idle topic from a frozen Kafka, so this reports the outage."""
         while not watcher.stopping.is_set():
             try:
                 self.refresh()
-            except Unavailable:
-                if not self.worker.stopping.is_set():
-                    raise
-                return
+                outage = {}
+            except Unavailable as error:
+                self.worker.details["lag"] = None
+                outage = {"state": "retrying", "error": redact(str(error))} if self.worker.state == "running" else {}
+            self.worker.overrides = outage
             watcher.made_progress()
             watcher.stopping.wait(_WATCH_SECONDS)
 
@@ -130,7 +132,7 @@ class RunningEmitter:
 
         if plan.control.is_paused:
             self._owner.hold(assignment, goes_on)  # Kafka forgets the offsets of a group that stays empty
-        elif assignment.partitions:
+        elif plan.share_of(assignment.partitions):
             instance = EmitterInstance(self._services, self.configured, self.worker, plan, self._warn)
             instance.deliver(self._owner, assignment, goes_on)
         else:
@@ -141,5 +143,3 @@ class RunningEmitter:
         self._watcher.stopping.set()
         self._owner.leave()
         self._watcher.join(time.monotonic() + 3 * self._services.cluster.timeout)
-        if self._controls is not None:
-            self._controls.close()

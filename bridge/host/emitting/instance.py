@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from bridge.config import Configured, redact
 from bridge.host.emitting.acknowledgements import AckTracker
@@ -11,9 +12,9 @@ from bridge.host.ownership import PartitionOwner
 from bridge.host.services import Services
 from bridge.host.stream_reader import Decoder, NewVersion, StreamReader
 from bridge.host.worker import Worker
-from bridge.kafka import BATCH_SIZE, Assignment, DeadLetter, Offsets, TopicReplaced, has_reached
+from bridge.kafka import BATCH_SIZE, Assignment, DeadLetter, LogTruncated, Offsets, has_reached
 from bridge.plugin import Context, Delivery, Emitter, Stop, opened
-from bridge.streams import dump_json
+from bridge.streams import Events, dump_json
 
 _READ_SECONDS = 0.05
 
@@ -29,11 +30,12 @@ class EmitterInstance:
         self._decoder = Decoder(
             services.registry,
             plan.stream,
-            with_arrival=False,
+            with_arrival=True,
             ingest=services.ingest,
             newest=lambda: services.stream_to_read(plan.stream.definition.id),
         )
-        self._accumulator = BatchAccumulator(settings.batch, plan.topic.partitions)
+        moved = self._filter.stream if plan.stream.has_moved_keys(plan.topic.partitions) else None
+        self._accumulator = BatchAccumulator(settings.batch, plan.topic.partitions, moved)
 
     def deliver(self, owner: PartitionOwner, assignment: Assignment, goes_on: Callable[[], bool]) -> None:
         """What the emitter holds is flushed when `goes_on` turns false. After a failure it is delivered again."""
@@ -57,7 +59,7 @@ class EmitterInstance:
                     worker.error = owner.error
 
             def deliver_batches() -> bool:
-                parts = [delivery_of(plugin.stream, one, plan.topic, plan.rewind) for one in self._accumulator.take()]
+                parts = list(map(self._delivery, self._accumulator.take()))
                 while parts and goes_on():
                     parts[:1] = acks.offer(parts[0])
                     acks.flush(only_if_due=True)
@@ -90,22 +92,23 @@ class EmitterInstance:
 
     def _ends(self, assignment: Assignment) -> Offsets:
         ends = offsets_at(self._services.cluster, self._plan.topic, "end")
-        return {partition: ends[partition] for partition in assignment.partitions}
+        return {partition: ends[partition] for partition in self._plan.share_of(assignment.partitions)}
 
     def _start(self, assignment: Assignment) -> Offsets:
         stored, note = assignment.stored
-        if stored and self._plan.is_own(note):
+        # Only a restore of Kafka takes back offsets that it had committed, and the messages are then gone too.
+        if stored and self._plan.is_own(note) and has_reached(self._plan.committed, assignment.committed[0]):
             return stored
         positions = self._plan.positions(self._services.cluster, self._settings.start)
-        return {partition: positions[partition] for partition in assignment.partitions}
+        return {partition: positions[partition] for partition in self._plan.share_of(assignment.partitions)}
 
     def _read(self, reader: StreamReader) -> None:
         due_in = self._accumulator.due_in(time.monotonic())
         timeout = _READ_SECONDS if due_in is None else min(due_in, _READ_SECONDS)
         try:
             fetched = reader.read(timeout, min(BATCH_SIZE, self._accumulator.room))
-        except TopicReplaced as error:
-            raise Stop(f"{error}, so the position is past its end. {self._cure('a time or earliest')}") from None
+        except LogTruncated as error:
+            raise Stop(f"{error}. {self._cure('TIME')}") from None
         for gap in fetched.gaps:
             lost = f"{gap.stop - gap.start:,} events are lost: {gap}"
             if self._settings.on_gap == "stop":
@@ -114,6 +117,16 @@ class EmitterInstance:
         if fetched.events:
             chosen, positions = self._filter.of(fetched.events)
             self._accumulator.add(chosen, fetched.sizes()[positions], time.monotonic())
+
+    def _delivery(self, events: Events) -> Delivery:
+        batch = delivery_of(self._filter.stream, events, self._plan.topic, self._plan.rewind)
+        timed_from = self._services.ingest.topics.known_from(self._plan.topic, batch.partition)
+        return replace(batch, _timed_from=timed_from, _on_truncation=self._report_truncation)
+
+    def _report_truncation(self, new: Delivery) -> None:
+        what = f"{LogTruncated(new.topic, new.partition)}; the emitter {self._configured.name} had delivered them"
+        self._warn(f"{what}, and goes on with the new ones from offset {new.offsets[0]}")
+        self._services.ingest.topics.report_truncation(self._plan.stream, self._plan.topic, what)
 
     def _cure(self, place: str) -> str:
         return f"`kbridge emitters rewind {self._configured.name} --to {place}` goes on from what is there"

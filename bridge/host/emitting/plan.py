@@ -42,7 +42,18 @@ class Plan:
     def positions(self, cluster: Cluster, start: StartPoint) -> Offsets:
         if len(self.committed) == self.topic.partitions:
             return self.committed
-        return offsets_at(cluster, self.topic, "start" if self.is_continuation else start) | self.committed
+        found = offsets_at(cluster, self.topic, "start" if self.is_continuation else start)
+        if start == "end" and self.committed and self.topic.partitions > self.stream.partitions:
+            # A partition that was added while the emitter was away is owed from when it began, and not from now.
+            since = offsets_at(cluster, self.topic, int(min(self.began - 1, self.rewind / 1e9 or self.began) * 1000))
+            found |= {one: min(offset, found[one]) for one, offset in since.items() if one >= self.stream.partitions}
+        return found | self.committed
+
+    def share_of(self, assigned: frozenset[int]) -> frozenset[int]:
+        """The partitions to read. Once keys have moved, only one replica with all of them can keep each in order."""
+        if self.stream.has_moved_keys(self.topic.partitions):
+            return frozenset(range(self.topic.partitions) if 0 in assigned else ())
+        return assigned
 
 
 def _is_ours(note: str) -> bool:
@@ -75,7 +86,7 @@ def _plan_on(
     is_continuation: bool,
     last: Plan | None,
 ) -> Plan:
-    topic = services.registry.topic_of(stream)
+    topic = services.ingest.topics.of(stream)
     committed = services.cluster.committed(group, topic)
     is_continuation |= any(_is_of_other(topic, note) for _, note in committed.values())
     if last is not None and last.topic.name == topic.name:

@@ -12,8 +12,10 @@ from bridge.errors import BadRequest, Refusal, Unavailable
 from bridge.files import BadRow
 from bridge.formats import Messages
 from bridge.host.ingest.checked_batch import CheckedBatch
+from bridge.host.ingest.topics import Topics
 from bridge.kafka import (
     Cluster,
+    Controls,
     DeadLetter,
     DeadLetters,
     NamedWriters,
@@ -44,12 +46,18 @@ class Ingest:
     def __init__(self, cluster: Cluster, registry: Registry, writer: Writer) -> None:
         self.dead_letters = DeadLetters(cluster)
         self.named = NamedWriters(cluster)
+        self.controls = Controls(cluster, writer)
+        self.topics = Topics(cluster, registry, self.controls)
         self._cluster, self._registry, self._writer = cluster, registry, writer
         self._lock = threading.Lock()
         self._written: dict[str, Offsets] = {}
         self._unlocated: set[str] = set()
         self.counts: dict[str, Counter[str]] = {}
         """By stream name, the `accepted`, `duplicates` and `dead_letters` of writes that Kafka has acknowledged."""
+
+    def close(self) -> None:
+        self.named.close()
+        self.controls.close()
 
     def publish(
         self,
@@ -88,7 +96,7 @@ class Ingest:
         kept += refused_rows
         if publisher is None:
             end = None
-            if stream.partitions == 1 and not kept:
+            if self.topics.partitions(stream) == 1 and not kept:
                 end = self._writer.write_and_locate(stream.topic, messages)
             else:
                 self._writer.write({stream.topic: messages, **self.dead_letters.as_write([one for _, one in kept])})
@@ -97,7 +105,7 @@ class Ingest:
             return WriteResult(len(messages), 0, rejected, None, offsets)
         if stamp:
             messages = _stamped(messages, publisher, numbers)
-        with self.named.session(stream.topic, publisher) as session:
+        with self.named.session(scope := self.topics.position_scope(stream), publisher) as session:
             position, duplicates = session.position, 0
             if resume is not None and resume[0] != position.resume:
                 raise Unavailable(f"another bridge has moved the position of {publisher}")
@@ -112,10 +120,13 @@ class Ingest:
                 session.commit({stream.topic: messages.after(duplicates), **letters}, position)
             else:
                 # Only a commit would show that another replica has taken over the name and gone further.
-                position = self.named.position(stream.topic, publisher)
+                position = self.named.position(scope, publisher)
         accepted = len(messages) - duplicates
         self.count(stream.definition.name, accepted=accepted, duplicates=duplicates, dead_letters=len(kept))
         return WriteResult(accepted, duplicates, rejected, position.sequence, self.locate(stream))
+
+    def last_sequence(self, stream: StreamVersion, publisher: str) -> int | None:
+        return self.named.position(self.topics.position_scope(stream), publisher).sequence
 
     def set_aside(self, letters: Sequence[DeadLetter]) -> None:
         self._writer.write(self.dead_letters.as_write(letters))
@@ -159,7 +170,7 @@ class Ingest:
             return None
 
     def _note_end(self, stream: StreamVersion) -> Offsets:
-        return self._note(stream, self._cluster.offsets(stream.topic, stream.partitions, "end"))
+        return self._note(stream, self._cluster.offsets(stream.topic, self.topics.of(stream).partitions, "end"))
 
     def _note(self, stream: StreamVersion, end: Offsets) -> Offsets:
         with self._lock:

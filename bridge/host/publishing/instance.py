@@ -32,11 +32,12 @@ def run_publisher(services: Services, configured: Configured, inbox: Inbox, work
 
 
 def _pull(services: Services, configured: Configured, worker: Worker, plugin: Publisher, stream: StreamVersion) -> bool:
-    """Stores the plugin's batches. Returns whether it left off because the stream has a new version."""
+    """Stores the plugin's batches. Returns whether it left off because the stream has a new version or topic."""
     name, ingest = f"plugin:{configured.name}", services.ingest
     plugin.stream = stream.definition
+    topic_id = ingest.topics.of(stream).id
     # Opening the session ends any transaction that a crash left open, so the position read here is final.
-    with ingest.named.session(stream.topic, name, fresh=True) as session:
+    with ingest.named.session(ingest.topics.position_scope(stream), name, fresh=True) as session:
         resume = session.position.resume
     worker.details["position"] = after = None if resume is None else parse_json(resume, exact=False)
     with opened(plugin) as run:
@@ -49,26 +50,27 @@ def _pull(services: Services, configured: Configured, worker: Worker, plugin: Pu
                 batch = replace(batch, rows=list(batch.rows))  # they may be checked more than once
             current = services.registry.find(configured.stream)
             comes_again = batch.position is not None or bool(batch.columns)
-            if current != stream and comes_again:
+            # A replaced topic has no position, so the source is read from its start.
+            if comes_again and (current != stream or ingest.controls.topics[stream.topic].id != topic_id):
                 return True  # the next instance reads this batch again
             position = None if batch.position is None else dump_json(batch.position).decode()
             target = stream if isinstance(batch.rows, Events) else current
-            load, accepted = _load_of(batch, target), 0
+            checked, accepted = _check(batch, target), 0
             # A publisher whose configuration names a version would not follow the stream to the next.
-            while ":" not in configured.stream and widen(services, target, plugin, load.bad, batch.columns):
+            while ":" not in configured.stream and widen(services, target, plugin, checked.bad, batch.columns):
                 if comes_again:
                     return True
                 if isinstance(batch.rows, Events):
                     break
                 target = services.registry.find(configured.stream)
-                load = _load_of(batch, target)
-            if len(load.events) or load.bad or position not in (None, resume):
+                checked = _check(batch, target)
+            if len(checked.events) or checked.bad or position not in (None, resume):
                 receipt = ingest.publish(
                     target,
-                    load,
+                    checked,
                     origin=batch.origin or f"publisher {configured.name}, after {worker.rows} rows",
                     keep_bad=True,
-                    publisher=None if position is None and load.numbers is None else name,
+                    publisher=None if position is None and checked.numbers is None else name,
                     resume=None if position is None else (resume, position),
                 )
                 if count := len(receipt.rejected):
@@ -87,13 +89,13 @@ def _pull(services: Services, configured: Configured, worker: Worker, plugin: Pu
     return False
 
 
-def _load_of(batch: Batch, stream: StreamVersion) -> CheckedBatch:
-    load = CheckedBatch.of(stream.definition, batch.rows)
-    bad = list(load.bad)
+def _check(batch: Batch, stream: StreamVersion) -> CheckedBatch:
+    checked = CheckedBatch.of(stream.definition, batch.rows)
+    bad = list(checked.bad)
     for at, one in enumerate(bad if batch.sources else ()):
         origin, original = batch.sources[one.refusal.row]
         bad[at] = replace(one, origin=origin, original=original)
-    return replace(load, bad=[*bad, *batch.bad_rows])
+    return replace(checked, bad=[*bad, *batch.bad_rows])
 
 
 def _stream_to_write(services: Services, name: str, plugin: Publisher) -> StreamVersion:

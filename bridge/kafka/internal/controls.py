@@ -1,14 +1,16 @@
-"""What operators have told emitters. It is kept in Kafka, so it holds on every replica and across restarts."""
+"""Emitters' pauses and rewinds, and what is known of streams' topics. Kept in Kafka, so that all replicas agree."""
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 
 from bridge.formats import Messages
 from bridge.kafka.cluster import Cluster, Offsets, Topic
 from bridge.kafka.internal.log import COMPACTED, InternalLog
-from bridge.kafka.internal.records import PAUSE, REWIND
+from bridge.kafka.internal.records import PAUSE, REWIND, TOPIC
 from bridge.kafka.writer import Writer
+
+_OF_TOPIC = "/topic/"
 
 
 @dataclass(frozen=True)
@@ -26,39 +28,59 @@ class ControlState:
     """Rises with each pause, resume and rewind, also with one that changes nothing."""
 
 
+@dataclass(frozen=True)
+class TopicState:
+    """`records.TOPIC` describes the fields."""
+
+    first_id: str
+    id: str
+    known_from: list[int]
+    loss: str | None = None
+
+
 class Controls:
-    """One emitter's. The pause and each topic's rewind have a record each, so that none can undo another."""
+    """An emitter's pause and each topic's rewind have a record each, so that none can undo another."""
 
-    def __init__(self, cluster: Cluster, emitter: str) -> None:
-        self._state = ControlState()
-        self._prefix = f"{emitter}/".encode()
-        self._log = InternalLog(cluster, "controls", COMPACTED, self._apply)
-        self._writer = Writer(cluster)
+    def __init__(self, cluster: Cluster, writer: Writer) -> None:
+        self.topics: dict[str, TopicState] = {}
+        """By name, as last read."""
+        self._emitters: dict[str, ControlState] = {}
+        self._log, self._writer = InternalLog(cluster, "controls", COMPACTED, self._apply), writer
 
-    def read(self) -> ControlState:
+    def catch_up(self) -> None:
         self._log.catch_up()
-        return self._state
 
-    def pause(self, is_paused: bool) -> None:
-        self._write("pause", PAUSE.write({"paused": is_paused}))
+    def of_emitter(self, emitter: str) -> ControlState:
+        self.catch_up()
+        return self._emitters.get(emitter, ControlState())
 
-    def rewind(self, topic: Topic, offsets: Offsets) -> None:
+    def pause(self, emitter: str, is_paused: bool) -> None:
+        self._write(f"{emitter}/pause", PAUSE.write({"paused": is_paused}))
+
+    def rewind(self, emitter: str, topic: Topic, offsets: Offsets) -> None:
         record = {"id": time.time_ns(), "topic_id": topic.id, "offsets": [offsets[one] for one in sorted(offsets)]}
-        self._write(f"{topic.id}/rewind", REWIND.write(record))
+        self._write(f"{emitter}/{topic.id}/rewind", REWIND.write(record))
+
+    def set_topic(self, name: str, state: TopicState) -> None:
+        self._write(f"{_OF_TOPIC}{name}", TOPIC.write(asdict(state)))
+        self.catch_up()
 
     def close(self) -> None:
         self._log.close()
-        self._writer.close()
 
-    def _write(self, what: str, value: bytes) -> None:
-        self._writer.write({self._log.name: Messages([self._prefix + what.encode()], [value])})
+    def _write(self, key: str, value: bytes) -> None:
+        self._writer.write({self._log.name: Messages([key.encode()], [value])})
 
     def _apply(self, key: bytes | None, value: bytes | None) -> None:
-        if key is None or not key.startswith(self._prefix):
+        name = (key or b"").decode(errors="replace")
+        if name.startswith(_OF_TOPIC):
+            if record := TOPIC.read(value):
+                self.topics[name.removeprefix(_OF_TOPIC)] = TopicState(**record)
             return
-        state = replace(self._state, count=self._state.count + 1)
-        if key.endswith(b"/pause") and (record := PAUSE.read(value)):
-            self._state = replace(state, is_paused=record["paused"])
-        elif key.endswith(b"/rewind") and (record := REWIND.read(value)):
+        state = self._emitters.get(emitter := name.partition("/")[0], ControlState())
+        state = replace(state, count=state.count + 1)
+        if name.endswith("/pause") and (record := PAUSE.read(value)):
+            self._emitters[emitter] = replace(state, is_paused=record["paused"])
+        elif name.endswith("/rewind") and (record := REWIND.read(value)):
             rewind = Rewind(record["id"], tuple(record["offsets"]))
-            self._state = replace(state, rewinds={**state.rewinds, record["topic_id"]: rewind})
+            self._emitters[emitter] = replace(state, rewinds={**state.rewinds, record["topic_id"]: rewind})

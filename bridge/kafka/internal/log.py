@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from bridge.errors import StartError, Unavailable
 from bridge.kafka.cluster import Cluster
-from bridge.kafka.reader import Reader, TopicReplaced
+from bridge.kafka.reader import LogTruncated, Reader, TopicReplaced
 
 FOR_EVER = {"cleanup.policy": "delete", "retention.ms": -1, "retention.bytes": -1}
 COMPACTED = {"cleanup.policy": "compact", "segment.bytes": 64 << 20}
@@ -34,12 +34,14 @@ class InternalLog:
 
     def catch_up(self) -> None:
         """On return, all that was acknowledged before the call has been applied. Raises Unavailable."""
-        end = self._cluster.offsets(self.name, 1, "end")
+        read, end = self._reader.positions[0], self._cluster.offsets(self.name, 1, "end")
         if not self._lock.acquire(timeout=_TIMEOUT):
             raise Unavailable(f"cannot read {self.name} to its end: Kafka is away, or a transaction is open")
         try:
             if self._broken:
                 raise self._broken
+            if end[0] < read:
+                raise LogTruncated(self.name, 0)
             for received in self._reader.read_until(end, _TIMEOUT):
                 for key, value in zip(received.messages.keys, received.messages.values, strict=True):
                     self._apply(key, value)

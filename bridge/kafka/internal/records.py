@@ -154,4 +154,15 @@ REWIND = RecordFormat(
         offsets=(_list("long"), "By partition."),
     ),
 )
-FORMATS = (REGISTRY, POSITION, _DEAD_LETTER_1, DEAD_LETTER, DEMAND, PAUSE, REWIND)
+TOPIC = RecordFormat(
+    1,
+    _record(
+        "TopicState",
+        "What bridges know of a stream's topic. The message's key is /topic/NAME.",
+        first_id=("string", "The id that the topic had when a bridge first recorded it."),
+        id=("string", "The id that it had when a bridge last looked."),
+        known_from=(_list("long"), "By partition, where it ended when it was first recorded. Empty once replaced."),
+        loss=(["null", "string"], "What was lost, until someone acknowledges it."),
+    ),
+)
+FORMATS = (REGISTRY, POSITION, _DEAD_LETTER_1, DEAD_LETTER, DEMAND, PAUSE, REWIND, TOPIC)

@@ -55,6 +55,10 @@ class StreamVersion:
     def partitions(self) -> int:
         return self.definition.partitions or 1
 
+    def has_moved_keys(self, partitions: int) -> bool:
+        """Whether a key's messages may lie in several partitions, now that the topic has this many."""
+        return bool(self.definition.key) and partitions > self.partitions
+
     @cached_property
     def tag(self) -> str:
         """Differs between any two definitions."""

@@ -103,6 +103,7 @@ NEEDS: dict[str, Need] = {
     "GET /v1/streams": KNOWN,
     "POST /v1/streams": Need(_publishes_somewhere),  # and `Caller.require_to_define`, since the body has the name
     "GET /v1/streams/{stream}": Need(_sees_stream),
+    "POST /v1/streams/{stream}/acknowledge-loss": ADMIN,
     "POST /v1/streams/{stream}/events": PUBLISH,
     "GET /v1/streams/{stream}/publishers/{name}": PUBLISH,
     "GET /v1/streams/{stream}/rows": READ,

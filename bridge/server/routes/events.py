@@ -140,5 +140,4 @@ async def publish(
 @router.get("/publishers/{name}")
 def last_sequence(bridge: TheBridge, stream: str, name: Annotated[str, Path(pattern=PUBLISHER_NAME)]) -> LastSequence:
     """The highest `_sequence` that this publisher has stored, through any bridge."""
-    position = bridge.services.ingest.named.position(bridge.writable(stream).topic, name)
-    return LastSequence(last_sequence=position.sequence)
+    return LastSequence(last_sequence=bridge.services.ingest.last_sequence(bridge.writable(stream), name))

@@ -28,6 +28,7 @@ _OF_CACHES = [
     ("cache_events_total", "received", "Events that reached the cache. A rebuild starts again."),
     ("cache_unreadable_total", "unreadable", "Messages that could not be decoded."),
     ("cache_checkpoint_failing", "checkpoint_failing", "1 if the last checkpoint could not be written."),
+    ("cache_data_lost", "data_lost", "1 if the topic has lost data, until someone acknowledges that."),
     ("cache_subscribers", "agents", "Subscribers attached to the cache."),
     ("cache_dropped_total", "dropped", "Events that did not fit in a subscriber's buffer."),
 ]
@@ -113,7 +114,7 @@ def _of_bridge(bridge: Bridge, guard: Guard, connections: int) -> Iterator[Metri
     caches = [
         (
             {"stream": one["stream"], "topic": one["topic"]},
-            one | {"checkpoint_failing": bool(one.get("checkpoint_error"))},
+            one | {"checkpoint_failing": bool(one.get("checkpoint_error")), "data_lost": bool(one["loss"])},
         )
         for one in status["caches"]
         if one["topic"]

@@ -10,11 +10,16 @@ from bridge.errors import Unavailable
 from bridge.host import Feed
 from bridge.server import http
 from bridge.server.http import TheBridge, TheCaller
-from bridge.server.shapes import PROBLEMS, Defined, body_of
+from bridge.server.shapes import PROBLEMS, Defined, Shape, body_of
 from bridge.streams import StreamDefinition, native_form, read_definitions, version_order
 from bridge.wire import DEFINITION_TAG
 
 router = APIRouter(prefix="/v1/streams", tags=["streams"], responses=PROBLEMS)
+
+
+class Acknowledged(Shape):
+    losses: list[str]
+    """Those that were reported until now."""
 
 
 def described(definition: StreamDefinition) -> dict[str, Any]:
@@ -53,6 +58,12 @@ async def define_stream(
     return http.json_response(
         defined if len(defined) > 1 or body.removeprefix(BOM_UTF8).lstrip().startswith(b"[") else defined[0]
     )
+
+
+@router.post("/{stream}/acknowledge-loss")
+def acknowledge_loss(stream: str, bridge: TheBridge) -> Acknowledged:
+    """Ends the report, on every replica, that the stream's topic was deleted or has gone back. Again does nothing."""
+    return Acknowledged(losses=bridge.acknowledge_loss(stream))
 
 
 @router.get("", response_model=list[Defined])

@@ -149,7 +149,7 @@ class _FileLoad:
             definition = stream.definition
         publisher, last = files.publisher_name(content, upload, upload.again), None
         if stream is not None and upload.dry_run:
-            last = self.bridge.services.ingest.named.position(stream.topic, publisher).sequence
+            last = self.bridge.services.ingest.last_sequence(stream, publisher)
         replacements = Replacements(definition)
         sample: list[dict[str, Any]] = []
         for chunk in data.chunks(definition):

@@ -31,9 +31,10 @@ class AppendedFile:
     def write(self, batch: Delivery) -> None:
         source = f"{self._emitter}/{batch.source}"
         with self._repaired() as (file, offsets):
-            if not len(batch := batch.after(offsets.get(source))):
+            if not len(batch := batch.after(offsets.get(source), offsets.get(f"{source} arrival"))):
                 return
-            lines, after = batch.json_lines(), offsets | {source: int(batch.offsets[-1])}
+            lines = batch.json_lines()
+            after = offsets | {source: int(batch.offsets[-1]), f"{source} arrival": batch.arrival}
             status = os.fstat(file.fileno())
             intent = {"inode": status.st_ino, "start": status.st_size, "size": len(lines), "crc": zlib.crc32(lines)}
             write_note(self._directory, self._note, {"offsets": offsets, "intent": intent | {"offsets": after}})

@@ -59,17 +59,23 @@ class _Series:
                 elif name.endswith(".draft"):
                     storage.remove(draft)
         self._last: int | None = note.get("offset")
+        self._arrival: int | None = note.get("arrival")
+        self._restores: int = note.get("restores", 0)
+        """How often offsets were used again. It is in the files' names, so that none replaces another."""
 
     def write(self, batch: Delivery) -> None:
-        if not len(batch := batch.after(self._last)):
+        if not len(batch := batch.after(self._last, self._arrival)):
             return
+        if self._last is not None and batch.offsets[0] <= self._last:
+            self.finish()
+            self._restores += 1
         if self.writer is None:
             self._first = int(batch.offsets[0])
             self._draft = f"{self._folder}/{self._writer_id}-{self._first}.draft"
             self._file = self._storage.create(self._draft)
             self.writer = self._spec.writer(self._file)
         self.writer.write(batch)
-        self._last = int(batch.offsets[-1])
+        self._last, self._arrival = int(batch.offsets[-1]), batch.arrival
         if self._file.tell() >= self._spec.roll_size:
             self.finish()
 
@@ -78,14 +84,15 @@ class _Series:
             return
         self.writer.close()
         self._storage.sync_and_close(self._file)
-        name = f"{self._stem}.{self._first:015}-{self._last:015}.{self._spec.format}"
+        series = f"{self._stem}.r{self._restores}" if self._restores else self._stem
+        name = f"{series}.{self._first:015}-{self._last:015}.{self._spec.format}"
         with self._storage.locked(self._folder):
             if read_note(self._storage, self._note).get("writer") != self._writer_id:
                 raise Retry("another process has taken over the files of this partition")
             # From here on the draft may be committed, even if the write seems to fail, so it must not be removed.
             self.writer = None
             note = {"writer": self._writer_id, "offset": self._last, "draft": self._draft, "file": name}
-            write_note(self._storage, self._note, note)
+            write_note(self._storage, self._note, note | {"arrival": self._arrival, "restores": self._restores})
             self._storage.move(self._draft, name)
 
     def abandon(self) -> None:

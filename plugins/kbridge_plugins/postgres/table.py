@@ -36,17 +36,21 @@ class TargetTable:
 
     def apply(self, emitter: str, batch: Delivery) -> None:
         """Applies those of the events that have not been applied before."""
-        offset_key = SQL(", ").join(map(Literal, (emitter, self._name, batch.source)))
+        # The arrival has a row of its own, since a new column would need the right to alter the table.
+        sources = (batch.source, f"{batch.source} arrival")
+        offset_key, arrival_key = (SQL(", ").join(map(Literal, (emitter, self._name, one))) for one in sources)
         with self._session.transaction(f"write to the table {self._name!r}", has_rows=True) as cursor:
             ((stored, stored_format),) = cursor.execute(SQL(_CLAIM).format(self._offsets, offset_key, _FORMAT))
             if stored_format > _FORMAT:
                 raise Stop(f"a later kbridge wrote the table {OFFSETS}; upgrade this one")
-            if len(batch := batch.after(stored)):
+            ((arrival, _),) = cursor.execute(SQL(_CLAIM).format(self._offsets, arrival_key, _FORMAT))
+            if len(batch := batch.after(stored, arrival)):
                 changes = net_changes(self._stream, batch.events.rows, batch.deletes)
                 self._delete(cursor, changes.deleted_keys, self._stream.key)
                 self._delete(cursor, changes.deleted_points, locator_of(self._stream))
                 self._write(cursor, changes.written)
                 cursor.execute(SQL(_ADVANCE).format(self._offsets, int(batch.offsets[-1]), offset_key))
+                cursor.execute(SQL(_ADVANCE).format(self._offsets, batch.arrival, arrival_key))
 
     def _delete(self, cursor: Cursor, rows: pa.RecordBatch, fields: tuple[str, ...]) -> None:
         if len(rows):

@@ -14,6 +14,7 @@ from bridge.host.ingest.ingest import Ingest
 from bridge.kafka.reader import Gap, Reader
 from bridge.plugin import Batch, CollectorPlugin, Emitter, Held, Publisher, Reject, Retry, Stop
 from tests.bridges import kbridge
+from tests.plain_kafka import frozen
 from tests.support import eventually
 
 NUMBERS = {"key": "k", "contract": "stream", "fields": {"k": "string", "n": "long"}}
@@ -434,3 +435,34 @@ def test_an_order_ends_a_long_wait_and_an_idle_emitter_recovers(rig):
     eventually(lambda: bridge.plugin_status("out")["error"] == "busy")
     order(bridge, "resume")
     assert reaches(bridge, "running")["error"] is None
+
+
+def test_a_rewind_to_the_future_is_refused_and_skips_nothing(rig):
+    bridge = rig.start(start="2999-01-01T00:00:00Z")
+    assert "`start` is in the future" in bridge.plugin_status("out")["warnings"][0]
+    reaches(bridge, "running")
+    order(bridge, "pause")
+    bridge.post(rig.name, numbered(1, 2))
+    refusal = bridge.http.post("/v1/emitters/out/rewind", params={"to": "2999-01-01T00:00:00Z"})
+    assert refusal.status_code == 422 and "in the future" in refusal.text
+    order(bridge, "resume")
+    bridge.wait_until_delivered("out")
+    assert rig.taken == [1, 2]
+
+
+def test_an_idle_emitter_says_when_kafka_is_frozen(start_bridge, fragile_broker, name):
+    class Sink(Emitter):
+        def emit(self, batch):
+            pass
+
+    config = {"streams": [{"name": name, **NUMBERS}], "emitters": {"out": {"plugin": "sink", "stream": name}}}
+    # A session that outlasts the freeze, so that the group notices nothing.
+    config |= {"timeouts": {"kafka": "2s"}, "kafka": {"session.timeout.ms": 120_000}}
+    bridge = start_bridge(config, plugins={"sink": Sink}, address=fragile_broker.address)
+    reaches(bridge, "running")
+    with frozen(fragile_broker):
+        status = reaches(bridge, "retrying")
+    assert (status["lag"], "Kafka at" in status["error"]) == (None, True)
+    eventually(
+        lambda: [bridge.plugin_status("out")[name] for name in ("state", "error", "lag")] == ["running", None, 0]
+    )

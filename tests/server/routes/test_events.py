@@ -338,7 +338,7 @@ def test_the_client_asks_for_a_definition_once_and_still_follows_new_versions(br
     assert bridge.rows(name) == [{"k": "D", "v": 5}]
 
 
-def test_a_partition_added_behind_the_bridges_back_does_not_move_a_token_past_the_end(bridge, kafka, name):
+def test_a_token_covers_a_partition_that_was_added_behind_the_bridges_back(bridge, kafka, name):
     bridge.define(name)
     kafka.admin.create_partitions([NewPartitions(name, 2)])[name].result(30)
     eventually(lambda: len(kafka.admin.list_topics(name, timeout=30).topics[name].partitions) == 2)
@@ -346,7 +346,7 @@ def test_a_partition_added_behind_the_bridges_back_does_not_move_a_token_past_th
         token = later.post(name, [{"k": "D", "v": 1}] * 3).json()["write_token"]  # this key goes to the new partition
         ends = later.bridge.services.cluster.offsets(name, 2, "end")
     assert ends == {0: 0, 1: 3}
-    assert offsets_of(token) == {name: {0: 0}}
+    assert offsets_of(token) == {name: ends}
 
 
 def test_an_unnamed_write_waits_for_a_bridge_that_is_starting_and_lands_once(bridge, name):

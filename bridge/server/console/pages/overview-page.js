@@ -54,7 +54,8 @@ function content(streams) {
 }
 
 export function cacheState({ cache }) {
-  return status.link !== "connected" ? ["Unknown"] : cache.ready ? ["Live", "good"] : ["Catching up", "warn"];
+  if (status.link !== "connected") return ["Unknown"];
+  return cache.loss ? ["Data lost", "bad"] : cache.ready ? ["Live", "good"] : ["Catching up", "warn"];
 }
 
 function streamRow(stream) {
@@ -63,7 +64,7 @@ function streamRow(stream) {
     "tr",
     { key: name },
     h("th", { scope: "row" }, h("div.named", h("a", { href: href("streams", name) }, name), tag(definition.contract))),
-    h("td", state(...cacheState(stream)), cache.problem && h("div.muted", cache.problem)),
+    h("td", state(...cacheState(stream)), ...[cache.problem, cache.loss].map((text) => text && h("div.muted", text))),
     h("td.number", rate(stream.rate)),
     h("td", sparkline(stream.rates)),
     h("td.number", definition.key.length ? count(cache.keys) : "–"),

@@ -1,0 +1,72 @@
+"""Streams' topics as Kafka has them now, and the losses that bridges have noticed in them."""
+
+import logging
+import threading
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from bridge.kafka import Cluster, Controls, Registry, StreamVersion, Topic, TopicState
+
+_log = logging.getLogger("bridge")
+
+
+class Topics:
+    """Each topic's id is recorded in Kafka, so a deletion is noticed even if no bridge was running at the time."""
+
+    def __init__(self, cluster: Cluster, registry: Registry, controls: Controls) -> None:
+        self._cluster, self._registry, self._controls = cluster, registry, controls
+        self._partitions: dict[str, int] = {}
+        self._lock = threading.Lock()
+
+    def of(self, stream: StreamVersion) -> Topic:
+        """Asks Kafka. A topic that is gone is made again, and its loss is recorded."""
+        topic = self._registry.topic_of(stream)
+        if (state := self._controls.topics.get(topic.name)) is None or state.id != topic.id:
+            with self._lock:
+                self._controls.catch_up()
+                self._record(topic := self._registry.topic_of(stream))
+        self._partitions[topic.name] = topic.partitions
+        return topic
+
+    def _record(self, topic: Topic) -> None:
+        if (state := self._controls.topics.get(topic.name)) is None:
+            ends = self._cluster.offsets(topic.name, topic.partitions, "end")
+            self._controls.set_topic(topic.name, TopicState(topic.id, topic.id, [ends[one] for one in sorted(ends)]))
+        elif state.id != topic.id:
+            state = replace(state, id=topic.id, known_from=[])
+            self._set_loss(topic.name, state, f"the topic {topic.name} was deleted with all its rows, and made again")
+
+    def partitions(self, stream: StreamVersion) -> int:
+        """As last seen. Someone may have added to those that the stream was defined with."""
+        return self._partitions.get(stream.topic) or self.of(stream).partitions
+
+    def position_scope(self, stream: StreamVersion) -> str:
+        """What named publishers' positions are kept under. It changes with the topic's id, so none outlives it."""
+        topic = self.of(stream)
+        return topic.name if topic.id == self._controls.topics[topic.name].first_id else f"{topic.name}#{topic.id}"
+
+    def known_from(self, topic: Topic, partition: int) -> int:
+        """Messages before this offset were there before the topic was first recorded."""
+        offsets = self._controls.topics[topic.name].known_from
+        return offsets[partition] if partition < len(offsets) else 0
+
+    def report_truncation(self, stream: StreamVersion, topic: Topic, what: str) -> None:
+        """A topic that was deleted also looks shorter to its readers, but is reported as deleted."""
+        if self.of(stream).id == topic.id:
+            self._set_loss(topic.name, self._controls.topics[topic.name], what)
+
+    def loss(self, topic: str) -> str | None:
+        state = self._controls.topics.get(topic)
+        return state.loss if state else None
+
+    def acknowledge(self, topic: str) -> str | None:
+        """Returns the loss that is no longer reported, if there was one."""
+        self._controls.catch_up()
+        if loss := self.loss(topic):
+            self._controls.set_topic(topic, replace(self._controls.topics[topic], loss=None))
+        return loss
+
+    def _set_loss(self, topic: str, state: TopicState, what: str) -> None:
+        _log.error("data was lost: %s", what)
+        loss = f"{what} (noticed at {datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ})"
+        self._controls.set_topic(topic, replace(state, loss=loss))

@@ -1,0 +1,49 @@
+"""Reading a topic in order of time, for when a key's messages lie in more than one partition."""
+
+from bisect import bisect_left
+from collections import Counter
+
+from confluent_kafka import Message
+
+from bridge.kafka.cluster import Cluster, Offsets, Topic
+from bridge.kafka.reader import BATCH_SIZE, Reader
+from bridge.kafka.received import Fingerprint, Received
+
+
+class MergingReader(Reader):
+    """Gives a message only once no partition can still have an older one. Each partition keeps its own order.
+
+    A partition that is far ahead of the others is paused, so at most two batches of each wait here.
+    """
+
+    def __init__(
+        self, cluster: Cluster, topic: Topic, start: Offsets, fingerprints: dict[int, Fingerprint] | None = None
+    ) -> None:
+        super().__init__(cluster, topic, start, fingerprints=fingerprints)
+        self._waiting: list[tuple[int, int, int, Message]] = []
+        """Time, partition, offset and message, sorted."""
+        self._counts: Counter[int] = Counter()
+        self._times = dict.fromkeys(start, -1)
+        """The highest timestamp that each partition has had so far."""
+
+    def read(self, timeout: float, limit: int = BATCH_SIZE) -> Received | None:
+        if not self._count_ready():
+            fetched = self._fetch(timeout, BATCH_SIZE)
+            for message in fetched.raw if fetched else ():
+                partition = message.partition() or 0
+                self._times[partition] = time = max(self._times[partition], message.timestamp()[1])
+                self._waiting.append((time, partition, message.offset() or 0, message))
+                self._counts[partition] += 1
+            self._waiting.sort()
+        count = min(limit, self._count_ready())
+        ready, self._waiting = self._waiting[:count], self._waiting[count:]
+        self._counts.subtract(partition for _, partition, _, _ in ready)
+        self._pause({partition for partition, waiting in self._counts.items() if waiting >= BATCH_SIZE})
+        received = Received(self.topic, [message for *_, message in ready]) if ready else None
+        self.positions |= received.next_offsets() if received else {}
+        self.positions |= {one: offset for one, offset in self._fetched.items() if not self._counts[one]}
+        return received
+
+    def _count_ready(self) -> int:
+        behind = [time for partition, time in self._times.items() if not self._has_fetched_all(partition)]
+        return bisect_left(self._waiting, (min(behind) + 1,)) if behind else len(self._waiting)
