@@ -135,7 +135,8 @@ class ConnectSchema:
             # A default was written for the old type, so it is dropped.
             fields.append({"name": member["name"], "type": type_} if convert else member | {"type": type_})
             if convert:
-                converts[from_avro_name(member["name"])] = convert
+                # Avro's decoder unescapes names, and JSON has none to unescape.
+                converts[member["name"]] = converts[from_avro_name(member["name"])] = convert
 
         def convert_record(value: dict[str, Any]) -> dict[str, Any]:
             return value | {name: one(value[name]) for name, one in converts.items() if value.get(name) is not None}

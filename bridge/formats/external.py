@@ -9,12 +9,15 @@ import numpy as np
 from bridge.formats.debezium import changed_row, is_envelope, row_schema
 from bridge.formats.messages import Decoded, Messages
 from bridge.formats.payloads import PayloadReader
-from bridge.streams import StreamDefinition, check_rows
+from bridge.streams import StreamDefinition, check_rows, from_avro_name
 
 
 class ExternalFormat:
     def __init__(self, definition: StreamDefinition, reader: PayloadReader, has_envelopes: bool) -> None:
         self._definition, self._reader = definition, reader
+        names = definition.arrow_schema.names
+        self._escaped = {plain: name for name in names if (plain := from_avro_name(name)) not in names}
+        """Avro's decoder gives `a b` for `a_x0020_b`, which a user's definition may spell either way."""
         self.has_envelopes = has_envelopes
         """Once one has come, tombstones are skipped: Debezium sends each after a delete."""
 
@@ -52,6 +55,8 @@ class ExternalFormat:
         }
 
     def _checked(self, rows: dict[int, Any], faults: dict[int, str]) -> Decoded:
+        for at, row in rows.items() if self._escaped else ():
+            rows[at] = {self._escaped.get(k, k): v for k, v in row.items()} if isinstance(row, dict) else row
         # Another sender's numbers would make later rows look like duplicates.
         numbered = [at for at, row in rows.items() if isinstance(row, dict) and "_sequence" in row]
         faults |= dict.fromkeys(numbered, "field '_sequence': only a named publisher can give one")

@@ -9,7 +9,7 @@ from uuid import UUID
 
 import pyarrow as pa
 
-from bridge.formats.avro import LEFT_OVER, decode
+from bridge.formats.avro import LEFT_OVER, decode, widest
 from bridge.formats.connect import ConnectSchema
 from bridge.formats.json import read_json
 from bridge.formats.messages import Messages
@@ -53,7 +53,7 @@ class PayloadReader:
     def _read_avro(self, reference: int | UUID, records: list[bytes]) -> list[Payload]:
         if isinstance(found := self._schema(reference), str):
             return [Payload(fault=found)] * len(records)
-        text, type_ = found
+        text, type_ = found[0], widest(found[1])
         array, faults = decode(type_, pa.array(records, pa.binary()))
         payloads = [_payload(lambda one: (one, _connect_schema(text)), value) for value in python_values(array, type_)]
         for at, reason in sorted(faults.items()):

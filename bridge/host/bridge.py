@@ -97,13 +97,13 @@ class Bridge:
         try:
             if not self._connected.is_set():
                 self._connect()
-            while not worker.stopping.is_set():
+            while not worker.stopping.is_set() and self.fatal is None:
                 self.services.registry.sync()
                 self.services.ingest.controls.catch_up()
                 self._supervisor.reconcile()
                 worker.made_progress()
                 worker.stopping.wait(_SYNC_SECONDS)
-        except Unavailable:
+        except (Unavailable, ConfigError):  # the settings were checked, so a client that cannot be made may be later
             raise
         except BridgeError as error:
             if not worker.stopping.is_set():
@@ -123,7 +123,8 @@ class Bridge:
             registry.define(definition)
         for name in self.setup.config.collectors:
             if name in registry.catalog.by_name:
-                raise ConfigError(f"collectors.{name}: a stream has that name; give the collector another")
+                self.fatal = ConfigError(f"collectors.{name}: a stream has that name; give the collector another")
+                return
         self._supervisor.reconcile()
         self._connected.set()
 

@@ -95,7 +95,9 @@ class SourceTopic(ExternalTopic):
             raise Retry(f"cannot reach the schemas of {self._name!r}: {error}") from None
         if schema is None:
             return f"the registry has no schema {reference}"
-        return f"its schema cannot be read: {schema.fault}" if schema.fault else (schema.text, schema.type)
+        # A schema that no stream can have may still describe rows that one can.
+        is_unreadable = schema.fault and schema.type.kind == "null"
+        return f"its schema cannot be read: {schema.fault}" if is_unreadable else (schema.text, schema.type)
 
 
 def _implied(

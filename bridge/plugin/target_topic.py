@@ -74,7 +74,8 @@ def _registered(registry: ExternalRegistry, topic: str, stream: StreamDefinition
 
     value_id, key_id = register("value", avro_schema(stream)), None
     if avro_key_schema(stream):
-        # That schema names an enum or a fixed differently. It would get a new id, and keys would change partitions.
+        # `avro_key_schema` would give an enum or a fixed another name than copied topics have: a new schema id, and
+        # so new partitions for all keys.
         bare = tuple(Field(one.name, one.type) for one in key_fields(stream))
         key = avro_schema(
             replace(stream, fields=bare, time=None, contract="stream", same_time="keep", description=None)

@@ -79,7 +79,7 @@ class Type:
     null_at: int = field(default=0, compare=False)
     """The index of null in the Avro union; other than 0 only in other writers' schemas."""
     has_fallback: bool = field(default=False, compare=False)
-    """Whether another writer's enum has a default, as which it reads the symbols that it lacks."""
+    """Whether another writer's enum has a default for the symbols that it lacks, or its uuid may be spelt freely."""
 
     @cached_property
     def arrow(self) -> pa.DataType:

@@ -187,3 +187,27 @@ def test_an_avro_block_with_fewer_records_than_it_says_is_damage():
     data = avro([{"a": 1, "b": "x"}])
     with pytest.raises(UnreadableInput, match="damaged"):
         read(data.replace(b"\2\6\2\2x", b"\4\6\2\2x"))
+
+
+def test_an_odd_avro_value_costs_at_most_its_own_row():
+    def fields(*types):
+        return {
+            "type": "record",
+            "name": "r",
+            "fields": [{"name": n, "type": t} for n, t in zip("unm", types, strict=True)],
+        }
+
+    uuid_, money = (
+        {"type": "string", "logicalType": "uuid"},
+        {"type": "bytes", "logicalType": "decimal", "precision": 2},
+    )
+    good = {"u": "0" * 31 + "7", "n": 1, "m": b"\5"}
+    blocks = fastavro.block_reader(
+        io.BytesIO(avro([good, good | {"n": 2**40}, good | {"m": b"\x7f"}], fields("string", "long", "bytes")))
+    )
+    writer = fastavro.write.Writer(buffer := io.BytesIO(), fields(uuid_, "int", money))
+    for block in blocks:
+        writer.write_block(block)
+    result = read(buffer.getvalue())
+    assert result.rows == [{"u": "00000000-0000-0000-0000-000000000007", "n": 1, "m": "5"}]
+    assert [(one.refusal.row, one.refusal.field) for one in result.bad] == [(1, "n"), (2, "m")]

@@ -19,12 +19,17 @@ INNER = {"type": "record", "name": "shop.Inner", "fields": [{"name": "day", "typ
 OUTER = {"type": "record", "name": "shop.Outer", "fields": [{"name": "inner", "type": "Inner"}]}
 REFERRING = {"schema": json.dumps(OUTER), "references": [{"name": "shop.Inner", "subject": "inner", "version": 1}]}
 PAIR = [{"name": "k", "type": "string"}, {"name": "v", "type": "long"}]
+NODE = [
+    {"name": "the_x0020_id", "type": {"type": "string", "logicalType": "uuid"}},
+    {"name": "next", "type": ["null", "Node"]},
+]
 ANSWERS = {
     f"/schemas/guids/{GUID}": REFERRING,
     "/subjects/inner/versions/1": {"schema": json.dumps(INNER)},
     "/schemas/ids/2": {"schema": "syntax = 'proto3';", "schemaType": "PROTOBUF"},
     "/schemas/ids/4": {"welcome": "to some other server"},
     "/schemas/ids/5": {"schema": json.dumps({"type": "record", "name": "Pair", "fields": PAIR})},
+    "/schemas/ids/6": {"schema": json.dumps({"type": "record", "name": "Node", "fields": NODE})},
 }
 
 
@@ -104,3 +109,12 @@ def test_debeziums_types_in_a_list(reader, type_, name, given, expected):
     items = {"type": type_, "name": name, "fields": SCALED, "optional": True}
     document = {"schema": {"type": "array", "items": items}, "payload": [given, None]}
     assert read(reader, json.dumps(document).encode()).value == [expected, None]
+
+
+def test_a_schema_that_no_stream_can_have_still_gives_the_rows_that_one_can(reader):
+    stream = parse_definition({"name": "s", "fields": {"the_x0020_id": "uuid", "next": "string?"}})
+    node = b"\x40" + GUID.hex.encode()
+    values = [b"\0\0\0\0\6" + one for one in (node + b"\0", node + b"\2" + node + b"\0")]
+    decoded = ExternalFormat(stream, reader, False).decode(Messages([None, None], values))
+    assert decoded.events.rows.to_pylist() == [{"the_x0020_id": str(GUID), "next": None}]
+    assert list(decoded.faults) == [1] and "contains itself" in decoded.faults[1]

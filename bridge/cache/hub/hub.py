@@ -55,7 +55,7 @@ class Hub:
         self.received = self.dropped_for_closed = 0
         self.key_filter, self._stores, self.with_arrival = owns, stores, with_arrival
         self.unannounced: dict[Key, None] = {}
-        """Changed keys whose ticker agents are yet to be told: a history's wait until its transaction ends."""
+        """Changed keys that ticker agents have not been told of. A history's keys wait for their commit."""
         self.rules: HistoryRules | None = None
         self.store: Store
         if definition.contract == "history":

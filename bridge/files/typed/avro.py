@@ -15,7 +15,7 @@ from bridge.files.header import match_columns
 from bridge.files.inference import Tally
 from bridge.files.reader import Block
 from bridge.files.text import tally_of_rows
-from bridge.formats import decode_blocks
+from bridge.formats import decode_blocks, widest
 from bridge.streams import Field, StreamDefinition, definable, python_rows, type_of_avro
 
 _ROWS = 20_000
@@ -54,7 +54,7 @@ class AvroReader:
     def _blocks(self, definition: StreamDefinition | None, as_dicts: bool) -> Iterator[Block]:
         names, end = [member.name for member in self._type.fields], 0
         names = match_columns(names, definition) if definition else names
-        fields = [replace(member, name=name) for member, name in zip(self._type.fields, names, strict=True)]
+        fields = [replace(member, name=name) for member, name in zip(widest(self._type).fields, names, strict=True)]
         for records in self._records():
             rows = pa.RecordBatch.from_arrays(records.flatten(), names)
             end += len(rows)
@@ -71,7 +71,7 @@ class AvroReader:
                 bodies.append(block.bytes_.getvalue())
                 rows, size = rows + counts[-1], size + len(bodies[-1])
                 if rows >= min(_ROWS, left) or size >= PIECE:
-                    records = decode_blocks(self._type, counts, bodies)
+                    records = decode_blocks(widest(self._type), counts, bodies)
                     step = max(1, min(2 * _ROWS, 2 * PIECE * rows // size))
                     yield from (records[start : start + step] for start in range(0, rows, step))
                     counts, bodies, rows, size, left = [], [], 0, 0, left - rows

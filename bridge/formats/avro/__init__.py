@@ -1,4 +1,4 @@
 """Avro in Confluent framing, encoded and decoded a column at a time."""
 
 from bridge.formats.avro.codec import StreamCodec, avro_records
-from bridge.formats.avro.decoding import LEFT_OVER, decode, decode_blocks
+from bridge.formats.avro.decoding import LEFT_OVER, decode, decode_blocks, widest

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,11 +13,12 @@ from bridge.formats.avro.buffers import from_values, offsets_from, with_nulls
 from bridge.formats.avro.cursor import Cursor, Source
 from bridge.formats.avro.encoding import encode
 from bridge.formats.avro.scan import find_items
-from bridge.streams import INTEGERS, TEMPORAL, Field, Type, integer_bounds, is_valid
+from bridge.streams import INTEGERS, MAX_PRECISION, TEMPORAL, Field, Type, integer_bounds, is_valid
 
 LEFT_OVER = "bytes are left over after the last field"
 _STRING = Type("string")
 _MAX_DECIMAL_BYTES = 64
+_ANY_UUID = r"^(?:urn:uuid:)?\{?(\w{8})-?(\w{4})-?(\w{4})-?(\w{4})-?(\w{12})\}?$"
 _VALID_AS_ZEROS = INTEGERS | TEMPORAL | {"float", "double", "boolean", "enum", "string", "bytes"}
 
 
@@ -29,6 +31,16 @@ def decode(type_: Type, messages: pa.Array, skip: int = 0) -> tuple[pa.Array, di
     if source.faults:
         values = values.take(np.delete(cursor.owner, list(source.faults)))
     return values, source.faults
+
+
+def widest(type_: Type) -> Type:
+    """For values that are checked after they are decoded: numbers of any size, and a uuid in any spelling."""
+    if type_.kind == "decimal":
+        return replace(type_, precision=MAX_PRECISION)
+    if type_.kind in ("int", "uuid"):
+        return replace(type_, kind="long") if type_.kind == "int" else replace(type_, has_fallback=True)
+    fields = tuple(replace(member, type=widest(member.type)) for member in type_.fields)
+    return replace(type_, fields=fields, children=tuple(map(widest, type_.children)))
 
 
 def decode_blocks(record: Type, counts: Sequence[int], blocks: Sequence[bytes]) -> pa.Array:
@@ -88,7 +100,9 @@ def _read_value(cursor: Cursor, type_: Type) -> pa.Array:
         case "uuid" if type_.size:
             return pa.array([str(uuid.UUID(bytes=raw.tobytes())) for raw in cursor.fixed(16)], pa.string())
         case "uuid":
-            return _validated(cursor, pc.ascii_lower(cursor.binaries().view(pa.string())), type_, "a uuid is malformed")
+            text = pc.ascii_lower(cursor.binaries().view(pa.string()))
+            text = pc.replace_substring_regex(text, _ANY_UUID, r"\1-\2-\3-\4-\5") if type_.has_fallback else text
+            return _validated(cursor, text, type_, "a uuid is malformed")
         case "float" | "double" | "fixed" | "duration":
             return from_values(cursor.fixed(type_.arrow.byte_width), type_.arrow)
         case "boolean":
@@ -99,6 +113,9 @@ def _read_value(cursor: Cursor, type_: Type) -> pa.Array:
             return pa.array(type_.symbols).take(index)
         case "decimal":
             return _validated(cursor, _read_decimals(cursor, type_), type_, f"a value does not fit {type_}")
+        case "record" if not type_.fields:
+            cursor.fail(np.ones(len(cursor), bool), "a record is empty or contains itself, which no stream can hold")
+            return pa.nulls(len(cursor), type_.arrow)
         case "record":
             return pa.StructArray.from_arrays([_read(cursor, member.type) for member in type_.fields], type=type_.arrow)
         case "list" | "map":

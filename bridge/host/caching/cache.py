@@ -24,18 +24,18 @@ class Cache:
     """The last few ranges of offsets that Kafka deleted before they were read."""
     lock: threading.Lock = field(default_factory=threading.Lock)
     """Held while the collector and `positions` move together."""
-    whole_at: float = field(default_factory=time.time)
+    complete_at: float = field(default_factory=time.time)
     """Each delete that Kafka had at this time has been applied, or concerns nothing that was read."""
     unreadable: int = 0
-    is_torn: bool = False
+    is_half_applied: bool = False
     """A batch failed half way, so the collector is ahead of `positions`."""
     saved_positions: Offsets | None = None
-    saved_whole_at: float = 0
+    saved_complete_at: float = 0
     """These two are what its checkpoint on disk has."""
 
 
-def may_lack_deletes(cluster: Cluster, topic: Topic, whole_at: float) -> bool:
+def may_lack_deletes(cluster: Cluster, topic: Topic, complete_at: float) -> bool:
     """Whether compaction may have removed tombstones that were written after this time."""
     settings = cluster.topic_settings(topic.name)
-    age_ms = (time.time() - whole_at) * 1000
+    age_ms = (time.time() - complete_at) * 1000
     return "compact" in settings["cleanup.policy"] and age_ms >= int(settings["delete.retention.ms"])

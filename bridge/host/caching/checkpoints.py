@@ -63,14 +63,14 @@ class Checkpoint:
         if not _is_due(cache) or not cache.lock.acquire(timeout=_LOCK_SECONDS):
             return
         try:
-            if cache.is_torn:
+            if cache.is_half_applied:
                 return
-            positions, whole_at, make_image = cache.positions, cache.whole_at, freeze(cache.collector)
+            positions, complete_at, make_image = cache.positions, cache.complete_at, freeze(cache.collector)
             about = {
                 **self._identity(cache),
                 "positions": sorted(positions.items()),
                 "fingerprints": sorted(cache.fingerprints.items()),
-                "whole_at": whole_at,
+                "whole_at": complete_at,
                 "written_at": time.time(),
                 "unreadable": cache.unreadable,
             }
@@ -78,7 +78,7 @@ class Checkpoint:
             cache.lock.release()
         try:
             write_checkpoint(self._path(cache), about, cache.collector.definition, make_image())
-            cache.saved_positions, cache.saved_whole_at, self.error = positions, whole_at, None
+            cache.saved_positions, cache.saved_complete_at, self.error = positions, complete_at, None
         except Exception as error:
             if str(error) != self.error:
                 trace = None if isinstance(error, OSError) else error
@@ -139,9 +139,9 @@ class Checkpoint:
             read_image(archive, cache.collector.definition),
             lambda sequences: sequences // count >= starts[sequences % count],
         )
-        cache.positions, cache.whole_at, cache.unreadable = positions, about["whole_at"], about["unreadable"]
+        cache.positions, cache.complete_at, cache.unreadable = positions, about["whole_at"], about["unreadable"]
         cache.fingerprints = {partition: Fingerprint(*last) for partition, last in about.get("fingerprints", ())}
-        cache.saved_positions, cache.saved_whole_at = positions, cache.whole_at
+        cache.saved_positions, cache.saved_complete_at = positions, cache.complete_at
 
     def _require_continuation(self, cache: Cache, positions: Offsets, about: dict[str, Any]) -> None:
         cluster, topic = self.services.cluster, cache.topic
@@ -160,5 +160,5 @@ class Checkpoint:
 
 
 def _is_due(cache: Cache) -> bool:
-    is_old = cache.collector.contract == "ticker" and cache.whole_at - cache.saved_whole_at > _REWRITE_SECONDS
+    is_old = cache.collector.contract == "ticker" and cache.complete_at - cache.saved_complete_at > _REWRITE_SECONDS
     return is_old or cache.saved_positions != cache.positions

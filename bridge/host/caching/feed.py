@@ -219,14 +219,14 @@ class Feed:
                 if received:
                     received_at, is_trickle = time.monotonic(), len(received) < _FULL_BATCH
                 with cache.lock:
-                    cache.is_torn = True
+                    cache.is_half_applied = True
                     if events:
                         collect(events)
                         self._messages += len(events)
                     if received:
                         cache.fingerprints = cache.fingerprints | received.fingerprints
                     cache.gaps, cache.positions = [*cache.gaps, *gaps][-10:], reader.positions
-                    cache.is_torn, cache.unreadable, unapplied = False, reader.decoder.unreadable, None
+                    cache.is_half_applied, cache.unreadable, unapplied = False, reader.decoder.unreadable, None
                 self._progress.note(lag_behind(cache.positions, cache.target))
                 if end and reader.has_reached(end.offsets):
                     if self._may_have_missed_deletes(cache):
@@ -254,8 +254,8 @@ class Feed:
 
     def _may_have_missed_deletes(self, cache: Cache) -> bool:
         is_replay = self._caught_up_at is None and not self._progress.from_checkpoint
-        was_away = time.time() - cache.whole_at > self._services.timeouts.stale.total_seconds()
-        return was_away and not is_replay and may_lack_deletes(self._services.cluster, cache.topic, cache.whole_at)
+        was_away = time.time() - cache.complete_at > self._services.timeouts.stale.total_seconds()
+        return was_away and not is_replay and may_lack_deletes(self._services.cluster, cache.topic, cache.complete_at)
 
     def _note_caught_up(self, worker: Worker, cache: Cache, end: _TopicEnd) -> None:
         if self._caught_up_at is None:
@@ -263,7 +263,7 @@ class Feed:
             self._progress.finish()
             end = _TopicEnd(end.offsets, time.monotonic(), time.time())
         self.has_caught_up = True
-        self._caught_up_at, cache.whole_at, self._outage = end.monotonic, end.wall, None
+        self._caught_up_at, cache.complete_at, self._outage = end.monotonic, end.wall, None
         worker.made_progress()
 
     def _stable_end(self, cache: Cache) -> Offsets:

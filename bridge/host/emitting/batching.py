@@ -9,9 +9,8 @@ import numpy as np
 from bridge.cache import predicate
 from bridge.config import Batching
 from bridge.documents import did_you_mean
-from bridge.errors import ConfigError
 from bridge.kafka import Topic
-from bridge.plugin import Delivery
+from bridge.plugin import Delivery, Stop
 from bridge.streams import Events, Int64s, Key, StreamDefinition, concat_events, keys_of
 
 _TOPIC_IN_SOURCE = 100
@@ -24,9 +23,9 @@ class EventFilter:
         names = [member.name for member in source.fields]
         for name in columns or ():
             if name not in names:
-                raise ConfigError(f"columns: {source.id} has no field {name!r}{did_you_mean(name, names)}")
+                raise Stop(f"columns: {source.id} has no field {name!r}{did_you_mean(name, names)}")
         if keys is not None and not source.key:
-            raise ConfigError(f"keys: {source.id} has no key")
+            raise Stop(f"keys: {source.id} has no key")
         kept = {*(names if columns is None else columns), *source.key, source.time}
         self.stream = replace(source, fields=tuple(member for member in source.fields if member.name in kept))
         self._is_wanted = predicate(keys)

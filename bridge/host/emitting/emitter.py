@@ -5,7 +5,7 @@ import threading
 import time
 
 from bridge.config import Configured, StartPoint, redact
-from bridge.errors import BadRequest, ConfigError, Unavailable
+from bridge.errors import BadRequest, Unavailable
 from bridge.host.emitting.instance import EmitterInstance
 from bridge.host.emitting.plan import Plan, lag_of, may_miss_deletes, offsets_at, plan_of
 from bridge.host.ownership import POLL_SECONDS, PartitionOwner
@@ -106,7 +106,7 @@ class RunningEmitter:
         while not worker.stopping.is_set():
             try:
                 self._owner.run(self._prepare, self._work, patience=4 * POLL_SECONDS)
-            except (Stop, ConfigError) as stop:
+            except Stop as stop:
                 self._owner.leave()  # so that a replica which can deliver gets the partitions
                 worker.has_stopped(str(stop))
                 while self._plan == self._prepared and not worker.stopping.wait(POLL_SECONDS):

@@ -158,7 +158,7 @@ def test_a_running_cache_that_was_away_for_longer_than_tombstones_last_is_read_a
     restored = feed.cache
 
     def is_replaced():
-        restored.whole_at = time.time() - 86_401
+        restored.complete_at = time.time() - 86_401
         return feed.cache is not restored
 
     eventually(is_replaced)

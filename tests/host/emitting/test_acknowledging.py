@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bridge.config.emitters import Batching
-from bridge.errors import ConfigError
 from bridge.host.emitting.acknowledgements import AckTracker
 from bridge.host.emitting.batching import BatchAccumulator, EventFilter, delivery_of
 from bridge.kafka.cluster import Topic
@@ -139,5 +138,5 @@ def test_a_delivery_names_its_source_and_can_be_cut():
 def test_a_choice_keeps_the_key_and_names_an_unknown_column():
     chosen, positions = EventFilter(STREAM, ["k1*", "!k11"], ["note"]).of(events([1, 2, 11, 12]))
     assert (chosen.rows.to_pylist(), positions.tolist()) == ([{"k": k, "note": None} for k in ("k1", "k12")], [0, 3])
-    with pytest.raises(ConfigError, match="did you mean 'note'"):
+    with pytest.raises(Stop, match="did you mean 'note'"):
         EventFilter(STREAM, None, ["notes"])

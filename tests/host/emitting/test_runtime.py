@@ -9,8 +9,9 @@ from itertools import pairwise
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 
-from bridge.errors import Unavailable
+from bridge.errors import ConfigError, Unavailable
 from bridge.host.ingest.ingest import Ingest
+from bridge.kafka import Cluster
 from bridge.kafka.reader import Gap, Reader
 from bridge.plugin import Batch, CollectorPlugin, Emitter, Held, Publisher, Reject, Retry, Stop
 from tests.bridges import kbridge
@@ -466,3 +467,16 @@ def test_an_idle_emitter_says_when_kafka_is_frozen(start_bridge, fragile_broker,
     eventually(
         lambda: [bridge.plugin_status("out")[name] for name in ("state", "error", "lag")] == ["running", None, 0]
     )
+
+
+def test_a_consumer_that_cannot_be_made_for_a_moment_stops_no_emitter(rig, monkeypatch):
+    def consumer(self, *arguments):
+        if failures and threading.current_thread().name == "the emitter out" and arguments[0] == "reader":
+            raise failures.pop()
+        return usual(self, *arguments)
+
+    failures, usual = [ConfigError("kafka: Failed to create consumer: Too many open files")], Cluster.consumer
+    monkeypatch.setattr(Cluster, "consumer", consumer)
+    (bridge := rig.start()).post(rig.name, numbered(1))
+    bridge.wait_until_delivered("out")
+    assert (rig.taken, failures) == ([1], [])
