@@ -12,6 +12,7 @@ import weakref
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -41,12 +42,14 @@ class Content:
 
     def __init__(self, held: bytes | int, suffix: str, limit: int) -> None:
         self._held, self.suffix, self.limit = held, suffix, limit
+        self._start = 0
         self.size = len(held) if isinstance(held, bytes) else os.fstat(held).st_size
         if isinstance(held, int):
             weakref.finalize(self, os.close, held)
 
     def read(self, start: int, count: int) -> bytes:
         count = max(0, min(count, self.size - start))
+        start += self._start
         if isinstance(self._held, bytes):
             return self._held[start : start + count]
         data = os.pread(self._held, count, start)
@@ -61,8 +64,21 @@ class Content:
     def head(self, size: int) -> "Content":
         """The first `size` bytes."""
         head = Content(self._held if isinstance(self._held, bytes) else os.dup(self._held), self.suffix, self.limit)
-        head.size = size
+        head._start, head.size = self._start, size
         return head
+
+    def tail(self, start: int) -> "Content":
+        """The bytes from `start` on."""
+        tail = self.head(self.size - start)
+        tail._start += start
+        return tail
+
+    def after_hole(self, start: int) -> int:
+        """Passes over NUL bytes that the file system does not store, of which there may be gigabytes."""
+        if isinstance(self._held, int) and hasattr(os, "SEEK_DATA"):
+            with suppress(OSError):
+                return min(self.size, os.lseek(self._held, self._start + start, os.SEEK_DATA) - self._start)
+        return start
 
     def pieces(self) -> Iterator[bytes]:
         return (self.read(start, PIECE) for start in range(0, self.size, PIECE))

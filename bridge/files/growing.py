@@ -14,14 +14,17 @@ from bridge.errors import Refusal, TooLarge, UnreadableInput
 from bridge.files.chunk import BadRow, Chunk
 from bridge.files.content import MAX_ROW, PIECE, Content, is_packed, opened, unpacked
 from bridge.files.data_file import DataFile
-from bridge.files.formats import given_dialect, line_format
+from bridge.files.formats import line_format
 from bridge.files.options import FileOptions
-from bridge.files.text import find_layout, read_lines, read_records, text_start, whole_lines_length
+from bridge.files.table_top import CONTEXT, TableTop
+from bridge.files.text import after_nuls, find_nuls, read_lines, read_records, text_start, whole_lines_length
 from bridge.streams import Events, Int64s, StreamDefinition, parse_json
 
 _HEAD, _TAIL = 256, 4096
-_CONTEXT = 1 << 14
 _CUT_LINE = "it is the rest of a line that was read as finished while its writer paused"
+_NULS = (
+    "NUL bytes stand here, as after a power cut or a truncation; they are skipped, with any line that they cut short"
+)
 
 
 class Mark(NamedTuple):
@@ -49,6 +52,8 @@ class GrowingFile:
     """
 
     def __init__(self, path: Path, options: FileOptions | None = None) -> None:
+        self.header = b""
+        """The header of CSV rows that come without one. `parts` sets it, to be kept with the mark and set again."""
         self._raw, self._options = opened(path), options or FileOptions()
         # Nobody sees notes here, and a row that is the last now may not stay so.
         self._options = self._options.model_copy(update={"totals": self._options.totals or "refuse"})
@@ -77,7 +82,8 @@ class GrowingFile:
     @cached_property
     def _format(self) -> str | None:
         with suppress(UnreadableInput):  # reading it whole raises this again
-            return line_format(self._content, self._options)
+            has_hole = self._content.read(0, 4) == bytes(4)  # fewer may be the start of UTF-16 or UTF-32
+            return line_format(self._content.tail(after_nuls(self._content, 0) if has_hole else 0), self._options)
         return None
 
     @property
@@ -97,7 +103,11 @@ class GrowingFile:
 
     def infer(self, name: str, key: Sequence[str], time: str | None, *, finished: bool) -> StreamDefinition | None:
         """As `DataFile.infer`. None while there is no whole line."""
-        content = self._readable(finished)
+        content = self._content
+        if self._format is not None:
+            first, *later = self._between_nuls(0, finished)
+            pieces = (piece for start, lines, _ in (first, *later) for piece in lines.tail(start).pieces())
+            content = content.rewritten(pieces) if later else first[1]
         return DataFile(content, self._options).infer(name, key, time) if content.size else None
 
     def parts(self, definition: StreamDefinition, mark: Mark, *, finished: bool) -> Iterator[Part]:
@@ -107,23 +117,43 @@ class GrowingFile:
                 mark = self._moved(mark, self.size, 1, chunk.end)
                 yield Part(chunk.events, chunk.bad, mark)
             return
-        content = self._readable(finished)
-        if text_start(content) < mark.offset < content.size and content.read(mark.offset - 1, 1) != b"\n":
-            yield (part := self._rest_of_line(content, mark))
-            mark = part.mark
-        if mark.offset < content.size:
-            yield from self._whole_records(content, definition, mark, finished)
+        for _, content, (start, stop) in self._between_nuls(mark.offset, finished):
+            if text_start(content) < mark.offset < content.size and content.read(mark.offset - 1, 1) not in b"\n\0":
+                yield (part := self._rest_of_line(content, mark))
+                mark = part.mark
+            if mark.offset < content.size:
+                for part in self._whole_records(content, definition, mark, finished and start == self.size):
+                    yield part
+                    mark = part.mark
+            # NULs at the very end may be room that the writer has yet to fill.
+            if stop < self.size or (finished and mark.offset < start < self.size):
+                yield (part := self._nuls(mark, start, stop if stop < self.size else start))
+                mark = part.mark
 
-    def _readable(self, finished: bool) -> Content:
-        """Up to the last line end, or to the end where the last line is known to be whole."""
-        content = self._content
-        if finished or not self.can_be_followed:
-            return content
+    def _between_nuls(self, start: int, finished: bool) -> Iterator[tuple[int, Content, tuple[int, int]]]:
+        """For each stretch of text: its start, the file up to its last whole line, and the run of NULs that follows."""
+        while True:
+            run = find_nuls(self._content, start)
+            is_whole = run[0] == self.size and (finished or self.is_compressed)
+            yield start, self._content if is_whole else self._whole_lines(start, run[0]), run
+            if (start := run[1]) == self.size:
+                return
+
+    def _nuls(self, mark: Mark, start: int, stop: int) -> Part:
+        cut = self._content.read(mark.offset, start - mark.offset)
+        if cut.strip() and self._format != "jsonl" and not (self.header or mark.records):
+            raise UnreadableInput("the file is not text, Parquet, Arrow, Avro or xlsx; save it as one of these")
+        bad = BadRow(Refusal(mark.records, None, _NULS, mark.line), cut, None)
+        return Part(None, [bad], self._moved(mark, stop, mark.line + cut.count(b"\n"), mark.records))
+
+    def _whole_lines(self, first: int, stop: int) -> Content:
+        """Up to the last line end between the two offsets, or to `stop` where the last line is known to be whole."""
+        content = self._content.head(stop)
         for reach in (_TAIL, MAX_ROW):
-            start = max(0, content.size - reach)
+            start = max(first, stop - reach)
             tail = content.read(start, reach)
             cut = whole_lines_length(tail)
-            if cut or not start:
+            if cut or start == first:
                 return content if self._format == "jsonl" and _is_object(tail[cut:]) else content.head(start + cut)
         raise TooLarge(f"the last line is longer than {MAX_ROW >> 20} MiB, the limit for a row")
 
@@ -141,25 +171,43 @@ class GrowingFile:
         self, content: Content, definition: StreamDefinition, mark: Mark, finished: bool
     ) -> Iterator[Part]:
         """Each piece is parsed with the top of the file put in front, for the header and for how values are spelt."""
-        options, top = self._options.model_copy(update={"format": self._format}), text_start(content)
+        options = self._options.model_copy(update={"format": self._format})
         if self._format == "jsonl":
-            ends = _line_ends(content, mark)
+            front, is_own, ends = content.read(0, text_start(content)), True, _line_ends(content, mark)
         else:
-            if content.size < _CONTEXT and not content.read(top, _CONTEXT).strip():
+            is_after_nuls = mark.offset > 0 and content.read(mark.offset - 1, 1) == b"\0"
+            stretch = content.tail(mark.offset) if is_after_nuls else content
+            if stretch.size < CONTEXT and not stretch.read(text_start(stretch), CONTEXT).strip():
                 return
-            layout = find_layout(content, given_dialect(options), options.header_line, definition, options.quotes)
-            options = options.model_copy(
-                update={"delimiter": layout.dialect.delimiter, "header_line": layout.header_line}
-            )
-            top = next(read_records(content, layout.dialect, layout.start, layout.header_line, _CONTEXT)).end
-            start, line = (mark.offset, mark.line) if mark.offset else (layout.start, layout.header_line)
+            top, is_own = self._top(stretch, options, definition, 0 if is_after_nuls else mark.offset, is_after_nuls)
+            if is_own and is_after_nuls:  # the writer has started again, with a header
+                stop = top.layout.start + len(top.text[top.layout.start :].splitlines(True)[0])
+                mark = self._moved(mark, mark.offset + stop, mark.line + top.layout.header_line, mark.records)
+                top, is_own = TableTop.of_header(top.header, options, definition), False
+                self.header = top.header
+                yield Part(None, [], mark)
+            self.header, front, options = top.header, top.text, top.options
+            layout = top.layout
+            start, line = (layout.start, layout.header_line) if is_own and not mark.offset else (mark.offset, mark.line)
             ends = (one.end for one in read_records(content, layout.dialect, start, line, growing=not finished))
         for end in ends:
-            context = content.read(0, min(top, mark.offset))
+            context = front[: mark.offset] if is_own else front
             text = Content(context + content.read(mark.offset, end - mark.offset), "", content.limit)
             for part in self._parts_of(text, len(context), options, definition, mark):
                 yield part
                 mark = part.mark
+
+    def _top(
+        self, text: Content, options: FileOptions, definition: StreamDefinition, at: int, is_after_nuls: bool
+    ) -> tuple[TableTop, bool]:
+        """The top for the rows from `at` on, and whether it is the text's own rather than the last header."""
+        own = TableTop.if_any(text, options, definition)
+        if self.header and not (own and own.header == self.header and own.layout.start < max(at, 1)):
+            last = TableTop.of_header(self.header, options, definition)
+            has_no_header = is_after_nuls and not (own and own.names_any(definition))
+            if at or has_no_header or last.is_continued_by(text, own, definition):
+                return last, False
+        return own or TableTop.of(text, options, definition), True  # which raises why there is none
 
     def _parts_of(
         self, text: Content, known: int, options: FileOptions, definition: StreamDefinition, mark: Mark

@@ -6,6 +6,8 @@ from bridge.errors import TooLarge
 from bridge.files.content import MAX_ROW, PIECE, Content
 from bridge.streams import Int64s
 
+NULS = b"\0\0"
+
 
 def whole_lines_length(data: bytes) -> int:
     """A CR at the very end does not count as a line end, since it may be half of a CRLF."""
@@ -33,3 +35,19 @@ def read_lines(content: Content, start: int, line: int, size: int = PIECE) -> tu
         ends[:-1] |= (codes[:-1] == 13) & ~ends[1:]
     ends[-1:] = True
     return data, np.concatenate([[0], np.flatnonzero(ends) + 1])
+
+
+def find_nuls(content: Content, start: int) -> tuple[int, int]:
+    """Where the first run of NUL bytes from `start` on begins and ends. Both are the size if there is none."""
+    for at in range(start, content.size, PIECE):
+        piece = content.read(at, PIECE + 1)
+        if b"\0" in piece and (found := piece.find(NULS)) >= 0:
+            return at + found, after_nuls(content, at + found)
+    return content.size, content.size
+
+
+def after_nuls(content: Content, start: int) -> int:
+    """The first offset from `start` on that holds no NUL."""
+    while (piece := content.read(start, 1 << 16)) and piece.count(0) == len(piece):
+        start = content.after_hole(start + len(piece))
+    return start + len(piece) - len(piece.lstrip(b"\0"))

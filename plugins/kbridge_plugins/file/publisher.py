@@ -2,7 +2,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -11,12 +11,18 @@ from bridge.files import BadRow, FileOptions, GrowingFile, Mark
 from bridge.plugin import Batch, ConfigPath, Duration, Publisher, Retry
 from bridge.streams import Field as StreamField
 from bridge.streams import StreamDefinition
+from kbridge_plugins.file.first_rows import KEPT, checksums, is_edition_of, is_start_of
 from kbridge_plugins.file.ledger import Entry, Ledger
 from kbridge_plugins.file.watch import Stamp, Watch
 from kbridge_plugins.shared import NewStreamConfig
 
 _FAULTS = (UnreadableInput, TooLarge, BadRequest)
 _MAX_FILES = 4000  # the position lists them all, and must fit in one Kafka message
+_COMPARED_ROWS = 1000
+_REWRITTEN = (
+    "the file was rewritten, and still has rows that were loaded before, so loading it would double them. "
+    "Leave only the new rows in it, or set `rewritten: load` to load all of it again"
+)
 
 
 class FilePublisher(Publisher):
@@ -29,6 +35,10 @@ class FilePublisher(Publisher):
         """How often to look. A file that cannot be followed is read once it has not changed for this long."""
         finished_after: Duration = timedelta(seconds=30)
         """How long a file must be left alone before a last line without a line end counts as whole."""
+        rewritten: Literal["refuse", "load"] | None = None
+        """Whether a file that is rewritten with rows it had before is loaded again. By default only into a ticker."""
+        rotated_names: Literal["alike", "any"] = "alike"
+        """Whether a rotated copy is named after its file, as `app.log.1.gz` is, or may be `any` match of the glob."""
         widen: bool = True
         """Whether a stream that was defined from the data gets a new minor version when later rows need one."""
 
@@ -67,7 +77,7 @@ class FilePublisher(Publisher):
         self._watch = Watch(self.config.path)
         self._failed: dict[str, Stamp] = {}
         self._unopened: dict[str, Stamp] = {}
-        ledger = Ledger(after, self._watch, self._try_open)
+        ledger = Ledger(after, self._watch, self._try_open, self.config.rotated_names == "any")
         while True:
             # A directory that is away, as when it is not mounted yet, must not make its files be forgotten.
             if self._watch.root.is_dir():
@@ -84,7 +94,7 @@ class FilePublisher(Publisher):
         for name, stamp in new.items():
             if len(ledger.entries) >= _MAX_FILES:
                 raise Retry(f"{name} waits, as {_MAX_FILES:,} files are known already; move loaded ones elsewhere")
-            yield from self._load(ledger, Entry(name, Mark(), stamp), is_new=True)
+            yield from self._load(ledger, ledger.new_entry(name, stamp), is_new=True)
 
     def _load(self, ledger: Ledger, entry: Entry, is_new: bool = False) -> Iterator[Batch]:
         name, stamp, file = entry.name, entry.stamp, None
@@ -93,22 +103,43 @@ class FilePublisher(Publisher):
         try:
             if (file := self._open(name, stamp)) is None or not file.holds(entry.mark, thorough=False):
                 return
+            file.header, finished = entry.header.encode("latin-1"), self._is_finished(file, stamp)
             if is_new:
                 if ledger.has_file(stamp) or (not self._has_settled(stamp) and ledger.may_be_a_copy(file)):
                     return
+                if (earlier := ledger.replaced(name)) and not self._may_replace(earlier, file, finished):
+                    return
                 ledger.entries.append(entry)
-            for part in file.parts(self.stream, entry.mark, finished=self._is_finished(file, stamp)):
-                entry.mark = part.mark
+            for part in file.parts(self.stream, entry.mark, finished=finished):
+                entry.mark, entry.header = part.mark, file.header.decode("latin-1")
+                entry.first_rows += checksums(self.stream, part.events, KEPT - len(entry.first_rows))
                 entry.is_done = file.can_be_followed and part.mark.offset == file.size
                 yield Batch(part.events or [], ledger.position(), part.bad, origin=f"file {name}")
-            entry.is_done = not file.can_be_followed or entry.mark.offset == file.size
+            entry.is_done = finished or not file.can_be_followed or entry.mark.offset == file.size
         except _FAULTS as error:
             if file.was_rewritten() if file else not self._watch.unchanged({name: stamp}):
                 return  # the next scan finds out what became of it
             # One bad file must not hold up the others. It is tried again when it or the stream changes.
             self._failed[name] = stamp
             bad = BadRow(Refusal(0, None, str(error)), b"", None, f"file {name}")
-            yield Batch([], bad_rows=[bad], columns=self._columns(file, stamp) if file and self.config.widen else ())
+            may_widen = self.config.widen and isinstance(error, UnreadableInput)
+            yield Batch([], bad_rows=[bad], columns=self._columns(file, stamp) if file and may_widen else ())
+
+    def _may_replace(self, earlier: Entry, file: GrowingFile, finished: bool) -> bool:
+        """False while the file may yet become what it was. Raises if it is another edition of that, unless allowed."""
+        header, rows, records = file.header, list[int](), 0
+        for part in file.parts(self.stream, Mark(), finished=finished):
+            rows += checksums(self.stream, part.events, _COMPARED_ROWS - len(rows))
+            if (records := part.mark.records) >= _COMPARED_ROWS:
+                break
+        file.header = header
+        is_start = is_start_of(earlier.first_rows, rows) and file.size < earlier.mark.offset
+        if not records or (is_start and not finished):
+            return False
+        choice = self.config.rewritten or ("load" if self.stream.contract == "ticker" else "refuse")
+        if choice == "refuse" and rows and (is_start or is_edition_of(earlier.first_rows, rows)):
+            raise BadRequest(_REWRITTEN)
+        return True
 
     def _columns(self, file: GrowingFile, stamp: Stamp) -> list[StreamField]:
         """A header names a field whatever its case."""

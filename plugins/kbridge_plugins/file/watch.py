@@ -1,12 +1,17 @@
 """Which files there are, and how long each has been left alone."""
 
+import ctypes
 import glob
 import os
 import stat
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+_STATX = getattr(ctypes.CDLL(None), "statx", None) if sys.platform == "linux" else None
+_AT_FDCWD, _STATX_BTIME = -100, 0x800
 
 
 class Stamp(NamedTuple):
@@ -57,6 +62,15 @@ class Watch:
             names = [str(directory / one) for one in os.listdir(self.root / directory)]
             return self.stamps([one for one in sorted(names) if os.path.isfile(self.root / one)])
         return {}
+
+    def birth_of(self, name: str) -> int:
+        """When the file was made, or 0 if that is unknown. It tells a file from a deleted one whose inode it got."""
+        words = (ctypes.c_uint32 * 64)()  # struct statx, which Python's own stat does not ask for
+        if _STATX and not _STATX(_AT_FDCWD, os.fsencode(self.root / name), 0, _STATX_BTIME, words):
+            return int(words[20] * 10**9 + words[22]) if words[0] & _STATX_BTIME else 0
+        with suppress(OSError):
+            return int(getattr((self.root / name).stat(), "st_birthtime", 0) * 10**9)
+        return 0
 
     def quiet_for(self, stamp: Stamp) -> float:
         """Seconds. A file from a machine whose clock is ahead counts from when it was first seen."""
