@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field, SecretStr, field_validator
 
-from bridge.plugin import Delivery, Duration, Emitter, PluginConfig
+from bridge.plugin import Delivery, Duration, Emitter, PluginConfig, Reject
 from bridge.streams import Flag
 from kbridge_plugins.shared import require_driver
 
@@ -51,7 +51,12 @@ class PostgresEmitter(Emitter):
         self._table = TargetTable(session, self.stream, self.config.schema_, self.config.table or self.stream.name)
 
     def emit(self, batch: Delivery) -> None:
-        self._table.apply(self.name, batch)
+        try:
+            self._table.apply(self.name, batch)
+        except Reject:
+            if len(batch) == 1:
+                self._table.prepare()  # raises Retry if the table has been altered so that it can take no row
+            raise
         if not self._has_warned and (batch.events.flags_or_zeros() & Flag.SNAPSHOT_BEGIN.value).any():
             self._has_warned = True
             self.log.warning("the stream has listings; points that a listing only passes over stay in the table")

@@ -21,8 +21,11 @@ _DEFAULTS = {
     "keepalives_count": 3,
     "tcp_user_timeout": 60_000,
 }
-# SQLSTATE: bad data, a constraint, a value too large to index, a check option, and a trigger's RAISE.
-_FAULTS_OF_ROWS = ("22", "23", "54000", "44000", "P0001")
+# SQLSTATE: bad data, a constraint, a check option, and a trigger's RAISE.
+_FAULTS_OF_ROWS = ("22", "23", "44000", "P0001")
+_SEQUENCE_EXHAUSTED, _LIMIT_EXCEEDED = "2200H", "54000"
+# The server's source files that limit the size of one index entry, row or value.
+_LIMITS_OF_ROWS = ("nbt", "gin", "gist", "spg", "brin", "hash", "indextuple", "hio", "json", "array", "ts", "to_ts")
 # Settings last one transaction, so that a pooler may share the connection.
 _SETTINGS = """
     SELECT set_config('statement_timeout', %(ms)s, true),
@@ -65,12 +68,21 @@ class PostgresSession:
                 cursor.execute(_SETTINGS, self._timeout)
                 yield cursor
         except psycopg.Error as error:
-            if has_rows and (error.sqlstate or "").startswith(_FAULTS_OF_ROWS):
+            if has_rows and _is_fault_of_rows(error):
                 raise Reject(f"PostgreSQL refused the row: {_message_of(error)}") from None
             raise Retry(f"cannot {purpose}: {_message_of(error)}") from None
 
     def close(self) -> None:
         self._connection.close()
+
+
+def _is_fault_of_rows(error: psycopg.Error) -> bool:
+    """Where rows and the server share a code, the error's source tells them apart: its text may be translated."""
+    code, source = error.sqlstate or "", error.diag
+    if code == _LIMIT_EXCEEDED:  # which is also that of a wraparound of transaction ids, and of a full table
+        return (source.source_file or "").startswith(_LIMITS_OF_ROWS)
+    is_partition_missing = source.source_function == "ExecFindPartition"  # it has the code of a check constraint
+    return code.startswith(_FAULTS_OF_ROWS) and code != _SEQUENCE_EXHAUSTED and not is_partition_missing
 
 
 def _message_of(error: psycopg.Error) -> str:

@@ -27,12 +27,18 @@ class TargetTable:
 
     def __init__(self, session: PostgresSession, stream: StreamDefinition, schema: str | None, name: str) -> None:
         self._session, self._stream, self._name = session, stream, identifier(name)
-        with session.transaction(f"prepare the table {self._name!r}") as cursor:
-            schema = prepare_schema(cursor, schema and identifier(schema))
-            prepare_table(cursor, stream, schema, self._name)
+        self._schema = schema and identifier(schema)
+        schema = self.prepare()
         self._table, self._offsets = Identifier(schema, self._name), Identifier(schema, OFFSETS)
         self._fields = tuple(member.name for member in stream.fields)
         self._stage = f"kbridge_{uuid.uuid4().hex}"
+
+    def prepare(self) -> str:
+        """Returns the name of the table's schema."""
+        with self._session.transaction(f"prepare the table {self._name!r}") as cursor:
+            schema = prepare_schema(cursor, self._schema)
+            prepare_table(cursor, self._stream, schema, self._name)
+        return schema
 
     def apply(self, emitter: str, batch: Delivery) -> None:
         """Applies those of the events that have not been applied before."""

@@ -56,8 +56,19 @@ class Postgres:
 
     def stop(self):
         self._connection.close()
-        self.process.send_signal(signal.SIGINT)
+        self.process.send_signal(signal.SIGQUIT if "post_auth_delay" in self._settings else signal.SIGINT)
         self.process.wait()
+
+    def use_up_transaction_ids(self):
+        """Restarts it as close to a wraparound as it lets itself come. Its workers wait, so none vacuums."""
+        self.stop()
+        last = 2**31 - 2**20
+        segment = self._home / "data" / "pg_xact" / f"{last >> 20:04X}"
+        for command in (["truncate", "-s", "256K", segment], [_program("pg_resetwal"), "-x", str(last), "data"]):
+            subprocess.run(command, check=True, capture_output=True, **self._as_user)
+        self._settings["post_auth_delay"] = 600
+        self.url += "?options=-cpost_auth_delay%3D0"
+        self.start()
 
     def run(self, query):
         """The rows, if the query has any."""

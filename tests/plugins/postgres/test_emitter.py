@@ -14,7 +14,7 @@ from kbridge_plugins.postgres.emitter import PostgresEmitter
 from kbridge_plugins.shared import drivers
 from tests.plugins.direct import EVERY_FIELD, EVERY_VALUE, NO_VALUE, POINTS, batch_of, made, numbered, opened, stream_of
 from tests.plugins.mqtt.mosquitto import free_port
-from tests.plugins.postgres.server import PASSWORD
+from tests.plugins.postgres.server import PASSWORD, Postgres
 from tests.support import eventually
 
 
@@ -195,6 +195,51 @@ def test_a_table_that_cannot_take_the_rows_is_an_outage(postgres, write, name, c
     postgres.run(f"CREATE TABLE {name} ({columns})")
     with pytest.raises(Retry, match=cause):
         write(stream_of(name, {"k": "string", "at": "timestamp"}, key="k"), [{"k": "a", "at": "2024-01-01T00:00:00Z"}])
+
+
+def test_a_wraparound_of_transaction_ids_is_an_outage(name):
+    stream = stream_of(name)
+    with Postgres(fsync="off") as server:
+        with opened(PostgresEmitter, stream, url=server.url):
+            server.use_up_transaction_ids()
+        with opened(PostgresEmitter, stream, url=server.url) as emitter, pytest.raises(Retry, match="wraparound"):
+            emitter.emit(batch_of(stream, numbered(0, 1)))
+
+
+@pytest.mark.parametrize("form", [{}, {"key": "k"}], ids=str)
+def test_rows_wait_for_a_missing_partition(postgres, write, name, form):
+    postgres.run(f"CREATE TABLE {name} (k text PRIMARY KEY, v bigint) PARTITION BY LIST (k)")
+    with pytest.raises(Retry, match="no partition of relation"):
+        write(stream_of(name, **form), numbered(0, 3))
+    postgres.run(f"CREATE TABLE {name}_rest PARTITION OF {name} (CHECK (v < 3)) DEFAULT")
+    write(stream_of(name, **form), numbered(0, 3))
+    assert postgres.count(name) == 3
+    with pytest.raises(Reject, match="violates check constraint"):
+        write(stream_of(name, **form), numbered(3, 4), first=3)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ("ADD id int GENERATED ALWAYS AS IDENTITY (MAXVALUE 2 START 2)", "reached maximum value of sequence"),
+        ("ADD other int NOT NULL DEFAULT 0; ALTER TABLE {} ALTER other DROP DEFAULT", "give it a default"),
+    ],
+)
+def test_a_change_that_leaves_the_table_unable_to_take_any_row_is_an_outage(postgres, name, change, cause):
+    with opened(PostgresEmitter, stream := stream_of(name), url=postgres.url) as emitter:
+        emitter.emit(batch_of(stream, numbered(0, 1)))
+        postgres.run(f"ALTER TABLE {name} {change.format(name)}")
+        with pytest.raises(Retry, match=cause):
+            emitter.emit(batch_of(stream, numbered(1, 2), 1))
+
+
+@pytest.mark.parametrize(
+    ("index", "size"), [("(k)", 2000), ("(k)", 20_000), ("USING gin ((ARRAY[k]))", 2000), ("USING brin (k)", 20_000)]
+)
+def test_a_value_too_large_to_index_is_the_fault_of_its_row(postgres, write, name, index, size):
+    postgres.run(f"CREATE TABLE {name} (k text, v bigint); CREATE INDEX ON {name} {index}")
+    with pytest.raises(Reject, match="index row"):
+        write(stream_of(name), [{"k": random.Random(1).randbytes(size).hex(), "v": 1}])
 
 
 def test_offsets_of_a_later_format_stop_it(postgres, write, name):
