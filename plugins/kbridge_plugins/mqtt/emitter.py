@@ -72,7 +72,9 @@ class MqttEmitter(Emitter):
         if topicless := [at for at, (topic, _, _) in enumerate(messages) if not topic]:
             raise Reject("a field that `topic` names is null, or the topic is empty", rows=topicless)
         is_fresh = time.monotonic() < self._last_used + _IDLE_SECONDS
-        producer = self._producer if self._producer and is_fresh else self._connect()
+        producer = (
+            self._producer if self._producer and is_fresh and not self._producer.has_rejected else self._connect()
+        )
         producer.publish(messages)
         self._last_used = time.monotonic()
 

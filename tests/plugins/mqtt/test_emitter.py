@@ -130,6 +130,31 @@ def test_rows_that_cannot_be_sent_are_named_before_any_is_sent(mosquitto):
     assert retained(mosquitto) == {}
 
 
+@pytest.mark.parametrize("queue", [0, 1000], ids=["it hangs up", "it goes on"])
+def test_rows_beyond_the_brokers_limits_are_the_only_dead_letters(mosquitto, start_bridge, name, tmp_path, queue):
+    mosquitto.stop()
+    with (tmp_path / "mosquitto.conf").open("a") as settings:
+        settings.write(f"max_queued_messages {queue}\nmessage_size_limit 1000\n")  # a limit that it does not announce
+    mosquitto.start()
+    emitter, fields = {"plugin": "mqtt", "stream": name, **mosquitto.settings}, {"k": "long", "v": "string"}
+    bridge = start_bridge({"streams": [{"name": name, "key": "k", "fields": fields}], "emitters": {"out": emitter}})
+    rows = [{"k": k, "v": "x" * size} for k, size in enumerate([1, 2000, 900, 20_000, 1001, *[1] * 100])]
+    bridge.client.publish(name, rows)
+    eventually(lambda: bridge.plugin_status("out")["rows"] == 102)
+    assert retained(mosquitto) == {f"{name}/{k}": rows[k] for k in (0, 2, *range(5, 105))}
+    assert sorted(one["reason"].split()[-1] for one in bridge.letters(name)) == ["large", "large", "topic"]
+    assert bridge.plugin_status("out")["restarts"] == 0
+
+
+def test_a_broker_that_disconnects_at_a_large_message_rejects_it_and_takes_the_next(mosquitto):
+    with opened(MqttEmitter, stream := stream_of("log"), **mosquitto.settings) as emitter:
+        emitter._producer._max_packet = 1 << 20  # as if it had announced no limit
+        with pytest.raises(Reject, match="Packet too large"):
+            emitter.emit(batch_of(stream, [{"k": "a" * 10_000, "v": 1}]))
+        emitter.emit(batch_of(stream, numbered(0, 1)))
+    assert retained(mosquitto) == {"log": numbered(0, 1)[0]}
+
+
 def test_a_message_that_the_broker_does_not_allow_is_not_acknowledged(mosquitto):
     with pytest.raises(Retry, match="refused a message: Not authorized"):
         send(mosquitto, TICKER, numbered(0, 1), topic="closed/{k}")
