@@ -120,6 +120,8 @@ class Publisher(Plugin):
     With `inferred`, `define` works from a sample, and a stream that was defined so widens in any way. With `fields`,
     any stream gains the fields that it lacks, and nothing else changes.
     """
+    ignores_unknown_fields: bool = False
+    """Whether fields that the stream lacks are left out of a list of dicts, and counted in the status."""
 
     @classmethod
     def paths(cls, config: Any) -> Sequence[str]:

@@ -1,5 +1,6 @@
 """One run of a publisher, from making the plugin until it ends or fails."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -8,6 +9,7 @@ from bridge.config import Configured
 from bridge.errors import UnknownStream
 from bridge.host.ingest import CheckedBatch
 from bridge.host.publishing.demand import DemandListener
+from bridge.host.publishing.unknown_fields import without_unknown_fields
 from bridge.host.publishing.widening import widen
 from bridge.host.services import Services
 from bridge.host.worker import NotYet, Worker
@@ -55,6 +57,10 @@ def _pull(services: Services, configured: Configured, worker: Worker, plugin: Pu
                 return True  # the next instance reads this batch again
             position = None if batch.position is None else dump_json(batch.position).decode()
             target = stream if isinstance(batch.rows, Events) else current
+            if plugin.ignores_unknown_fields and isinstance(batch.rows, list):
+                left_out = Counter[str](worker.details.get("left_out"))
+                batch = replace(batch, rows=without_unknown_fields(batch.rows, target.definition, left_out))
+                worker.details["left_out"] = dict(left_out)
             checked, accepted = _check(batch, target), 0
             # A publisher whose configuration names a version would not follow the stream to the next.
             while ":" not in configured.stream and widen(services, target, plugin, checked.bad, batch.columns):

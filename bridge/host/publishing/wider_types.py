@@ -10,6 +10,7 @@ from typing import Any
 from bridge.errors import BridgeError
 from bridge.files import DataFile, FileOptions
 from bridge.streams import (
+    NON_FINITE,
     RESERVED_FIELDS,
     Field,
     StreamDefinition,
@@ -112,6 +113,9 @@ def _refused(type_: Type, values: list[Any]) -> list[Any]:
 
 def _inferred(values: list[Any]) -> Type | None:
     """What a file of these values would imply."""
+    words = [one for one in values if isinstance(one, str)]
+    if words and NON_FINITE.keys() >= set(words):  # as a refused row spells those numbers
+        values = [0.5 if isinstance(one, str) else one for one in values]
     with suppress(BridgeError, UnicodeError, RecursionError):
         lines = b"\n".join(dump_json({"value": value}) for value in values)
         return DataFile(lines, FileOptions(format="jsonl")).infer("sample").fields[0].type

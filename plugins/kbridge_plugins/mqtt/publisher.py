@@ -1,18 +1,22 @@
+import time
 import uuid
 import zlib
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
 from bridge.cache import ALL
 from bridge.plugin import Batch, Duration, Publisher, Stop
+from kbridge_plugins.mqtt.payloads import PayloadReader
 from kbridge_plugins.mqtt.settings import MqttSettings
 from kbridge_plugins.mqtt.topics import TopicTemplate, level_of, text_of
-from kbridge_plugins.shared import BatchBuilder, from_json
+from kbridge_plugins.shared import BatchBuilder
 
 _POLL_SECONDS = 0.1
+_TICK_MICROSECONDS = {"timestamp-millis": 1000, "timestamp": 1, "timestamp-nanos": 1}
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Mqtt(Publisher):
@@ -27,6 +31,14 @@ class Mqtt(Publisher):
         """Names the session on the broker. By default made of the publisher's name, stream and topic."""
         session_expiry: Annotated[Duration, Field(le=timedelta(days=3650))] = timedelta(days=7)
         """How long the broker queues messages while the bridge is away. Nothing is queued with `on_demand`."""
+        value_field: str | None = None
+        """The field that takes a bare payload, such as `21.5` or `ON`."""
+        arrival_field: str | None = None
+        """A timestamp field that takes the time of arrival, where the payload has no value for it."""
+        on_empty: Literal["delete", "ignore"] | None = None
+        """Whether an empty payload deletes all that its key has. By default it does so only in a ticker."""
+        unknown_fields: Literal["refuse", "ignore", "add"] = "refuse"
+        """Whether a field that the stream lacks makes a dead letter, is left out and counted, or is added to it."""
 
         @field_validator("topic")
         @classmethod
@@ -35,6 +47,11 @@ class Mqtt(Publisher):
             return topic
 
     config: Config
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.widens = "fields" if self.config.unknown_fields == "add" else "never"
+        self.ignores_unknown_fields = self.config.unknown_fields == "ignore"
 
     def check(self) -> None:
         """Logs in under an id of its own and subscribes to nothing, so a running session keeps its messages."""
@@ -47,6 +64,15 @@ class Mqtt(Publisher):
         config, self._template = self.config, TopicTemplate(self.config.topic)
         if config.on_demand and not (self.stream.key and self._template.fields.issuperset(self.stream.key)):
             raise Stop("`on_demand` needs a stream with a key, and a topic with a {field} level for each of its fields")
+        kinds = {member.name: member.type.kind for member in self.stream.fields}
+        if config.value_field is not None and config.value_field not in kinds:
+            raise Stop(f"`value_field` must name one of the stream's fields: {', '.join(kinds)}")
+        if config.arrival_field is not None and kinds.get(config.arrival_field) not in _TICK_MICROSECONDS:
+            raise Stop(f"`arrival_field` must name a field of the type timestamp, not {config.arrival_field!r}")
+        self._payloads = PayloadReader(self.stream, config.value_field, adds_fields=config.unknown_fields == "add")
+        self._empty_deletes = config.on_empty == "delete" if config.on_empty else self.stream.contract == "ticker"
+        self._stamps: dict[str, int] = {}
+        """Each key's last time of arrival, in microseconds, until the clock has passed it."""
         # Another topic gets another session, or the broker would go on sending the old one.
         identity = zlib.crc32(f"{self.stream.name}/{config.topic}".encode())
         expiry = 0 if config.on_demand else int(config.session_expiry.total_seconds())
@@ -71,12 +97,15 @@ class Mqtt(Publisher):
             if self.config.on_demand:
                 self._follow_demand()
             messages, builder = self._session.receive(_POLL_SECONDS), BatchBuilder()
-            now = datetime.now(UTC).isoformat()
+            arrival = time.time_ns() // 1000
+            now = (_EPOCH + timedelta(microseconds=arrival)).isoformat()
+            self._stamps = {key: last for key, last in self._stamps.items() if last > arrival - 1000}
             for at, message in enumerate(messages):
                 origin = f"MQTT topic {message.topic} at {now}, message {at}"
                 payload = bytes(message.payload)
                 try:
                     for number, row in enumerate(self._rows(message.topic, payload)):
+                        self._stamp(row, arrival)
                         builder.add(row, f"{origin}, item {number}" if number else origin, payload)
                 except ValueError as error:
                     builder.refuse(error, origin, payload)
@@ -84,19 +113,27 @@ class Mqtt(Publisher):
             self._session.acknowledge(messages)
 
     def _rows(self, topic: str, payload: bytes) -> list[Any]:
-        """An empty payload, which clears a retained message, deletes the key that its topic names."""
         named = self._template.values(topic)
         if not payload:
-            return [named | {"_delete": True}]
-        value = from_json(payload)
-        rows = value if isinstance(value, list) else [value]
+            # It clears a retained message, which stands for a key's latest value and not for its past.
+            return [named | {"_delete": True}] if self._empty_deletes else []
+        rows = self._payloads.rows(payload)
         for row in rows:
-            if not isinstance(row, dict):
-                raise ValueError("the payload is not a JSON object or a list of them")
             for name in named.keys() & row.keys():
                 if not {str(row[name]), text_of(row[name])} & {named[name], level_of(named[name])}:
                     raise ValueError(f"the payload and the topic differ in the field {name!r}")
-        return [named | row for row in rows]
+        return [named | self._payloads.typed(row) for row in rows]
+
+    def _stamp(self, row: dict[str, Any], arrival: int) -> None:
+        """A key's times rise strictly, so that no point replaces another that came in the same instant."""
+        name = self.config.arrival_field
+        if name is not None and row.get(name) is None and not row.get("_delete"):
+            tick = _TICK_MICROSECONDS[self.stream.field(name).type.kind]
+            key = "/".join(str(row.get(part)) for part in self.stream.key)
+            stamp = max(arrival - arrival % tick, self._stamps.get(key, 0) + tick)
+            if self.stream.key:
+                self._stamps[key] = stamp
+            row[name] = _EPOCH + timedelta(microseconds=stamp)
 
     def _filter_of(self, key: Any) -> str | None:
         if key is ALL:
