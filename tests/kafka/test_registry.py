@@ -118,6 +118,28 @@ def test_the_registry_api_as_the_stock_client_uses_it(registry, name):
         assert refusal.value.error_code == code
 
 
+def test_the_routes_and_pages_that_tools_browse(bridge, registry, name):
+    def get(path, **params):
+        return bridge.http.get(f"/registry/{path}", params=params).json()
+
+    texts = [record(a={"type": "int", "doc": name}), record(a={"type": "long", "doc": name})]
+    first, second = (registry.register_schema(f"{name}-a", Schema(text)) for text in texts)
+    registry.register_schema(f"{name}-b", Schema(texts[0]))
+    listed = [(one["subject"], one["version"], one["id"]) for one in get("schemas", subjectPrefix=name)]
+    assert listed == [(f"{name}-a", 1, first), (f"{name}-a", 2, second), (f"{name}-b", 1, first)]
+    (latest,) = get("schemas", subjectPrefix=f":*:{name}", latestOnly=True, limit=1)
+    assert json.loads(latest["schema"]) == get(f"schemas/ids/{second}/schema") == json.loads(texts[1])
+    assert registry.get_subjects(subject_prefix=name, offset=1) == [f"{name}-b"]
+    assert registry.get_versions(f"{name}-a", limit=1) == [1]
+    assert registry.get_subjects_by_schema_id(first, offset=1, limit=5) == [f"{name}-b"]
+    assert [one.subject for one in registry.get_schema_versions(first, limit=1)] == [f"{name}-a"]
+    assert (registry.get_contexts(), registry.get_contexts(offset=1)) == (["."], [])
+    assert registry.get_referenced_by(f"{name}-a", 1) == []
+    assert get(f"mode/{name}-a", defaultToGlobal=True) == {"mode": "READWRITE"}
+    absent = f"mode/{name}-a", "schemas/ids/999999/schema", f"subjects/{name}-a/versions/3/referencedby"
+    assert [get(path)["error_code"] for path in absent] == [40409, 40403, 40402]
+
+
 def test_defining_again_does_nothing_and_a_difference_is_named(bridge, name):
     defined = bridge.http.post("/v1/streams", json={"name": name, **QUOTES}).json()
     assert (defined["id"], defined["topic"]) == (f"{name}:1.0.0", name)

@@ -1,10 +1,11 @@
-"""The Confluent Schema Registry API, as far as serializers and deserializers use it."""
+"""The Confluent Schema Registry API, as far as serializers and tools that browse it use it."""
 
-from collections.abc import Callable, Coroutine
-from typing import Annotated, Any
+from collections.abc import Callable, Coroutine, Iterable
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
 from uuid import UUID
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 
@@ -17,6 +18,7 @@ from bridge.streams import parse_json
 
 _MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
 _BODY = body_of(_MEDIA_TYPE)
+_Item = TypeVar("_Item")
 
 
 class _RegistryError(Exception):
@@ -72,6 +74,19 @@ Current = Annotated[Catalog, Depends(_current)]
 Document = Annotated[dict[str, Any], Depends(_document)]
 
 
+@dataclass(frozen=True)
+class _Page:
+    offset: Annotated[int, Query(ge=0)] = 0
+    limit: Annotated[int, Query(description="All, unless it is positive.")] = -1
+
+    def of(self, items: Iterable[_Item]) -> list[_Item]:
+        return list(items)[self.offset : self.offset + self.limit if self.limit > 0 else None]
+
+
+Page = Annotated[_Page, Depends()]
+Prefix = Annotated[str, Query(alias="subjectPrefix")]
+
+
 def _schema(document: Document, catalog: Current, caller: TheCaller) -> Schema:
     if document.get("schemaType") not in (None, "AVRO"):
         raise _RegistryError(42201, "this registry takes only Avro schemas")
@@ -122,6 +137,11 @@ def _version(catalog: Catalog, subject: str, number: int) -> dict[str, Any]:
     return {"subject": subject, "version": number, "id": schema_id, **_described(catalog.schemas[schema_id])}
 
 
+def _seen_subjects(catalog: Catalog, caller: Caller, prefix: str) -> list[str]:
+    prefix = prefix.removeprefix(":*:").removeprefix(":.:")  # all contexts, and the default one
+    return sorted(one for one in catalog.subjects if one.startswith(prefix) and caller.sees_subject(catalog, one))
+
+
 def _described(schema: Schema) -> dict[str, str]:
     return {"guid": str(schema.guid), "schema": schema.text}
 
@@ -139,30 +159,61 @@ def one_schema(reference: int | UUID, bridge: TheBridge) -> dict[str, str]:
     return _described(schema)
 
 
+@router.get("/schemas/ids/{schema_id}/schema")
+def bare_schema_of_id(schema_id: int, bridge: TheBridge) -> Response:
+    return Response(one_schema(schema_id, bridge)["schema"])
+
+
 @router.get("/schemas/ids/{schema_id}/versions")
-def versions_with_schema(schema_id: int, catalog: Current, caller: TheCaller) -> list[dict[str, Any]]:
+def versions_with_schema(schema_id: int, catalog: Current, caller: TheCaller, page: Page) -> list[dict[str, Any]]:
     if schema_id not in catalog.schemas:
         raise _RegistryError(40403, f"there is no schema {schema_id}")
-    return [
+    return page.of(
         {"subject": one, "version": ids.index(schema_id) + 1}
         for one, ids in catalog.subjects.items()
         if schema_id in ids and caller.sees_subject(catalog, one)
-    ]
+    )
 
 
 @router.get("/schemas/ids/{schema_id}/subjects")
-def subjects_with_schema(schema_id: int, catalog: Current, caller: TheCaller) -> list[str]:
-    return [version["subject"] for version in versions_with_schema(schema_id, catalog, caller)]
+def subjects_with_schema(schema_id: int, catalog: Current, caller: TheCaller, page: Page) -> list[str]:
+    return [version["subject"] for version in versions_with_schema(schema_id, catalog, caller, page)]
+
+
+@router.get("/schemas")
+def schemas(
+    catalog: Current,
+    caller: TheCaller,
+    page: Page,
+    prefix: Prefix = "",
+    latest_only: Annotated[bool, Query(alias="latestOnly")] = False,
+) -> list[dict[str, Any]]:
+    counts = {one: len(catalog.subjects[one]) for one in _seen_subjects(catalog, caller, prefix)}
+    found = ((one, number) for one, count in counts.items() for number in range(count if latest_only else 1, count + 1))
+    return [_version(catalog, *one) for one in page.of(found)]
+
+
+@router.get("/contexts")
+def contexts(page: Page) -> list[str]:
+    """There is only the default one."""
+    return page.of(["."])
 
 
 @router.get("/subjects")
-def subjects(catalog: Current, caller: TheCaller) -> list[str]:
-    return sorted(one for one in catalog.subjects if caller.sees_subject(catalog, one))
+def subjects(catalog: Current, caller: TheCaller, page: Page, prefix: Prefix = "") -> list[str]:
+    return page.of(_seen_subjects(catalog, caller, prefix))
 
 
 @router.get("/subjects/{subject:path}/versions")
-def versions(subject: str, catalog: Current) -> list[int]:
-    return list(range(1, len(_ids_of(catalog, subject)) + 1))
+def versions(subject: str, catalog: Current, page: Page) -> list[int]:
+    return page.of(range(1, len(_ids_of(catalog, subject)) + 1))
+
+
+@router.get("/subjects/{subject:path}/versions/{version}/referencedby")
+def referenced_by(subject: str, version: str, catalog: Current) -> list[int]:
+    """None, since the types that a schema refers to are copied into it."""
+    _number(catalog, subject, version)
+    return []
 
 
 @router.get("/subjects/{subject:path}/versions/{version}")
@@ -200,11 +251,15 @@ def compatibility(request: Request, subject: str, schema: GivenSchema, catalog: 
     return {"is_compatible": not messages, "messages": messages}
 
 
+def _defaults_to_global(request: Request) -> bool:
+    return request.query_params.get("defaultToGlobal", "").lower() == "true"
+
+
 @router.get("/config")
 @router.get("/config/{subject:path}")
 def level(request: Request, catalog: Current) -> dict[str, str]:
     subject = request.path_params.get("subject") or None
-    if subject not in catalog.levels and request.query_params.get("defaultToGlobal", "").lower() != "true":
+    if subject not in catalog.levels and not _defaults_to_global(request):
         raise _RegistryError(40408, f"{subject} has no compatibility level of its own")
     return {"compatibilityLevel": catalog.level(subject)}
 
@@ -220,7 +275,10 @@ def set_level(request: Request, document: Document, bridge: TheBridge) -> dict[s
 
 
 @router.get("/mode")
-def mode() -> dict[str, str]:
+@router.get("/mode/{subject:path}")
+def mode(request: Request) -> dict[str, str]:
+    if (subject := request.path_params.get("subject")) and not _defaults_to_global(request):
+        raise _RegistryError(40409, f"{subject} has no mode of its own")
     return {"mode": "READWRITE"}
 
 

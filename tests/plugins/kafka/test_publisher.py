@@ -1,9 +1,11 @@
 import base64
 import json
 import socket
+import threading
 from contextlib import closing
 from datetime import UTC, datetime
 from decimal import Decimal
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from confluent_kafka import TopicCollection
@@ -99,6 +101,28 @@ def test_an_avro_topic_is_adopted_in_place_by_a_definition(bridge, kafka, name, 
     bridge.define(name, topic=source)
     kafka.write(source, {"key": "b", "value": value({"k": "b", "v": 2})})
     assert values(bridge, name, 2) == [1, 2]
+
+
+def test_a_reference_to_a_soft_deleted_schema_is_followed(start_bridge, kafka, name, source):
+    """The registry answers as Confluent's does: such a version is found only with `deleted=true`."""
+    reference = {"name": "V", "subject": "v", "version": 1}
+    answers = {
+        "/schemas/ids/1": {"schema": json.dumps(record("Row", k="string", v="V")), "references": [reference]},
+        "/subjects/v/versions/1?deleted=true": {**reference, "id": 2, "schema": json.dumps(record("V", n="long"))},
+    }
+
+    class Registry(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200 if self.path in answers else 404)
+            self.end_headers()
+            self.wfile.write(json.dumps(answers.get(self.path, {"error_code": 40401, "message": "no"})).encode())
+
+    kafka.write(source, {"value": b"\0\0\0\0\1\2a\x0e"})
+    with HTTPServer(("127.0.0.1", 0), Registry) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        bridge = start_bridge(copy(name, source, registry=f"http://127.0.0.1:{server.server_port}"))
+        assert landed(bridge, name, 1) == [{"k": "a", "v": {"n": 7}}]
+        server.shutdown()
 
 
 def test_check_names_what_would_keep_the_topic_from_being_read(bridge, kafka, source):

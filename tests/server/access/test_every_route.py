@@ -17,7 +17,7 @@ OPEN = {"GET /healthz", "GET /readyz", "GET /", "GET /docs", "GET /console/{name
 FOR_ALL_KNOWN = {
     *(f"GET {path}" for path in ("/openapi.json", "/metrics")),
     *(f"GET /v1/{path}" for path in ("info", "status", "whoami", "streams", "emitters")),
-    *(f"GET /registry/{path}" for path in ("mode", "config", "schemas/types", "subjects")),
+    *(f"GET /registry/{path}" for path in ("mode", "config", "contexts", "schemas", "schemas/types", "subjects")),
     "GET /registry/associations/resources/{namespace}/{resource}",
     *(f"{method} /registry/{{path:path}}" for method in ("GET", "POST", "PUT", "DELETE")),
 }
@@ -113,6 +113,7 @@ def test_what_all_may_ask_says_nothing_of_other_streams(guarded):
         "GET /v1/status",
         "GET /v1/emitters",
         "GET /metrics",
+        "GET /registry/schemas",
         "GET /registry/subjects",
     } <= telling("reader")
 
