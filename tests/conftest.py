@@ -47,6 +47,7 @@ def fragile_broker(tmp_path_factory):
     """A broker that tests may freeze or kill, as long as they leave it running."""
     # The long session widens the time in which a restarted broker could pass for its dead self.
     settings = {"log.cleaner.backoff.ms": 200, "broker.session.timeout.ms": 40_000}
+    settings["auto.create.topics.enable"] = "true"  # as Kafka has it by default
     with EmbeddedKafka(tmp_path_factory.mktemp("fragile"), settings=settings) as broker:
         yield broker
 

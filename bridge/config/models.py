@@ -4,11 +4,12 @@ from datetime import timedelta
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ByteSize, ConfigDict, Field
+from pydantic import ByteSize, ConfigDict, Field
 
 from bridge.config.access import AccessSections
 from bridge.config.emitters import EmitterSettings
 from bridge.documents import Duration, StrictModel
+from bridge.kafka import KafkaSettings, SettingsWithPaths
 
 _Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")]
 _Positive = Annotated[Duration, Field(gt=timedelta(0))]
@@ -79,18 +80,12 @@ class Timeouts(StrictModel):
     """For plugins to stop."""
 
 
-def _as_settings(value: Any) -> Any:
-    return {"bootstrap.servers": value} if isinstance(value, str) else value
-
-
 class Config(AccessSections):
     """A kbridge configuration. In any text, ${NAME} or ${NAME:-default} stands for an environment variable."""
 
-    kafka: Annotated[
-        dict[str, str | int | float | bool], BeforeValidator(_as_settings, json_schema_input_type=str | dict[str, Any])
-    ] = Field({}, repr=False)
+    kafka: KafkaSettings = Field({}, repr=False)
     """librdkafka settings. Without `bootstrap.servers`, the embedded broker runs."""
-    registry: dict[str, str | int | float | bool] = Field({}, repr=False)
+    registry: SettingsWithPaths = Field({}, repr=False)
     """An external Schema Registry: `url`, and other settings of confluent-kafka's client."""
     namespace: _Name = "kbridge"
     """Sets this deployment's own topics, groups and transactional ids apart from others on the cluster."""

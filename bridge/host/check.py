@@ -57,7 +57,8 @@ def _started(check: Callable[[], object]) -> Future[str | None]:
 def _try_plugin(
     setup: Setup, configured: Configured, kafka: Mapping[str, Any], stopping: threading.Event
 ) -> str | None:
-    plugin = configured.plugin(configured.config, Context(configured.name, stopping, kafka=kafka))
+    context = Context(configured.name, stopping, kafka=kafka, namespace=setup.config.namespace)
+    plugin = configured.plugin(configured.config, context)
     for role, method in ((Emitter, "emit"), (Publisher, "read")):
         if isinstance(plugin, role) and getattr(type(plugin), method) is getattr(role, method):
             raise Stop(f"{type(plugin).__name__} must define {method}()")

@@ -2,7 +2,7 @@
 
 from confluent_kafka import murmur2 as partition_of
 
-from bridge.kafka.cluster import Cluster, Offsets, Topic, check_settings
+from bridge.kafka.cluster import Cluster, Offsets, Topic
 from bridge.kafka.group import Assignment, GroupMember
 from bridge.kafka.internal import (
     DEMAND, Controls, ControlState, DeadLetter, DeadLetters, NamedWriters, Position, TopicState,
@@ -11,4 +11,5 @@ from bridge.kafka.merging import MergingReader
 from bridge.kafka.reader import BATCH_SIZE, Gap, LogTruncated, Reader, TopicReplaced, has_reached, lag_behind
 from bridge.kafka.received import Fingerprint, Received, bad_rows_of, origin_of
 from bridge.kafka.registry import LEVELS, MAX_REFERENCES, Catalog, ExternalRegistry, Registry, Schema, StreamVersion
+from bridge.kafka.settings import KafkaSettings, SettingsWithPaths, check_settings, without_aliases
 from bridge.kafka.writer import ExclusiveProducer, Writer

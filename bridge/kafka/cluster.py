@@ -1,6 +1,5 @@
-"""One Kafka cluster: the settings of its clients, and its topics."""
+"""One Kafka cluster: its clients and its topics."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -21,32 +20,13 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType
 from confluent_kafka.cimpl import NewTopic
 
-from bridge.errors import BadRequest, ConfigError, Unavailable
+from bridge.errors import BadRequest, Unavailable
+from bridge.kafka.settings import ClientSettings, new_client
 
 Offsets = dict[int, int]
 """The next offset, by partition."""
 _Result = TypeVar("_Result")
 
-# Every write ends in a flush, which ignores linger.ms. So a long linger adds no delay, and saves requests.
-_PRODUCER_DEFAULTS = {"compression.type": "lz4", "linger.ms": 100, "message.timeout.ms": 30_000}
-_CONSUMER_DEFAULTS = {"fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 250, "session.timeout.ms": 10_000}
-# The promises rest on these, so the configuration may not change them.
-_PRODUCER_RULES = {
-    "acks": "all",
-    "enable.idempotence": True,
-    "partitioner": "murmur2_random",
-    "delivery.report.only.error": True,
-}
-_CONSUMER_RULES = {
-    "isolation.level": "read_committed",
-    "enable.auto.commit": False,
-    "enable.auto.offset.store": False,
-    "auto.offset.reset": "error",
-    "allow.auto.create.topics": False,
-}
-_FIXED = {**_PRODUCER_RULES, **_CONSUMER_RULES}
-_RESERVED = ("group.id", "transactional.id", "request.required.acks", "enable.partition.eof")
-_ADDRESSES = ("bootstrap.servers", "metadata.broker.list")
 _PERMANENT = {
     KafkaError.TOPIC_EXCEPTION,
     KafkaError.INVALID_PARTITIONS,
@@ -60,22 +40,7 @@ _COORDINATOR_MOVED = {
     KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
     KafkaError._TRANSPORT,
 }
-_LEAST_TIMEOUT_MS, _REFRESH_SECONDS = 3000, 0.5
-# Even at level 0, librdkafka prints fatal errors, such as being fenced, to stderr. We raise them, so it need not.
-_SILENT_LOG = logging.Logger("librdkafka", logging.CRITICAL + 1)
-
-
-def check_settings(settings: Mapping[str, Any]) -> None:
-    """Raises ConfigError for what librdkafka does not know, or the bridge cannot allow. Connects to nothing."""
-    for name, value in settings.items():
-        if name in _RESERVED or str(_FIXED.get(name, value)).lower() != str(value).lower():
-            raise ConfigError(f"kafka.{name}: kbridge sets this itself, since its guarantees depend on it")
-    offline = {name: value for name, value in settings.items() if name not in _ADDRESSES}
-    try:
-        if offline:
-            Producer({"log_level": 0} | _PRODUCER_DEFAULTS | offline | _PRODUCER_RULES)
-    except KafkaException as error:
-        raise ConfigError(f"kafka: {error.args[0].str()}") from None
+_REFRESH_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -91,29 +56,15 @@ class Cluster:
 
     def __init__(self, settings: Mapping[str, Any], namespace: str = "kbridge", timeout: float = 10) -> None:
         """`settings` are librdkafka's. `namespace` sets a deployment's own topics, groups and ids apart."""
+        self.settings = dict(settings)
         self.address = str(settings["bootstrap.servers"])
         self.namespace, self.timeout = namespace, timeout
         self.max_message_bytes = int(settings.get("message.max.bytes", 1_000_000))
         self.instance: str | None = None
         """This process's id as a static member of groups. None if it has no disk to keep one on."""
         self._id, self._last_error, self._has_answered = "", "", False
-        quiet = {} if "debug" in settings else {"log_level": 0, "logger": _SILENT_LOG}
-        # A broker whose machine has gone closes no connection. By default librdkafka would wait minutes for it.
-        timeout_ms = min(300_000, max(_LEAST_TIMEOUT_MS, int(1000 * timeout)))
-        self._timeouts = {"socket.timeout.ms": timeout_ms}
-        self._consumer_timeouts = self._timeouts | {"coordinator.query.interval.ms": timeout_ms}
-        self._common: dict[str, Any] = {
-            "client.id": namespace,
-            "reconnect.backoff.max.ms": 1000,
-            "socket.connection.setup.timeout.ms": timeout_ms,
-            "topic.metadata.refresh.interval.ms": timeout_ms,
-            "metadata.max.age.ms": 900_000,
-            **quiet,
-            "error_cb": self._note_error,
-        }
-        self.settings = dict(settings)
-        admin = self._common | self._timeouts | self.settings | {"allow.auto.create.topics": False}
-        self._admin = _client(AdminClient, admin)
+        self.clients = ClientSettings(settings, namespace, timeout)
+        self._admin = self._client(AdminClient, self.clients.admin())
         self._offset_readers: dict[str, Consumer] = {}
         self._offset_locks: dict[str, threading.Lock] = {}
 
@@ -125,13 +76,13 @@ class Cluster:
         return f"_{self.namespace}.{purpose}"
 
     def producer(self, extra: Mapping[str, Any] | None = None) -> Producer:
-        return _client(
-            Producer, self._common | _PRODUCER_DEFAULTS | self.settings | _PRODUCER_RULES | dict(extra or {})
-        )
+        return self._client(Producer, self.clients.producer() | dict(extra or {}))
 
     def consumer(self, group: str, extra: Mapping[str, Any] | None = None) -> Consumer:
-        ours = _CONSUMER_RULES | {"group.id": f"{self.namespace}.{group}"} | dict(extra or {})
-        return _client(Consumer, self._common | _CONSUMER_DEFAULTS | self._consumer_timeouts | self.settings | ours)
+        return self._client(Consumer, self.clients.consumer(group) | dict(extra or {}))
+
+    def _client(self, kind: Callable[[dict[str, Any]], _Result], settings: dict[str, Any]) -> _Result:
+        return new_client(kind, {"error_cb": self._note_error} | settings)
 
     def describe(self, name: str) -> Topic | None:
         (answer,) = self._admin.describe_topics(TopicCollection([name]), request_timeout=self.timeout).values()
@@ -287,13 +238,6 @@ class Cluster:
     def _note_error(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self._last_error = error.str()
-
-
-def _client(kind: Callable[[dict[str, Any]], _Result], settings: dict[str, Any]) -> _Result:
-    try:
-        return kind(settings)
-    except KafkaException as error:
-        raise ConfigError(f"kafka: {error.args[0].str()}") from None
 
 
 def _ask_coordinator(consumer: Consumer, places: list[TopicPartition], deadline: float) -> list[TopicPartition]:

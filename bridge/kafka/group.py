@@ -54,7 +54,6 @@ class GroupMember:
         self._cluster, self._group, self._sticky = cluster, group, sticky
         self._settings = {
             "heartbeat.interval.ms": 500,
-            "group.protocol": "classic",
             "partition.assignment.strategy": "cooperative-sticky" if sticky else "roundrobin",
         }
         # Kafka gives a returning member its old assignment, so each topic needs an instance id of its own.

@@ -4,6 +4,7 @@ See docs/reference/plugins.md.
 """
 
 from bridge.documents import ConfigPath, Duration
+from bridge.kafka import KafkaSettings
 from bridge.plugin.delivery import Delivery, Held, Reject, in_seconds, publishable
 from bridge.plugin.discovery import FoundPlugin, Kind, Plugins, hookimpl, in_file
 from bridge.plugin.inbox import HttpAnswer, HttpRequest, Inbox
@@ -21,6 +22,7 @@ __all__ = [
     "Emitter",
     "Held",
     "HttpRequest",
+    "KafkaSettings",
     "PluginConfig",
     "Publisher",
     "Reject",

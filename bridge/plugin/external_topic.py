@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from bridge.errors import BridgeError, ConfigError
-from bridge.kafka import Cluster, ExternalRegistry, TopicReplaced
+from bridge.kafka import Cluster, ExternalRegistry, TopicReplaced, without_aliases
 from bridge.plugin.roles import Retry, Stop
 
 _SECRET_SETTING = re.compile(r"password|secret|passphrase|key\.pem|username|oauthbearer\.config")
@@ -22,11 +22,12 @@ class ExternalTopic:
         self, kafka: Mapping[str, Any], name: str, *, registry: str | None = None, timeout: float = 10
     ) -> None:
         """`kafka` holds librdkafka's settings, and `registry` is the URL of a schema registry."""
-        self._name, self._settings = name, {"bootstrap.servers": kafka.get("metadata.broker.list", ""), **kafka}
+        self._name, self._settings = name, dict(kafka)
         # A URL cannot name a CA, so the system's are trusted. By itself, the client would trust only certifi's.
         authorities = None if "SSL_CERT_DIR" in os.environ else ssl.get_default_verify_paths().cafile
         client = {"url": registry, "timeout": timeout, "max.retries": 0, "ssl.ca.location": authorities}
         with self._explained("reach"):
+            self._settings = {"bootstrap.servers": ""} | without_aliases(kafka)
             self._registry = ExternalRegistry(client) if registry else None
             self._cluster = Cluster(self._settings, timeout=timeout)
 

@@ -43,6 +43,7 @@ class Context:
     demand: Callable[[float], Demand] | None = None
     requests: Callable[[float], list[HttpRequest]] | None = None
     kafka: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    namespace: str = "kbridge"
 
 
 class Plugin:
@@ -67,6 +68,11 @@ class Plugin:
     def kafka_settings(self) -> dict[str, Any]:
         """The librdkafka settings with which the bridge reaches its own cluster."""
         return dict(self._context.kafka)
+
+    @property
+    def kafka_namespace(self) -> str:
+        """The bridge's ACLs there cover the consumer groups that start with this and a dot."""
+        return self._context.namespace
 
     def open(self) -> MaybeAsync[None]:
         """Connect to whatever the plugin needs."""

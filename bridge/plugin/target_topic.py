@@ -25,9 +25,10 @@ class TargetTopic(ExternalTopic):
         super().close()
 
     def check(self) -> None:
-        """Raises if the registry does not answer, or the cluster if it has an address. Creates nothing."""
+        """Raises if a setting is wrong, or the registry or a named cluster does not answer. Creates nothing."""
         with self._explained("write to"):
             if self._cluster.address:
+                self._new_producer().close()
                 self._cluster.id()
             if self._registry is not None:
                 self._registry.check()
@@ -46,8 +47,7 @@ class TargetTopic(ExternalTopic):
             # These are found before any is sent, so that none is sent twice.
             if large := [at for at, value in enumerate(messages.values) if len(value or b"") > limit]:
                 raise Reject(f"the message is larger than `message.max.bytes`, {limit:,}", rows=large)
-            chosen = {name: value for name, value in self._settings.items() if name == "partitioner"}
-            self._producer = self._producer or ExclusiveProducer(self._cluster, chosen)
+            self._producer = self._producer or self._new_producer()
             try:
                 self._producer.send({self._name: messages})
             except TooLarge:
@@ -55,6 +55,10 @@ class TargetTopic(ExternalTopic):
                 raise Reject(
                     f"the message is too large for the topic {self._name!r} or for `message.max.bytes`"
                 ) from None
+
+    def _new_producer(self) -> ExclusiveProducer:
+        chosen = {name: value for name, value in self._settings.items() if name == "partitioner"}
+        return ExclusiveProducer(self._cluster, chosen)
 
     def _encode(self, batch: Delivery) -> Messages:
         if self._registry is None:

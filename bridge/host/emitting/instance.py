@@ -42,7 +42,8 @@ class EmitterInstance:
         configured, worker, plan, cluster = self._configured, self._worker, self._plan, self._services.cluster
         # Stored at once, so that a crash cannot move a start at `latest`, and a later gap is noticed.
         assignment.store(start := self._start(assignment), plan.note)
-        plugin = configured.plugin(configured.config, Context(configured.name, worker.stopping, kafka=cluster.settings))
+        context = Context(configured.name, worker.stopping, kafka=cluster.settings, namespace=cluster.namespace)
+        plugin = configured.plugin(configured.config, context)
         assert isinstance(plugin, Emitter)
         plugin.stream = self._filter.stream
         with opened(plugin) as run, StreamReader(cluster, plan.topic, start, self._decoder) as reader:

@@ -23,7 +23,8 @@ def run_publisher(services: Services, configured: Configured, inbox: Inbox, work
     lease, is_outdated = services.timeouts.demand_lease.total_seconds(), True
     while is_outdated and not worker.stopping.is_set():
         with closing(DemandListener(services.cluster, lease, worker.stopping)) as demand:
-            context = Context(configured.name, worker.stopping, demand.poll, inbox.take, services.cluster.settings)
+            kafka = services.cluster.settings, services.cluster.namespace
+            context = Context(configured.name, worker.stopping, demand.poll, inbox.take, *kafka)
             plugin = configured.plugin(configured.config, context)
             assert isinstance(plugin, Publisher)
             try:

@@ -33,9 +33,7 @@ class PublisherSession:
     def __init__(self, cluster: Cluster, log: InternalLog, name: str) -> None:
         self.position = Position()
         self._cluster, self._log, self._name = cluster, log, name
-        timeout = cluster.settings.get("transaction.timeout.ms", 10_000)
-        timeouts = {"transaction.timeout.ms": timeout, "message.timeout.ms": timeout}
-        self._exclusive = ExclusiveProducer(cluster, {"transactional.id": f"{cluster.namespace}/{name}", **timeouts})
+        self._exclusive = ExclusiveProducer(cluster, cluster.clients.transactional(name))
 
     def open(self) -> None:
         self._exclusive.connect(self._log.name)

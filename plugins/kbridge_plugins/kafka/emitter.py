@@ -2,17 +2,11 @@ from contextlib import closing, suppress
 from typing import Annotated, Any
 
 import httpx2
-from pydantic import BeforeValidator, Field, SecretStr, field_validator
+from pydantic import Field, SecretStr, field_validator
 
-from bridge.plugin import Delivery, Emitter, PluginConfig, Stop, TargetTopic
+from bridge.plugin import Delivery, Emitter, KafkaSettings, PluginConfig, Stop, TargetTopic
 
 _TIMEOUT = 10
-
-
-def _as_settings(given: Any) -> Any:
-    if isinstance(given, dict):
-        return {name: str(one).lower() if isinstance(one, bool | int | float) else one for name, one in given.items()}
-    return {"bootstrap.servers": given} if isinstance(given, str) else given
 
 
 class KafkaEmitter(Emitter):
@@ -21,10 +15,7 @@ class KafkaEmitter(Emitter):
     class Config(PluginConfig):
         topic: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
         """It is created if absent, and then compacted if the stream is a ticker."""
-        kafka: Annotated[
-            dict[str, str],
-            BeforeValidator(_as_settings, json_schema_input_type=str | dict[str, str | int | float | bool]),
-        ] = Field({}, repr=False)
+        kafka: KafkaSettings = Field({}, repr=False)
         """The address or librdkafka settings of its cluster. By default the bridge's own."""
         registry: SecretStr | None = None
         """The URL of a schema registry, with `user:password@` if needed. With it messages are Avro, and else JSON."""
@@ -33,8 +24,8 @@ class KafkaEmitter(Emitter):
 
         @field_validator("kafka")
         @classmethod
-        def _names_cluster(cls, settings: dict[str, str]) -> dict[str, str]:
-            servers = settings.get("bootstrap.servers", "")
+        def _names_cluster(cls, settings: dict[str, Any]) -> dict[str, Any]:
+            servers = str(settings.get("bootstrap.servers", ""))
             if settings and (not servers or "@" in servers):
                 raise ValueError("expected `bootstrap.servers` as host:port, with any credentials in other settings")
             return settings

@@ -3,17 +3,11 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, SecretStr
+from pydantic import Field, SecretStr
 
-from bridge.plugin import Batch, Publisher, SourceTopic, Stop
+from bridge.plugin import Batch, KafkaSettings, Publisher, SourceTopic, Stop
 from bridge.streams import StreamDefinition
 from kbridge_plugins.shared import NewStreamConfig
-
-_Settings = dict[str, str | int | float | bool]
-
-
-def _as_settings(given: Any) -> Any:
-    return {"bootstrap.servers": given} if isinstance(given, str) else given
 
 
 class KafkaPublisher(Publisher):
@@ -22,10 +16,10 @@ class KafkaPublisher(Publisher):
     class Config(NewStreamConfig):
         topic: str
         """The topic to read, from its start. Only committed messages are read."""
-        kafka: Annotated[_Settings, BeforeValidator(_as_settings, json_schema_input_type=str | _Settings)] = Field(
-            {}, repr=False
-        )
+        kafka: KafkaSettings = Field({}, repr=False)
         """The address or librdkafka settings of its cluster. By default the bridge's own."""
+        group: Annotated[str, Field(min_length=1)] | None = None
+        """The consumer group that its ACL names. By default `NAMESPACE.source`, and `kbridge.source` with `kafka`."""
         registry: SecretStr | None = None
         """The URL of the schema registry for Avro, with `user:password@` if it needs them."""
         format: Literal["auto", "json"] = "auto"
@@ -35,7 +29,7 @@ class KafkaPublisher(Publisher):
 
     def check(self) -> None:
         # Without an address it is the embedded Kafka, which only a running bridge can reach.
-        if (self.config.kafka or self.kafka_settings).keys() & {"bootstrap.servers", "metadata.broker.list"}:
+        if self.config.kafka or "bootstrap.servers" in self.kafka_settings:
             with self._source() as source:
                 source.check()
 
@@ -59,9 +53,9 @@ class KafkaPublisher(Publisher):
     def _source(self) -> closing[SourceTopic]:
         config = self.config
         url = None if config.registry is None else config.registry.get_secret_value()
-        return closing(
-            SourceTopic(config.kafka or self.kafka_settings, config.topic, registry=url, format=config.format)
-        )
+        kafka = config.kafka or self.kafka_settings | {"group.id": f"{self.kafka_namespace}.source"}
+        chosen = {"group.id": config.group} if config.group else {}
+        return closing(SourceTopic(kafka | chosen, config.topic, registry=url, format=config.format))
 
     def _is_source(self, source: SourceTopic, topic: str) -> bool:
         """Whether this topic of the bridge's cluster is the one being read."""

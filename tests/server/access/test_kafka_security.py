@@ -19,6 +19,7 @@ from confluent_kafka.admin import (
 )
 
 from bridge.broker.embedded import EmbeddedKafka
+from tests.plain_kafka import PlainKafka
 from tests.server.access.certificates import Authority
 from tests.server.access.guarded import FORM, PLUGINS
 from tests.support import eventually
@@ -29,6 +30,7 @@ ACLS = [
     (ResourceType.TOPIC, "_ours.", ON_TOPICS),
     (ResourceType.TOPIC, "allowed", ON_TOPICS),
     (ResourceType.GROUP, "ours.", ("READ",)),
+    (ResourceType.GROUP, "chosen", ("DESCRIBE",)),
     (ResourceType.TRANSACTIONAL_ID, "ours/", ("WRITE",)),
 ]
 
@@ -82,7 +84,7 @@ def secure(tmp_path_factory):
             "sasl.username": "bridge",
             "sasl.password": PASSWORD,
         }
-        yield SimpleNamespace(address=f"127.0.0.1:{guarded}", client=client)
+        yield SimpleNamespace(address=f"127.0.0.1:{guarded}", client=client, plain=PlainKafka(broker.address))
 
 
 @pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-512"])
@@ -107,6 +109,31 @@ def test_every_kind_of_client_that_the_bridge_has_gets_in(secure, start_bridge, 
     refused = bridge.http.post("/v1/streams", json={"name": "forbidden", **FORM})
     assert (refused.status_code, "authorization failed" in refused.text.lower()) == (422, True)
     assert PASSWORD not in bridge.http.get("/v1/status").text + bridge.http.get("/v1/info").text
+
+
+def test_the_kafka_publisher_reads_under_the_namespace_or_a_chosen_group(secure, start_bridge):
+    secure.plain.create("allowed.source")
+    secure.plain.write("allowed.source", {"value": b'{"k": "A", "v": 1}'})
+    settings = {
+        "own": {},
+        "chosen": {"kafka": secure.client | {"bootstrap.servers": secure.address}, "group": "chosen"},
+    }
+    config = {
+        "namespace": "ours",
+        "kafka": secure.client,
+        "streams": [{"name": f"allowed-{one}", **FORM} for one in settings],
+        "publishers": {
+            one: {"plugin": "kafka", "stream": f"allowed-{one}", "topic": "allowed.source", **more}
+            for one, more in settings.items()
+        },
+    }
+    bridge = start_bridge(config, address=secure.address)
+    for one in settings:
+        eventually(lambda one=one: bridge.plugin_status(one)["error"] or bridge.rows(f"allowed-{one}"))
+    secure.plain.write("allowed.source", {"value": b'{"k": "B", "v": 2}'})
+    for one in settings:
+        eventually(lambda one=one: bridge.plugin_status(one)["error"] or len(bridge.rows(f"allowed-{one}")) == 2)
+        assert bridge.plugin_status(one)["error"] is None
 
 
 def test_a_wrong_password_authority_or_protocol_is_named(secure, start_bridge, tmp_path):
