@@ -6,21 +6,32 @@ import inspect
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated, Any
 
+import msgspec
 import pyarrow as pa
 import typer
 from pydantic import ValidationError
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from bridge.cli.common import Token, Url, command_name, messages, rereadable, say
-from bridge.client import Client
+from bridge.client import Client, stream_path
 from bridge.documents import explain
 from bridge.errors import BadRequest, Refusal, Unavailable, UnknownStream
-from bridge.files import REPEATABLE, Chunk, DataFile, FileOptions, Replacements, check_roles, opened, publisher_name
+from bridge.files import (
+    REPEATABLE,
+    Chunk,
+    DataFile,
+    FileLoad,
+    FileOptions,
+    LoadState,
+    check_roles,
+    opened,
+    publisher_name,
+)
 from bridge.streams import StreamDefinition
 from bridge.wording import counted
 
@@ -71,6 +82,10 @@ def publish(
     key: KeyFields = None,
     time: TimeField = None,
     again: Annotated[bool, typer.Option("--again", help="Publish the file even if it was published before.")] = False,
+    mended: Annotated[
+        bool,
+        typer.Option("--mended", help="Send only the rows that an earlier load refused, and any added at the end."),
+    ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what is inferred and refused, and publish nothing.")
     ] = False,
@@ -83,17 +98,18 @@ def publish(
     with rereadable(file) as path, Client(url, token=token) as client:
         data = DataFile(path, options)
         definition = _existing(client, stream, key, time, optional=dry_run)
+        exists = definition is not None
         if definition is None:
             with noting(data), messages.status(f"Working out the fields of {path.name}"):
                 definition = data.infer(stream, key or (), time)
                 definition = definition if dry_run else client.define(definition)
                 describe(definition, "Would define" if dry_run else "Defined")
+        target = _RemoteLoads(client, definition, path.name) if exists or not dry_run else None
+        load = FileLoad(data, definition, path.name, target, dry_run)
         # Input from a pipe is new each time, whatever it holds.
-        load = _FilePublish(
-            client, definition, path.name, publisher_name(opened(path), options, again or dry_run or path != file)
-        )
-        load.run(data, dry_run)
-    if load.refused:
+        _run(load, load.run(publisher_name(opened(path), options, again or path != file), again=again, mended=mended))
+    _conclude(load)
+    if load.rejected_count:
         raise typer.Exit(1)
 
 
@@ -126,87 +142,78 @@ def _existing(
     return definition
 
 
-@dataclass
-class _FilePublish:
-    """One file on its way in. Its record numbers are the sequence of a publisher named after its content."""
+@dataclass(frozen=True)
+class _RemoteLoads:
+    """A `LoadTarget` behind HTTP."""
 
     client: Client
     definition: StreamDefinition
     filename: str
-    publisher: str
-    accepted: int = 0
-    refused: int = 0
 
-    def run(self, data: DataFile, dry_run: bool) -> None:
-        last = None if dry_run else self.client.last_sequence(self.definition.id, self.publisher)
-        columns = (
-            TextColumn("{task.description}", markup=False),
-            BarColumn(),
-            TaskProgressColumn(),
-            TimeRemainingColumn(),
-        )
-        replacements = Replacements(self.definition)
-        with Progress(*columns, console=messages, transient=True, disable=not messages.is_terminal) as bar:
-            task = bar.add_task(self.filename, total=1)
-            chunks = data.chunks(self.definition)
-            with noting(data):  # all is worked out by the first chunk, and is shown before a row is sent
-                chunks = chain(list(islice(chunks, 1)), chunks)
-            for chunk in chunks:
-                for bad in chunk.bad:
-                    self._report(bad.refusal)
-                replacements.add(chunk.events)
-                if dry_run:
-                    self.accepted += len(chunk.events)
-                else:
-                    self._send(chunk, last)
-                bar.update(
-                    task, completed=chunk.progress, description=f"{self.filename}: {counted(self.accepted, 'row')}"
-                )
-        if note := replacements.note():
-            say(f"Note: {note}")
-        self._conclude(dry_run, resumed=last is not None)
+    def noted(self) -> list[LoadState]:
+        return msgspec.convert(self._get(None), list[LoadState])
 
-    def _send(self, chunk: Chunk, last: int | None) -> None:
-        calls, run = self.client._calls, self.client._run
+    def state(self, publisher: str) -> LoadState:
+        return msgspec.convert(self._get(publisher), LoadState)
+
+    def _get(self, publisher: str | None) -> Any:
+        return self.client._run(self.client._calls.get(f"{stream_path(self.definition.id)}/loads", publisher=publisher))
+
+    def send(self, publisher: str, part: Chunk, note: str, mends: bool) -> tuple[int, list[Refusal]]:
         letters = [
             {
-                "origin": f"file {self.filename}, {bad.refusal.place}",
+                "origin": bad.origin,
                 "sequence": bad.refusal.row,
                 "reason": bad.refusal.cause,
                 "original": base64.b64encode(bad.original[:_MAX_LETTER_BYTES]).decode(),
                 "as_json": bad.as_json.decode() if bad.as_json and len(bad.as_json) <= _MAX_LETTER_BYTES else None,
             }
-            for bad in chunk.bad
-            if last is None or bad.refusal.row > last
+            for bad in part.bad
         ]
-        if letters or (len(chunk.events) and (last is None or chunk.records[-1] > last)):
-            numbers = pa.array(chunk.records, pa.int64())
-            receipt = run(
-                calls.publish_events(
-                    self.definition, chunk.events, numbers, self.publisher, letters, on_error="dead-letter"
-                )
-            )
-            self.accepted += receipt.accepted
-            for refusal in receipt.rejected:
-                record = int(chunk.records[refusal.row])
-                self._report(replace(refusal, row=record, line=chunk.line_of(record)))
+        numbers, load = pa.array(part.records, pa.int64()), {"filename": self.filename, "note": note, "mends": mends}
+        call = self.client._calls.publish_events(self.definition, part.events, numbers, publisher, letters, load=load)
+        receipt = self.client._run(call)
+        return receipt.accepted, receipt.rejected
 
-    def _report(self, refusal: Refusal) -> None:
-        self.refused += 1
-        if self.refused <= _SHOWN_REFUSALS:
-            say(f"{self.filename}, {refusal}", "red")
 
-    def _conclude(self, dry_run: bool, resumed: bool) -> None:
-        rows, name, stream = counted(self.accepted, "row"), self.definition.name, self.definition.id
-        if dry_run:
-            say(f"Would publish {rows} to {stream}, and refuse {self.refused:,}. Nothing was changed.")
-        elif resumed and not self.accepted:
-            say(f"{self.filename} is in {stream} already, so nothing was added. --again publishes it anyway.")
+def _run(load: FileLoad, chunks: Iterator[Chunk]) -> None:
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    shown = 0
+
+    def show_refusals() -> None:
+        nonlocal shown
+        for refusal in load.rejected[shown:_SHOWN_REFUSALS]:
+            say(f"{load.filename}, {refusal}", "red")
+        shown = len(load.rejected)
+
+    with Progress(*columns, console=messages, transient=True, disable=not messages.is_terminal) as bar:
+        task = bar.add_task(load.filename, total=1)
+        with noting(load.data):  # all is worked out by the first chunk, and is shown before a row is sent
+            chunks = chain(list(islice(chunks, 1)), chunks)
+        for chunk in chunks:
+            show_refusals()
+            bar.update(task, completed=chunk.progress, description=f"{load.filename}: {counted(load.accepted, 'row')}")
+    show_refusals()
+
+
+def _conclude(load: FileLoad) -> None:
+    for note in load.notes:
+        say(f"Note: {note}")
+    rows, stream = counted(load.accepted, "row"), load.definition.id
+    there = f"{counted(load.duplicates, 'row')} of {load.filename} {'is' if load.duplicates == 1 else 'are'}"
+    there += f" in {stream} already"
+    if load.duplicates and not load.accepted and not load.dry_run:
+        say(f"{there}, so nothing was added. --again publishes the file anyway.")
+    else:
+        if load.dry_run:
+            say(f"Would publish {rows} to {stream}, and refuse {load.rejected_count:,}. Nothing was changed.")
         else:
-            say(f"Published {rows} to {stream}{', resuming an earlier load' if resumed else ''}", "green")
-        if self.refused and not dry_run:
-            listing = f"{command_name()} dead-letters {shlex.quote(name)}"
-            say(f"Refused {counted(self.refused, 'row')}. `{listing}` lists them.", "red")
+            say(f"Published {rows} to {stream}{', resuming an earlier load' if load.is_resumed else ''}", "green")
+        if load.duplicates:
+            say(f"{there}.")
+    if load.rejected_count and not load.dry_run:
+        listing = f"{command_name()} dead-letters {shlex.quote(load.definition.name)}"
+        say(f"Refused {counted(load.rejected_count, 'row')}. `{listing}` lists them.", "red")
 
 
 def describe(definition: StreamDefinition, verb: str) -> None:

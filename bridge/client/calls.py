@@ -22,7 +22,7 @@ from bridge.backoff import Backoff
 from bridge.client.results import Receipt, Result
 from bridge.errors import BadRequest, BridgeError, DifferentDefinition, Refusal, RowsRefused, TooLarge, Unavailable
 from bridge.streams import Events, Key, Rows, StreamDefinition
-from bridge.wire import ARROW, DEFINITION_TAG, NOT_STARTED, REFUSED, arrow_stream
+from bridge.wire import ARROW, DEFINITION_TAG, LOAD, NOT_STARTED, REFUSED, arrow_stream
 
 DEFAULT_URL = "http://127.0.0.1:8080"
 RETRY_DELAYS = 0.1, 2
@@ -157,6 +157,8 @@ class Calls:
         if response.headers.get("content-type", "").startswith("application/problem+json"):
             return error_of(response.json())
         detail = f"{self.address} answered {response.status_code} {response.reason_phrase}, and not as a bridge does"
+        if response.status_code == 413:
+            detail = f"a proxy before {self.address} refuses a request of this size; raise its limit, or send less"
         return error_of({"status": response.status_code, "detail": detail})
 
     def json(self, request: ClientRequest, repeatable: bool = True) -> Call[Any]:
@@ -218,18 +220,20 @@ class Calls:
         publisher: str | None,
         refused: Sequence[Mapping[str, Any]] = (),
         guessed: tuple[str, str] | None = None,
+        load: Mapping[str, Any] | None = None,
         **params: Any,
     ) -> Call[Receipt]:
         """`refused` are dead letters, each with its `sequence`, that commit together with the events.
 
-        `guessed` is a stream's name or id, and the tag of the definition that it must still stand for.
+        `guessed` is a stream's name or id, and the tag of the definition that it must still stand for. `load` says
+        which file they are a part of.
         """
         rows = events.rows
         if events.flags is not None:
             rows = rows.append_column("_flags", pa.array(events.flags))
         if numbers is not None:
             rows = rows.append_column("_sequence", numbers)
-        metadata = {REFUSED: streams.dump_json(refused)} if refused else None
+        metadata = {key: streams.dump_json(one) for key, one in ((REFUSED, refused), (LOAD, load)) if one} or None
         body = arrow_stream(pa.RecordBatch.from_arrays(rows.columns, names=rows.schema.names, metadata=metadata))
         path = f"{stream_path(guessed[0] if guessed else definition.id)}/events"
         headers = {"Content-Type": ARROW} | ({DEFINITION_TAG: guessed[1]} if guessed else {})

@@ -5,7 +5,7 @@ from confluent_kafka import murmur2 as partition_of
 from bridge.kafka.cluster import Cluster, Offsets, Topic
 from bridge.kafka.group import Assignment, GroupMember
 from bridge.kafka.internal import (
-    DEMAND, Controls, ControlState, DeadLetter, DeadLetters, NamedWriters, Position, TopicState,
+    DEMAND, DISCARDED, Controls, ControlState, DeadLetter, DeadLetters, NamedWriters, Position, TopicState,
 )
 from bridge.kafka.merging import MergingReader
 from bridge.kafka.reader import BATCH_SIZE, Gap, LogTruncated, Reader, TopicReplaced, has_reached, lag_behind

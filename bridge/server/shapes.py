@@ -77,6 +77,12 @@ class NumberedLetter(NewLetter):
     """The `_sequence` that its row would have had."""
 
 
+class LoadPart(Shape):
+    filename: str = Field(max_length=255)
+    note: str = Field(max_length=10_000)
+    mends: bool
+
+
 class Letter(NewLetter):
     id: str
     time: str

@@ -52,7 +52,8 @@ def discard_letters(
     with ingest.named.session(store.topic, name) as session:
         page, following = store.page(name, start, limit, stop, only)
         if page:
-            session.commit(store.as_write([], without=page), session.position)
+            remains = [one for letter in page for one in letter.remains()]
+            session.commit(store.as_write(remains, without=page), session.position)
     return len(page), following
 
 

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -70,12 +70,14 @@ class Ingest:
         resume: tuple[str | None, str] | None = None,
         stamp: bool = False,
         refused_rows: Sequence[tuple[int, DeadLetter]] = (),
+        load: tuple[str, Callable[[BadRow], DeadLetter]] | None = None,
     ) -> WriteResult:
         """Returns once Kafka has the rows. With a `publisher`, they are there all or none, and never twice.
 
         A bad row refuses them all, unless `keep_bad` makes it a dead letter. `resume` is a plugin's position before
         and after these rows. `stamp` puts the publisher's name and each row's number in headers. `refused_rows`
-        never became rows; each has the sequence number that it would have had.
+        never became rows; each has the sequence number that it would have had. `load` is for a file, whose rows
+        are numbered by record: a note, which is kept from the first refusal on or if it comes alone, and its letters.
 
         A numbered dead letter counts like a row: it moves the sequence, and is not kept a second time. Otherwise,
         sending it again after a replay would store its row twice.
@@ -90,7 +92,9 @@ class Ingest:
         is_numbered = publisher is not None and resume is None
         numbers = _sequence_numbers(batch, publisher)
         kept = [
-            (_number_of(bad, batch, numbers) if is_numbered else None, dead_letter_of(stream, origin, bad))
+            (bad.refusal.row, load[1](bad))
+            if load
+            else (_number_of(bad, batch, numbers) if is_numbered else None, dead_letter_of(stream, origin, bad))
             for bad in batch.bad
         ]
         kept += refused_rows
@@ -116,6 +120,8 @@ class Ingest:
             reached = [last, *numbers[-1:].tolist(), *(number for number, _ in kept)]
             sequence = max((number for number in reached if number is not None), default=None)
             position = Position(sequence, position.resume if resume is None else resume[1])
+            if load and (sequence is None or (sequence != last and (kept or position.resume))):
+                position = Position(sequence, load[0])
             if duplicates < len(messages) or letters or position != session.position:
                 session.commit({stream.topic: messages.after(duplicates), **letters}, position)
             else:

@@ -15,6 +15,9 @@ from bridge.kafka.writer import Write
 _MAX_TEXT = 1000
 _ENVELOPE_BYTES = 10_000
 _PAGE_BYTES = 16 << 20
+_RECORD = "\x1f"
+DISCARDED = "/discarded"
+"""After a stream's name, marks what is left of a file's discarded letter: the fact that its row is not stored."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,26 @@ class DeadLetter:
     def id(self) -> str:
         """The same for the same thing from the same place, so setting it aside again adds nothing."""
         return hashlib.sha256(f"{self.stream}\0{self.origin}\0".encode() + self.original).hexdigest()[:24]
+
+    @property
+    def shown_origin(self) -> str:
+        return self.origin.partition(_RECORD)[0]
+
+    @property
+    def is_discarded(self) -> bool:
+        return self.stream.endswith(DISCARDED)
+
+    def of_record(self, load: str, record: int) -> "DeadLetter":
+        """Ties it to one load of a file, so that the same line of another file by that name is another letter."""
+        return replace(self, origin=f"{self.shown_origin[: _MAX_TEXT // 2]}{_RECORD}{load}/{record}")
+
+    def record_in(self, load: str) -> int | None:
+        _, _, number = self.origin.partition(f"{_RECORD}{load}/")
+        return int(number) if number.isdecimal() else None
+
+    def remains(self) -> "list[DeadLetter]":
+        """What to keep when it is discarded."""
+        return [DeadLetter(self.stream + DISCARDED, self.origin, "", b"")] if _RECORD in self.origin else []
 
 
 class DeadLetters:

@@ -85,12 +85,19 @@ class NamedWriters:
         if key is not None and value is None:
             self._positions.pop(key, None)
         elif key is not None and (record := POSITION.read(value)):
+            self._positions.pop(key, None)
             self._positions[key] = Position(**record)
 
     def position(self, topic: str, publisher: str) -> Position:
         """What is committed, whichever bridge wrote it."""
         self._log.catch_up()
         return self._positions.get(f"{topic}/{publisher}".encode(), Position())
+
+    def positions(self, topic: str, prefix: str) -> dict[str, Position]:
+        """Those of the publishers whose names start with `prefix`, in the order last written."""
+        self._log.catch_up()
+        start, known = f"{topic}/{prefix}".encode(), self._positions.copy()
+        return {key.decode().partition("/")[2]: one for key, one in known.items() if key.startswith(start)}
 
     @contextmanager
     def session(self, topic: str, publisher: str, *, fresh: bool = False) -> Iterator[PublisherSession]:

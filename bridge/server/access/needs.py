@@ -115,6 +115,7 @@ NEEDS: dict[str, Need] = {
     "POST /v1/streams/{stream}/dead-letters/replay": ADMIN,
     "DELETE /v1/streams/{stream}/dead-letters": ADMIN,
     "POST /v1/streams/{stream}/files": PUBLISH,  # and `Caller.require_to_define`
+    "GET /v1/streams/{stream}/loads": PUBLISH,
     "WS /v1/streams/{stream}/view": SUBSCRIBE,
     # Emitters
     "GET /v1/emitters": KNOWN,

@@ -13,8 +13,8 @@ from bridge.errors import BadRequest
 from bridge.host import Ingest, discard_letters, replay_letters
 from bridge.kafka import DeadLetter
 from bridge.server.http import TheBridge, from_token, integers, json_response, refuse_unknown_parameters, to_token
-from bridge.server.shapes import PROBLEMS, Letter, NewLetter, NumberedLetter, Shape, body_of
-from bridge.wire import REFUSED
+from bridge.server.shapes import PROBLEMS, Letter, LoadPart, NewLetter, NumberedLetter, Shape, body_of
+from bridge.wire import LOAD, REFUSED
 
 router = APIRouter(prefix="/v1/streams/{stream}/dead-letters", tags=["dead letters"], responses=PROBLEMS)
 
@@ -44,6 +44,7 @@ class Discarded(Shape):
 _Emitter = Annotated[str | None, Query(description="Only the letters of this emitter.")]
 _GIVEN = TypeAdapter(list[NewLetter])
 _NUMBERED = TypeAdapter(list[NumberedLetter])
+_LOAD_PART = TypeAdapter(LoadPart)
 _Shaped = TypeVar("_Shaped")
 
 
@@ -63,6 +64,12 @@ def refused_by_sender(stream: str, arrow_body: bytes) -> list[tuple[int, DeadLet
     """The numbered letters in the metadata of a body that is known to be valid."""
     metadata = pa.ipc.open_stream(arrow_body).schema.metadata or {}
     return [(one.sequence, _letter(stream, one)) for one in _parsed(_NUMBERED, metadata.get(REFUSED, b"[]"))]
+
+
+def part_of_load(arrow_body: bytes) -> LoadPart | None:
+    """What the metadata of a body that is known to be valid says of the file that it comes from."""
+    metadata = pa.ipc.open_stream(arrow_body).schema.metadata or {}
+    return _parsed(_LOAD_PART, metadata[LOAD]) if LOAD in metadata else None
 
 
 @router.post("", response_model=dict[str, int], openapi_extra=body_of("application/json"))
@@ -106,6 +113,7 @@ def _span(ingest: Ingest, cursor: str | None) -> list[int]:
 
 def _listed(letter: DeadLetter) -> dict[str, Any]:
     fields = {name: value for name, value in asdict(letter).items() if name != "stream"}
+    fields["origin"] = letter.shown_origin
     return {"id": letter.id, **fields, "as_json": letter.as_json.decode(errors="replace") if letter.as_json else None}
 
 

@@ -12,12 +12,14 @@ from typing import Annotated, Any, Literal
 from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Path, Query, Request, Response
 
-from bridge.errors import DifferentDefinition, Unavailable
-from bridge.host import Bridge
+from bridge.errors import BadRequest, DifferentDefinition, Refusal, Unavailable
+from bridge.files import BadRow
+from bridge.host import Bridge, CheckedBatch, StreamLoads
+from bridge.kafka import DeadLetter
 from bridge.server import http
 from bridge.server.http import Slots, TheBridge
 from bridge.server.routes.bodies import JSON_LINES, check_body, media_type_of
-from bridge.server.routes.dead_letters import refused_by_sender
+from bridge.server.routes.dead_letters import part_of_load, refused_by_sender
 from bridge.server.shapes import PROBLEMS, LastSequence, Published, body_of
 from bridge.wire import ARROW, DEFINITION_TAG, NOT_STARTED, PUBLISHER_NAME
 
@@ -77,15 +79,19 @@ def publish_body(
     refused = refused_by_sender(target.definition.name, body) if is_arrow else []
     # A named publisher's request may come again, and must then leave the same letters.
     origin = f"{via} request at {datetime.now(UTC).isoformat()}" if publisher is None else f"publisher {publisher}"
-    receipt = bridge.services.ingest.publish(
-        target,
-        batch,
-        origin=origin,
-        keep_bad=on_error == "dead-letter",
-        publisher=publisher,
-        stamp=stamp,
-        refused_rows=refused,
-    )
+    if is_arrow and publisher is not None and (part := part_of_load(body)):
+        loads = StreamLoads(bridge.services.ingest, target, part.filename)
+        receipt = loads.write(publisher, _by_record(batch, refused), part.note, part.mends)
+    else:
+        receipt = bridge.services.ingest.publish(
+            target,
+            batch,
+            origin=origin,
+            keep_bad=on_error == "dead-letter",
+            publisher=publisher,
+            stamp=stamp,
+            refused_rows=refused,
+        )
     offsets = None if receipt.offsets is None else [receipt.offsets[one] for one in sorted(receipt.offsets)]
     return {
         "accepted": receipt.accepted,
@@ -95,6 +101,14 @@ def publish_body(
         "last_sequence": receipt.last_sequence,
         "write_token": http.to_token([target.topic, offsets]),
     }
+
+
+def _by_record(batch: CheckedBatch, refused: list[tuple[int, DeadLetter]]) -> CheckedBatch:
+    numbers = batch.rows[:0] if batch.numbers is None else batch.numbers.drop_null().to_numpy()
+    if batch.bad or len(numbers) < len(batch.events):
+        raise BadRequest("a part of a load must hold only good rows, each with its `_sequence`")
+    bad = [BadRow(Refusal(at, None, one.reason), one.original, one.as_json, one.origin) for at, one in refused]
+    return CheckedBatch(batch.events, numbers, None, bad)
 
 
 @router.post(

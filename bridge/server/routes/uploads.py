@@ -3,26 +3,28 @@
 import os
 import tempfile
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict
+from functools import partial
 from typing import Annotated, Any, Literal
 
-import pyarrow as pa
+import msgspec
 from anyio import fail_after, from_thread, to_thread
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 from starlette.requests import ClientDisconnect
 
 from bridge import files
-from bridge.errors import BadRequest, Refusal, TooLarge, Unavailable, UnknownStream
-from bridge.files import Chunk, Content, DataFile, FileOptions, Replacements
-from bridge.host import Bridge, CheckedBatch, dead_letter_of
+from bridge.errors import BadRequest, TooLarge, Unavailable, UnknownStream
+from bridge.files import Content, DataFile, FileLoad, FileOptions
+from bridge.host import Bridge, StreamLoads
 from bridge.kafka import StreamVersion
 from bridge.server.callers import Caller
-from bridge.server.http import MAX_LISTED_REFUSALS, Slots, TheBridge, TheCaller, json_response
+from bridge.server.http import Slots, TheBridge, TheCaller, json_response
 from bridge.server.routes.bodies import charset_of
 from bridge.server.routes.streams import described
 from bridge.server.shapes import PROBLEMS, Defined, Rejected, Shape, body_of
 from bridge.streams import json_rows
+from bridge.wire import PUBLISHER_NAME
 
 router = APIRouter(prefix="/v1/streams/{stream}", tags=["events"], responses=PROBLEMS)
 MAX_FILE_BYTES = 1 << 30
@@ -41,6 +43,8 @@ class Upload(FileOptions):
     """With a key, makes a new stream a history."""
     again: bool = False
     """Publish the file even if it was published before."""
+    mended: bool = False
+    """Send only the rows that an earlier load of this file refused, and any added at its end."""
     dry_run: bool = False
     """Answer what would happen, and change nothing."""
     int64: Literal["number", "string"] = "number"
@@ -84,8 +88,9 @@ async def publish_file(
     with request.app.state.uploads:
         existing = await to_thread.run_sync(_existing, bridge, stream, upload)
         content = await _spooled(request, upload.filename)
-        load = _FileLoad(bridge, caller, upload, check_wanted, charset_of(request.headers.get("content-type", "")))
-        return json_response(await to_thread.run_sync(load.run, content, stream, existing))
+        charset = charset_of(request.headers.get("content-type", ""))
+        load = partial(_load, bridge, caller, upload, content, charset, existing or stream, check_wanted)
+        return json_response(await to_thread.run_sync(load))
 
 
 def _existing(bridge: Bridge, name: str, upload: Upload) -> StreamVersion | None:
@@ -124,71 +129,48 @@ async def _spooled(request: Request, filename: str) -> Content:
         raise Unavailable(f"cannot keep the file: {error.strerror}; give the bridge a TMPDIR with room") from None
 
 
-@dataclass
-class _FileLoad:
-    """A file's record numbers are the sequence of a publisher named after its content."""
+def _load(
+    bridge: Bridge,
+    caller: Caller,
+    upload: Upload,
+    content: Content,
+    charset: str | None,
+    stream: StreamVersion | str,
+    check_wanted: Callable[[], None],
+) -> dict[str, Any]:
+    """`stream` is a name if it is new."""
+    data, is_new = DataFile(files.unpacked(content), upload, charset), isinstance(stream, str)
+    if isinstance(stream, str):
+        definition = data.infer(stream, upload.key, upload.time)
+        caller.require_to_define(bridge.services.registry.sync(), definition)
+        if not upload.dry_run:
+            stream, is_new = bridge.define(definition)
+    target = None
+    if not isinstance(stream, str):
+        definition, target = stream.definition, StreamLoads(bridge.services.ingest, stream, upload.filename)
+    load = FileLoad(data, definition, upload.filename, target, upload.dry_run)
+    sample: list[dict[str, Any]] = []
+    publisher = files.publisher_name(content, upload, upload.again)
+    for chunk in load.run(publisher, again=upload.again, mended=upload.mended):
+        check_wanted()
+        first = chunk.events.rows.slice(0, _SAMPLE_ROWS - len(sample))
+        sample += json_rows(definition.fields, first, longs_as_text=upload.int64 == "string")
+    return {
+        "stream": described(definition),
+        "is_new": is_new,
+        "accepted": load.accepted,
+        "duplicates": load.duplicates,
+        "rejected": [asdict(refusal) for refusal in load.rejected],
+        "rejected_count": load.rejected_count,
+        "notes": [*data.notes, *load.notes],
+        "sample": sample,
+    }
 
-    bridge: Bridge
-    caller: Caller
-    upload: Upload
-    check_wanted: Callable[[], None]
-    charset: str | None
-    accepted: int = 0
-    duplicates: int = 0
-    rejected_count: int = 0
-    rejected: list[Refusal] = field(default_factory=list)
 
-    def run(self, content: Content, name: str, stream: StreamVersion | None) -> dict[str, Any]:
-        upload, is_new = self.upload, stream is None
-        data = DataFile(files.unpacked(content), upload, self.charset)
-        definition = data.infer(name, upload.key, upload.time) if stream is None else stream.definition
-        if stream is None:
-            self.caller.require_to_define(self.bridge.services.registry.sync(), definition)
-        if stream is None and not upload.dry_run:
-            stream, is_new = self.bridge.define(definition)
-            definition = stream.definition
-        publisher, last = files.publisher_name(content, upload, upload.again), None
-        if stream is not None and upload.dry_run:
-            last = self.bridge.services.ingest.last_sequence(stream, publisher)
-        replacements = Replacements(definition)
-        sample: list[dict[str, Any]] = []
-        for chunk in data.chunks(definition):
-            self.check_wanted()
-            replacements.add(chunk.events)
-            first = chunk.events.rows.slice(0, _SAMPLE_ROWS - len(sample))
-            sample += json_rows(definition.fields, first, longs_as_text=upload.int64 == "string")
-            if stream is None or upload.dry_run:
-                stored = 0 if last is None else int(chunk.records.searchsorted(last, "right"))
-                self._count(len(chunk.events) - stored, stored, [bad.refusal for bad in chunk.bad])
-            else:
-                self._send(stream, chunk, publisher)
-        return {
-            "stream": described(definition),
-            "is_new": is_new,
-            "accepted": self.accepted,
-            "duplicates": self.duplicates,
-            "rejected": [asdict(refusal) for refusal in self.rejected],
-            "rejected_count": self.rejected_count,
-            "notes": [*data.notes, *filter(None, [replacements.note()])],
-            "sample": sample,
-        }
-
-    def _send(self, stream: StreamVersion, chunk: Chunk, publisher: str) -> None:
-        origin = f"file {self.upload.filename}"
-        receipt = self.bridge.services.ingest.publish(
-            stream,
-            CheckedBatch(chunk.events, chunk.records, pa.array(chunk.records, pa.int64())),
-            origin=origin,
-            keep_bad=True,
-            publisher=publisher,
-            refused_rows=[(bad.refusal.row, dead_letter_of(stream, origin, bad)) for bad in chunk.bad],
-        )
-        oversized = [replace(one, line=chunk.line_of(one.row)) for one in receipt.rejected]
-        rejected = sorted([*oversized, *(bad.refusal for bad in chunk.bad)], key=lambda one: one.row)
-        self._count(receipt.accepted, receipt.duplicates, rejected)
-
-    def _count(self, accepted: int, duplicates: int, rejected: list[Refusal]) -> None:
-        self.accepted += accepted
-        self.duplicates += duplicates
-        self.rejected_count += len(rejected)
-        self.rejected += rejected[: MAX_LISTED_REFUSALS - len(self.rejected)]
+@router.get("/loads", include_in_schema=False)
+def loads(
+    bridge: TheBridge, stream: str, publisher: Annotated[str | None, Query(pattern=PUBLISHER_NAME)] = None
+) -> Response:
+    """For `kbridge publish`: the state of one load, or a list of those with notes."""
+    target = StreamLoads(bridge.services.ingest, bridge.writable(stream))
+    return json_response(msgspec.to_builtins(target.state(publisher) if publisher else target.noted()))

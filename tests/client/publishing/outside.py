@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import socket
 import subprocess
 import sys
@@ -79,6 +80,7 @@ class Relay:
         """Of successful writes."""
         self.refusal = None
         """A status with which to answer everything, as a gateway might."""
+        self.max_body = math.inf
         self._http = httpx2.Client(timeout=90, trust_env=False)
         relay = self
 
@@ -109,7 +111,7 @@ class Relay:
     def _pass_on(self, handler):
         body = handler.rfile.read(int(handler.headers.get("Content-Length", 0)))
         self.requests.append((handler.command, handler.path, handler.headers.get("Authorization"), len(body)))
-        if status := self.refusal:
+        if status := 413 if len(body) > self.max_body else self.refusal:
             answer = httpx2.Response(status, content=json.dumps("no"), headers={"Content-Type": "application/json"})
         elif target := self.target:
             headers = {"Content-Type": handler.headers.get("Content-Type", "application/json")}

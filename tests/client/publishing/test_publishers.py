@@ -152,6 +152,14 @@ def test_a_counter_that_starts_again_is_raised(bridge, kafka, stream):
     assert values(kafka, stream) == [1, 2, 3, 4, 5]
 
 
+def test_a_batch_that_a_proxy_finds_too_large_goes_in_pieces(bridge, kafka, stream, relay):
+    relay.target, relay.max_body = bridge.url, 20_000
+    with TablePublisher(stream, relay.url, linger=NEVER) as publisher:
+        publisher.publish(numbered(0, 3000))
+    assert max(write[3] for write in relay.writes()) > relay.max_body
+    assert values(kafka, stream) == list(range(3000))
+
+
 def test_a_lost_reply_does_not_hide_a_counter_that_started_again(bridge, kafka, stream, relay):
     bridge.post(stream, sequenced(1, 3), publisher="feed")
     relay.target, relay.replies_to_drop = bridge.url, 1

@@ -27,7 +27,10 @@ POSTS_THAT_ONLY_ASK = {
     "POST /registry/compatibility/subjects/{subject:path}/versions/{version}",
 }
 # Besides the registry's schemas, all that a publisher may get.
-GETS_FOR_PUBLISHING = {"GET /v1/streams/{stream}", "GET /v1/streams/{stream}/publishers/{name}", "GET /hook"}
+GETS_FOR_PUBLISHING = {
+    "GET /hook",
+    *(f"GET /v1/streams/{{stream}}{path}" for path in ("", "/publishers/{name}", "/loads")),
+}
 # All that changes anything without `admin`.
 WRITES_FOR_PUBLISHING = {
     *(f"POST /v1/streams/{{stream}}/{path}" for path in ("events", "dead-letters", "files")),

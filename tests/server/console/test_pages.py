@@ -75,6 +75,21 @@ def test_a_dropped_file_is_shown_first_and_then_published_once(bridge, name, vis
     expect(tab.page.get_by_role("alert")).to_contain_text("The file is empty")
 
 
+def test_a_mended_file_brings_up_the_choices(bridge, name, visit):
+    bridge.define(name, fields={"till": "string", "amount": "long"})
+    bridge.http.post(f"/v1/streams/{name}/files", content="till,amount\nt1,10\nt2,2O\nt3,30\n").raise_for_status()
+    tab = visit(bridge.url, f"#/publish?stream={name}")
+    file = {"name": "tills.csv", "mimeType": "text/csv", "buffer": b"till,amount\nt1,10\nt2,20\nt3,30\n"}
+    tab.page.locator("input[type=file]").set_input_files(file)
+    expect(tab.page.get_by_role("alert")).to_contain_text("before")
+    tab.page.get_by_label("Publish them again").check()
+    tab.expect_text("Publish 3 rows")
+    tab.page.get_by_label("Only the mended rows").check()
+    tab.press("Publish 1 row")
+    tab.expect_text("Published 1 row")
+    assert ([row["till"] for row in bridge.rows(name)], bridge.letters(name)) == (["t1", "t3", "t2"], [])
+
+
 def test_an_error_that_names_an_option_brings_it_into_view(bridge, name, visit):
     tab = visit(bridge.url, "#/publish")
     file = {"name": f"{name}.csv", "mimeType": "text/csv", "buffer": b"day,v\n01/02/2024,1\n"}

@@ -46,14 +46,17 @@ export function publishDropped(files) {
 export function publishPage(_, signal) {
   const node = element(h("div.page"));
   const wanted = currentRoute().query.get("stream");
-  let file, stream, key, time, options, again, fields, report, error, timer;
+  let file, stream, key, time, options, again, mended, fields, report, error, timer;
   /** waiting, reading, read, publishing or published. */
   let phase = "waiting";
+  /** Whether the bridge has taken this file for a mended one. */
+  let wasAsked = false;
   let reading = new AbortController();
 
   function take(files) {
     if (phase === "publishing" || !files.length) return;
-    [file, key, time, options, again, fields, report] = [files[0], [], "", {}, false, [], null];
+    [file, key, time, options, again, mended, fields, report] = [files[0], [], "", {}, false, false, [], null];
+    wasAsked = false;
     stream =
       wanted ??
       (file.name
@@ -84,7 +87,7 @@ export function publishPage(_, signal) {
       });
     const roles = isExisting() ? {} : { key, time: key.length ? time : "" };
     const lists = Object.fromEntries(Object.keys(REPEATABLE).map((name) => [name, options[name]?.split("\n")]));
-    const query = { filename: file.name, ...roles, ...options, ...lists, again, dry_run, int64: "string" };
+    const query = { filename: file.name, ...roles, ...options, ...lists, again, mended, dry_run, int64: "string" };
     const how = { method: "POST", body: file, query, timeout: 0, parse, signal: abort };
     return request(streamPath(stream.trim(), "files"), how);
   }
@@ -98,6 +101,7 @@ export function publishPage(_, signal) {
       const answer = await upload(true, mine.signal).catch((problem) => problem);
       if (mine.signal.aborted) return;
       [phase, report, error] = answer instanceof Error ? ["read", null, answer.message] : ["read", answer, null];
+      wasAsked ||= Boolean(error?.includes("--mended"));
       if (report?.is_new) fields = fieldsOf(report.stream);
       draw();
       if (Object.keys(OPTIONS).some((name) => error?.includes(flag(name)))) node.querySelector(".options").open = true;
@@ -218,7 +222,8 @@ export function publishPage(_, signal) {
     const label =
       { reading: "Reading…", publishing: "Publishing…" }[phase] ??
       `Publish${report ? ` ${counted(report.accepted, "row")}` : ""}`;
-    const repeat = { type: "checkbox", checked: again, onchange: setting(({ checked }) => (again = checked)) };
+    const choice = (text, checked, set) =>
+      h("label.chip", { key: text }, h("input", { type: "checkbox", checked, onchange: setting(set) }), text);
     return h(
       "form.card",
       { onsubmit: publish },
@@ -241,7 +246,10 @@ export function publishPage(_, signal) {
       h(
         "footer",
         h("span.muted", { role: "status" }, phase === "read" && report && verdict(report)),
-        (report?.duplicates > 0 || again) && h("label.chip", h("input", repeat), "Publish them again"),
+        wasAsked &&
+          choice("Only the mended rows", mended, ({ checked }) => ([mended, again] = [checked, false])),
+        (again || wasAsked || report?.duplicates > 0 || error?.includes("--again")) &&
+          choice("Publish them again", again, ({ checked }) => ([again, mended] = [checked, false])),
         h("button.primary", { "aria-disabled": !isReady() }, label),
       ),
     );

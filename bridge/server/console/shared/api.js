@@ -42,5 +42,7 @@ export async function request(path, { signal, timeout = PATIENCE_MS, parse = JSO
   }
   if (response.ok) return parse(body);
   const isOurs = response.headers.get("content-type")?.includes("problem+json");
+  if (response.status === 413 && !isOurs)
+    throw new Problem("a proxy refuses a request of this size; raise its limit, or use `kbridge publish`", 413);
   throw new Problem(isOurs ? JSON.parse(body).detail : `the answer was HTTP ${response.status}`, response.status);
 }

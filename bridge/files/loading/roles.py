@@ -1,31 +1,15 @@
-"""What every load of a whole file shares: its name as a publisher, and the checks that reveal a wrong key."""
+"""The checks that reveal a wrong key or time."""
 
-import hashlib
-import uuid
 from collections.abc import Sequence
 
 import numpy as np
 
 from bridge.errors import BadRequest
-from bridge.files.content import Content
 from bridge.files.header import folded
-from bridge.files.options import FileOptions
-from bridge.streams import REMOVE, Events, Int64s, StreamDefinition, dump_json, keys_of
+from bridge.streams import REMOVE, Events, Int64s, StreamDefinition, keys_of
 from bridge.wording import counted
 
 _MIX = np.int64(0x5851F42D4C957F2D)
-
-
-def publisher_name(content: Content, options: FileOptions, is_new: bool) -> str:
-    """The same for the same bytes as they were given, packed or not, unless the load `is_new`."""
-    if is_new:
-        return f"file-{uuid.uuid4().hex}"
-    digest = hashlib.sha256()
-    for piece in content.pieces():
-        digest.update(piece)
-    # These two decide which records the file has. The other options only change how they are read.
-    digest.update(dump_json([options.sheet, options.header_line]))
-    return f"file-{digest.hexdigest()[:32]}"
 
 
 def check_roles(definition: StreamDefinition, key: Sequence[str] | None, time: str | None) -> None:
@@ -46,11 +30,12 @@ class Replacements:
 
     def __init__(self, definition: StreamDefinition) -> None:
         self._definition, self._rows = definition, 0
+        self.can_happen = definition.contract == "ticker" or definition.same_time == "replace"
         self._hashes: list[Int64s] = [np.zeros(0, np.int64)]
 
     def add(self, events: Events) -> None:
         definition = self._definition
-        if definition.contract != "ticker" and definition.same_time != "replace":
+        if not self.can_happen:
             return
         rows = events.rows if events.flags is None else events.rows.filter(events.flags & REMOVE == 0)
         # As text, since Python gives unlike numbers the same hash.
