@@ -271,6 +271,10 @@ class Bridge:
         ]
         held = [*self._running("cache").values(), *self.derived()]
         caches = [{"stream": one.name, "topic": one.topic.name if one.topic else None, **one.status()} for one in held]
-        for cache in caches:
-            cache["loss"] = self._services.ingest.topics.loss(cache["topic"]) if self._services else None
+        if self._services:
+            topics = self._services.ingest.topics
+            for one in caches:
+                one.update(
+                    loss=topics.loss(one["topic"]), warning=topics.warnings.get(one["topic"], one.get("warning"))
+                )
         return {"ready": not problems, "problems": problems, "caches": caches, "plugins": plugins}

@@ -9,12 +9,13 @@ from typing import Any, Literal
 from bridge.backoff import Backoff
 from bridge.config import redact
 from bridge.errors import BridgeError
+from bridge.kafka import TopicReplaced
 from bridge.plugin import Retry, Stop
 
 State = Literal["starting", "waiting", "running", "retrying", "standby", "paused", "finished", "stopped"]
 _FIRST_DELAY, _LONGEST_DELAY, _LONGEST_ASKED = 0.2, 30.0, 3600.0
 _POLL_SECONDS = 0.1
-_EXPECTED = (BridgeError, Retry, Stop)
+_EXPECTED = (BridgeError, Retry, Stop, TopicReplaced)
 _log = logging.getLogger("bridge")
 
 

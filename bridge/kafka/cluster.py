@@ -17,7 +17,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, OffsetSpec, ResourceType
 from confluent_kafka.cimpl import NewTopic
 
 from bridge.errors import BadRequest, Unavailable
@@ -118,6 +118,12 @@ class Cluster:
         resource = ConfigResource(ResourceType.TOPIC, name)
         (answer,) = self._admin.describe_configs([resource], request_timeout=self.timeout).values()
         return {key: entry.value for key, entry in self._await(answer, f"read the settings of {name!r}").items()}
+
+    def set_topic_setting(self, name: str, key: str, value: object) -> None:
+        change = ConfigEntry(key, str(value), incremental_operation=AlterConfigOpType.SET)
+        resource = ConfigResource(ResourceType.TOPIC, name, incremental_configs=[change])
+        (answer,) = self._admin.incremental_alter_configs([resource], request_timeout=self.timeout).values()
+        self._await(answer, f"set {key} of {name!r}")
 
     def create_topic(
         self,

@@ -128,6 +128,7 @@ def test_a_keys_latest_event_wins_after_its_topic_gains_partitions(start_bridge,
     second.client.publish(name, [{"k": key, "_delete": True} for key in keys[:100]])
     latest = [{"k": key, "v": count, "pad": None} for key in keys[100:]]
     assert second.client.examine(name).to_dicts() == latest
+    assert int(kafka.settings(name)["delete.retention.ms"]) > 50 * 365 * 86_400_000
     second.stop()
 
     config = {"emitters": {"out": {"plugin": "table", "stream": name}}}

@@ -5,8 +5,10 @@ import threading
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from bridge.errors import BadRequest
 from bridge.kafka import Cluster, Controls, Registry, StreamVersion, Topic, TopicState
 
+_CENTURY_MS = 36_500 * 86_400_000
 _log = logging.getLogger("bridge")
 
 
@@ -15,6 +17,8 @@ class Topics:
 
     def __init__(self, cluster: Cluster, registry: Registry, controls: Controls) -> None:
         self._cluster, self._registry, self._controls = cluster, registry, controls
+        self.warnings: dict[str, str] = {}
+        """By topic."""
         self._partitions: dict[str, int] = {}
         self._lock = threading.Lock()
 
@@ -25,8 +29,21 @@ class Topics:
             with self._lock:
                 self._controls.catch_up()
                 self._record(topic := self._registry.topic_of(stream))
+        if self._partitions.get(topic.name) != topic.partitions and stream.has_moved_keys(topic.partitions):
+            self._keep_tombstones(topic.name)
         self._partitions[topic.name] = topic.partitions
         return topic
+
+    def _keep_tombstones(self, topic: str) -> None:
+        """A key's old row stays in its old partition, so the key would come back once compaction dropped its delete."""
+        try:
+            settings = self._cluster.topic_settings(topic)
+            if "compact" in settings["cleanup.policy"] and int(settings["delete.retention.ms"]) < _CENTURY_MS:
+                self._cluster.set_topic_setting(topic, "delete.retention.ms", _CENTURY_MS)
+        except BadRequest as refusal:
+            cure = f"set its delete.retention.ms to {_CENTURY_MS}, or deleted keys will come back"
+            self.warnings[topic] = f"the topic {topic} has gained partitions: {cure}. {refusal}"
+            _log.error("%s", self.warnings[topic])
 
     def _record(self, topic: Topic) -> None:
         if (state := self._controls.topics.get(topic.name)) is None:
