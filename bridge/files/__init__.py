@@ -3,6 +3,7 @@
 from bridge.files.chunk import BadRow, Chunk
 from bridge.files.content import Content, opened, suffix_of, unpacked
 from bridge.files.data_file import DataFile
+from bridge.files.given import given_fields
 from bridge.files.growing import GrowingFile, Mark, Part
 from bridge.files.loading import FileLoad, LoadState, check_roles, publisher_name
 from bridge.files.locks import lock_file

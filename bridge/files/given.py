@@ -48,6 +48,13 @@ def given_patterns(options: FileOptions, fields: Iterable[Field], time: str | No
     return patterns | {column_for("--time-format", name, list(types)): one for name, one in named.items()}
 
 
+def given_fields(options: FileOptions, definition: StreamDefinition) -> set[str]:
+    """The fields whose type or pattern is given, and which must therefore keep their types."""
+    with suppress(BadRequest):  # reading the file reports it
+        return {*check_types(options, definition), *given_patterns(options, definition.fields, definition.time)}
+    return set()
+
+
 def has_clock(pattern: str) -> bool:
     return bool(re.search("%[HIX]", pattern))
 

@@ -164,7 +164,9 @@ def test_a_worksheet():
     ]
     assert got.lines == [4, 6]
     assert read(data, sheet="sales", header_line=3).rows == got.rows
-    assert "--sheet picks one of 'sales'" in read(data).notes
+    assert "--sheet picks one of 'sales'" in read(workbook(costs=rows, sales=rows)).notes
+    with pytest.raises(UnreadableInput, match=r"'notes' looks like a cover.*'sales' as --sheet"):
+        read(data)
     with pytest.raises(UnreadableInput, match="did you mean 'sales'"):
         read(data, sheet="sale")
 

@@ -92,6 +92,7 @@ def test_inference_weighs_the_last_row_too():
     [
         ("id,x\na,01/02/2024\n", "--date-order", {"date_order": "mdy"}, "2024-01-02"),
         ("id,x\na,13/02/2024\nb,02/13/2024\n", "--date-order", {"date_order": "dmy"}, "2024-02-13"),
+        ("id\tx\na\t1.500\nb\t2\n", "--decimal", {"decimal": ","}, 1500),
         ("id;x\na;1.234\n", "--decimal", {"decimal": ","}, 1234),
         ("id\tx\na\t1,234\n", "--decimal", {"decimal": ","}, 1.234),
         ("id,x\na,Привет\n".encode("cp1251"), "--encoding", {"encoding": "cp1251"}, "Привет"),

@@ -69,7 +69,7 @@ def test_a_title_as_wide_as_the_table_is_refused(above, line):
     assert read(above + TABLE, header_line=line).rows == ROWS
 
 
-@pytest.mark.parametrize("units", [",m/s,hPa", "-,[m/s],-", "name,°C,%"])
+@pytest.mark.parametrize("units", [",m/s,hPa", "-,[m/s],-", "name,°C,%", ",-,-"])
 def test_units_below_the_header_are_refused_until_they_are_skipped(units):
     text = f"mast,wind,pressure\n{units}\nm1,3.5,1012\nm2,4.5,1009\n"
     with pytest.raises(UnreadableInput, match=r"line 2 .* looks like units.* --data-line 3 to skip"):
@@ -79,7 +79,7 @@ def test_units_below_the_header_are_refused_until_they_are_skipped(units):
     assert len(read(text, data_line=2).rows) == 3
 
 
-@pytest.mark.parametrize("first", ["A,<0.5,x", "A,NA,x", "A,inf,x", "A,low,7"])
+@pytest.mark.parametrize("first", ["A,<0.5,x", "A,NA,x", "A,inf,x", "A,#DIV/0!,x", "A,-,x", "A,low,7"])
 def test_an_odd_first_row_is_no_units(first):
     assert len(read(f"k,v,w\n{first}\nB,2,{first[-1]}\n").rows) == 2
 

@@ -20,7 +20,9 @@ def decimal_mark(name: str, tally: Tally, in_file: set[str], delimiter: str) -> 
         return "."
     if len(marks) == 1 and (own or delimiter != "," or doubts <= marks):
         return min(marks)
-    if not doubts or (doubts == {"."} and not marks and delimiter != ";"):
+    # What writes 1.5 as 1.500 would also write 2 as 2.000.
+    looks_grouped = ".?0" in tally.examples and "whole" in tally.kinds
+    if not doubts or (doubts == {"."} and not marks and delimiter != ";" and not looks_grouped):
         return "."
     raise UnreadableInput(
         f"in column {name!r}, the mark in {tally.examples[f'{min(doubts)}?']} may be a decimal mark or separate "

@@ -139,6 +139,7 @@ class Tally:
             elif "." not in self.examples or ".?" not in self.examples:
                 doubtful, certain = _split(matching, _EITHER_MARK)
                 self._keep_example(".?", doubtful)
+                self._keep_example(".?0", doubtful.filter(pc.ends_with(doubtful, "0")))
                 self._keep_example(".", certain)
         self._count(kind, matching)
 

@@ -108,7 +108,10 @@ def _sample(content: Content, dialect: Dialect, start: int, line: int, from_line
     for records in read_records(content, dialect, start, line, _SAMPLE_BYTES):
         for raw, number in zip(records.texts.to_pylist(), records.lines.tolist(), strict=True):
             text = raw.decode(errors="replace").rstrip("\r\n")
-            cells = [escape.sub(r"\1", quoted) or plain for quoted, plain in cell.findall(dialect.delimiter + text)]
+            cells = [
+                escape.sub(r"\1", quoted) if quoted else plain
+                for quoted, plain in cell.findall(dialect.delimiter + text)
+            ]
             if number >= from_line and (row := SampleRow(cells, text, number, start)).filled:
                 rows.append(row)
             start += len(raw)
@@ -222,8 +225,10 @@ def _differs_from(row: SampleRow, below: list[SampleRow]) -> bool:
 
 
 def is_word(cell: str) -> bool:
-    """Whether it may be a name or a unit, and is no number, date or null in any spelling."""
-    is_value = cell in NULL_WORDS or re.fullmatch(r"(?i)\W*\d.*|[-+]?(nan|inf|infinity)", cell) or read_date(cell)
+    """Whether it may be a name or a unit, and is no number, date, null or spreadsheet's error."""
+    is_value = (
+        cell in NULL_WORDS or re.fullmatch(r"(?i)\W*\d.*|#.+[!?]|[-+]?(nan|inf|infinity)", cell) or read_date(cell)
+    )
     return not is_value
 
 

@@ -1,6 +1,7 @@
 """Lines inside a table that are not rows: dashes or units below the header, and totals at the end."""
 
 import re
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -23,7 +24,7 @@ _TOTAL = (
     r"((grand|overall) )?(totals?|sum)|(gesamt)?summe|(ins)?gesamt|total g[eé]n[eé]ral|total general|totale|totaal"
     r"|summa|suma|razem|celkem|итого|всего|合計|合计|总计|합계"
 )
-_MAY_BE_TOTALS = re.compile(rf'(?i)\W*({_TOTAL})\W|("")?[,;\t|]')
+_LABELLED = re.compile(rf"(?i)\W*({_TOTAL})\W")
 
 
 def below_header(layout: CsvLayout, data_line: int | None, note: Note) -> CsvLayout:
@@ -53,9 +54,11 @@ def check_first_rows(layout: CsvLayout, settled: Collection[int]) -> None:
     if not 0 < first <= _MAX_WORD_ROWS or any(_VALUE.fullmatch(cell) for cell in table[first - 1]):
         return
     words, following = rows[first - 1], rows[first]
-    if following.line == words.line + 1 and any(is_word(table[first - 1][at]) for at in starts.keys() - set(settled)):
+    cells = tuple(table[first - 1][at] for at in starts.keys() - set(settled))
+    is_dashes = "-" in cells and set(words.filled) == {"-"}  # the unit of a plain number
+    if following.line == words.line + 1 and (is_dashes or any(map(is_word, cells))):
         raise UnreadableInput(
-            f"line {words.line} has words above numbers or dates, so it looks like units or like the column names; "
+            f"line {words.line} has text above numbers or dates, so it looks like units or like the column names; "
             f"give --data-line {following.line} to skip it, --header-line {words.line} if it has the names, "
             f"or --data-line {rows[0].line} if it is a row like any other",
             option="data_line",
@@ -65,16 +68,18 @@ def check_first_rows(layout: CsvLayout, settled: Collection[int]) -> None:
 def above_totals(content: Content, layout: CsvLayout, choice: str | None, note: Note) -> CsvLayout:
     """Finds a last row of totals. Unasked, it is left out only if it is called so and holds a column's sum."""
     tail = content.read(max(layout.start, content.size - _TAIL), _TAIL).decode(errors="replace").splitlines()
-    last_lines = [line for line in tail[1:] if re.search(r"\w", line)][-_MAX_FOOTERS - 1 :]
-    if choice == "keep" or not any(map(_MAY_BE_TOTALS.match, last_lines)):
+    lines = [line for line in tail[1:] if line.strip(",;|\t ")]
+    unnamed = [at for at, line in enumerate(lines) if line.startswith(layout.dialect.delimiter)]
+    # A look at the last lines spares nearly every file the passes that follow.
+    is_hinted = any(map(_LABELLED.match, lines[-_MAX_FOOTERS - 1 :])) or unnamed == [len(lines) - 1]
+    if choice == "keep" or not is_hinted or (found := _last_row(content, layout)) is None:
         return layout
-    if (found := _last_row(content, layout)) is None:
+    line, label, cells = found
+    totals = {(at, mark): one for at, cell in enumerate(cells) for mark in ".," for one in _numbers(cell, mark)}
+    if not totals or not (label or (choice != "refuse" and _adds_up(content, layout, totals))):
         return layout
-    line, is_labelled, adds_up = found
-    if not (is_labelled or (adds_up and choice != "refuse")):
-        return layout
-    if choice is None and not (is_labelled and adds_up):
-        doubt = "is not the sum of the rows above" if is_labelled else "is not called so"
+    if choice is None and not (label and _adds_up(content, layout, totals)):
+        doubt = "is not the sum of the rows above" if label else "is not called so"
         raise UnreadableInput(
             f"line {line} looks like a row of totals, but {doubt}; give --totals skip or --totals keep", option="totals"
         )
@@ -83,39 +88,37 @@ def above_totals(content: Content, layout: CsvLayout, choice: str | None, note: 
     return replace(layout, totals_line=line, refuses_totals=choice == "refuse")
 
 
-def _last_row(content: Content, layout: CsvLayout) -> tuple[int, bool, bool] | None:
-    """The line of the last row that is more than a footer, whether it is called a total, and whether it is one.
+def _last_row(content: Content, layout: CsvLayout) -> tuple[int, str, list[pa.Array]] | None:
+    """The line, label and cells of the last row that is more than a footer. The label is empty with the first cell.
 
-    None if it has no numbers, if it is the only row, or if a row above starts in the same way.
+    None if it starts with anything else, if a row above starts in the same way, or if too few rows are above it.
     """
-    sums = {(at, mark): 0.0 for at in range(len(layout.names)) for mark in ".,"}
-    labels: list[str] = []
-    count, line, last = 0, 0, None
+    labels, count, last = Counter[str](), 0, None
     for block in read_cells(content, layout):
-        rows = [pc.utf8_trim_whitespace(cells.fill_null("")) for cells in pa.record_batch(block.rows).columns]
-        label = pc.coalesce(*(pc.if_else(pc.equal(cells, ""), None, cells) for cells in rows)).fill_null("")
-        label = pc.if_else(matches(label, rf"(?i)^\W*({_TOTAL})\W*$"), label, pc.utf8_slice_codeunits(rows[0], 0, 0))
-        is_marked = pc.or_(pc.not_equal(label, ""), pc.equal(rows[0], "")).to_numpy(zero_copy_only=False)
-        kept = np.flatnonzero(
-            sum(pc.not_equal(cells, "").to_numpy(zero_copy_only=False) * 1 for cells in rows) + is_marked > 1
-        )
-        if not len(kept):
-            continue
-        for at, mark in sums:
-            sums[at, mark] += _numbers(rows[at], mark).sum()
         assert block.lines is not None
-        labels += label.filter(is_marked).to_pylist()
-        labels = [*dict.fromkeys(labels[:-1]), *labels[-1:]]
-        count, line = count + len(kept), int(block.lines[block.records[kept[-1]] - block.end])
-        last = [cells[kept[-1] :][:1] for cells in rows] if is_marked[kept[-1]] else None
-    if last is None or labels[-1] in labels[:-1] or count < (2 if labels[-1] else 3):
-        return None
-    totals = {(at, mark): float(one) for at, mark in sums for one in _numbers(last[at], mark)}
-    # A total may be rounded, or be the sum of values that were.
-    adds_up = any(one and abs(sums[column] - 2 * one) <= abs(one) / 1000 for column, one in totals.items())
-    return (line, bool(labels[-1]), adds_up) if totals else None
+        columns = pa.record_batch(block.rows).columns
+        first = pc.coalesce(*columns).fill_null("")
+        label = pc.if_else(
+            matches(first, rf"(?i)^\W*({_TOTAL})\W*$"), first, pc.if_else(columns[0].is_null(), "", None)
+        )
+        labels.update(label.drop_null().to_pylist())
+        filled = np.sum([np.asarray(cells.is_valid()) for cells in (*columns, label)], axis=0)
+        if len(rows := np.flatnonzero(filled > 1)):
+            at, count = int(rows[-1]), count + len(rows)
+            last = int(block.lines[block.records[at] - block.end]), label[at].as_py(), [one[at:][:1] for one in columns]
+    return last if last and labels[last[1]] == 1 and count > (1 if last[1] else 2) else None
+
+
+def _adds_up(content: Content, layout: CsvLayout, totals: dict[tuple[int, str], float]) -> bool:
+    """Whether one of the numbers, by column and decimal mark, is the sum of the others. It may be rounded."""
+    sums = dict.fromkeys(totals, 0.0)
+    for block in read_cells(content, layout):
+        for at, mark in sums:
+            sums[at, mark] += _numbers(pa.record_batch(block.rows).column(at), mark).sum()
+    return any(one and abs(sums[column] - 2 * one) <= abs(one) / 1000 for column, one in totals.items())
 
 
 def _numbers(cells: pa.Array, mark: str) -> np.ndarray:
+    cells = pc.utf8_trim_whitespace(cells.drop_null())
     numbers = respell_numbers(cells.filter(matches(cells, number_pattern(mark))), mark)
     return np.asarray(numbers.cast(pa.float64()))

@@ -61,6 +61,12 @@ def _rows(content: Content, name: str | None, note: Note) -> Iterator[list[str |
             book = openpyxl.load_workbook(content.open(), read_only=True, data_only=True)
         sheet = _sheet(book, name, note)
         sheet.reset_dimensions()
+        others = [one.title for one in book.worksheets if one.sheet_state == "visible" and one is not sheet]
+        if name is None and others and not _has_table(sheet) and any(_has_table(book[one]) for one in others):
+            raise UnreadableInput(
+                f"sheet {sheet.title!r} looks like a cover, not a table; give it or one of {listed(others)} as --sheet",
+                option="sheet",
+            )
         for row in sheet.iter_rows():
             yield [_cell(cell) for cell in row]
     except BridgeError:
@@ -78,6 +84,12 @@ def _sheet(book: Any, wanted: str | None, note: Note) -> Any:
     if (name := find_name(wanted, names)) is None:
         raise UnreadableInput(f"there is no --sheet {wanted!r}{did_you_mean(wanted, names)}; there are {listed(names)}")
     return book[name]
+
+
+def _has_table(sheet: Any) -> bool:
+    """Whether one of its first rows has several values."""
+    sheet.reset_dimensions()
+    return any(len(row) - row.count(None) > 1 for row in sheet.iter_rows(max_row=100, values_only=True))
 
 
 def _cell(cell: Any) -> str | float:

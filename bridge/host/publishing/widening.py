@@ -8,7 +8,7 @@ from functools import partial
 import pyarrow as pa
 
 from bridge.errors import DifferentDefinition, MalformedDefinition, TooLarge
-from bridge.files import BadRow
+from bridge.files import BadRow, FileOptions, given_fields
 from bridge.host.publishing.wider_types import Widener
 from bridge.host.services import Services
 from bridge.host.stream_reader import Decoder
@@ -30,7 +30,8 @@ def widen(
     major, minor, _ = version_order(old)
     if minor >= _LAST_MINOR_VERSION:
         return False
-    rows, widener = list(_rows_of(bad)), partial(Widener, old, not is_inferred)
+    fixed = given_fields(plugin.config, old) if isinstance(plugin.config, FileOptions) else ()
+    rows, widener = list(_rows_of(bad)), partial(Widener, old, not is_inferred, fixed=fixed)
     try:
         new = widener().for_columns(columns) if columns else widener().for_rows(rows)
         if large := _with_large_longs(services, stream, new, plugin):

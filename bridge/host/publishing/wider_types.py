@@ -29,8 +29,14 @@ _NEXT_NUMBERS = {"int": ("long", "double"), "long": ("double",), "float": ("doub
 
 
 class Widener:
-    def __init__(self, stream: StreamDefinition, only_adds: bool, keeps_longs: Iterable[str] = ()) -> None:
-        """In the fields of `keeps_longs`, a long gets a double beside it rather than becoming one."""
+    def __init__(
+        self, stream: StreamDefinition, only_adds: bool, keeps_longs: Iterable[str] = (), fixed: Iterable[str] = ()
+    ) -> None:
+        """In the fields of `keeps_longs`, a long gets a double beside it rather than becoming one.
+
+        The `fixed` fields may only become nullable.
+        """
+        self._fixed = set(fixed)
         self._stream, self._only_adds, self._keeps_longs = stream, only_adds, set(keeps_longs)
 
     def for_rows(self, rows: list[Any]) -> StreamDefinition:
@@ -73,6 +79,8 @@ class Widener:
 
     def _type(self, type_: Type, values: list[Any], root: str) -> Type:
         nullable = type_.nullable or (None in values and not self._only_adds)
+        if root in self._fixed:
+            return replace(type_, nullable=nullable)
         branches = list(type_.children) if type_.kind == "union" else [replace(type_, nullable=False)]
         branches = [self._within(one, _refused(type_, values), root) for one in branches]
         for classes in () if self._only_adds else _CLASSES:

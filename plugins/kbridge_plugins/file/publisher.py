@@ -145,7 +145,8 @@ class FilePublisher(Publisher):
         """A header names a field whatever its case."""
         known = {member.name.casefold(): member for member in self.stream.fields}
         with suppress(*_FAULTS, MalformedDefinition):
-            if implied := file.infer(self.stream.name, (), None, finished=self._is_finished(file, stamp)):
+            time = self.stream.time if self.config.time_format else None
+            if implied := file.infer(self.stream.name, (), time, finished=self._is_finished(file, stamp)):
                 return [known.get(member.name.casefold(), member) for member in implied.fields]
         return []
 

@@ -21,6 +21,7 @@ FILES = {
     "columns": {"key": "k"},
     "mine": {},
     "fixed": {"widen": False},
+    "typed": {"type": {"zip": "string", "n": "long"}, "time_format": "day=excel"},
 }
 
 
@@ -60,6 +61,14 @@ def types_of(definition):
 
 def types_in(site, name):
     return types_of(site.bridge.services.registry.find(name).definition)
+
+
+def test_a_field_whose_type_or_pattern_is_given_keeps_its_type(site):
+    name = site.append("typed.csv", "zip,day,n,x", "10115,45365,1,1")
+    landed(site, name, 1)
+    site.append("typed.csv", "10117,45365,1.5,1", "10119,soon,1,1", "10178,45366,2,2.5")
+    landed(site, name, 2)
+    assert types_in(site, name) == {"zip": "string", "day": "date", "n": "long", "x": "double"}
 
 
 def test_later_rows_land_with_their_values(site):
