@@ -3,11 +3,12 @@
 import zlib
 from collections.abc import Collection, Iterable
 from difflib import SequenceMatcher
+from typing import Any
 
 import numpy as np
 
 from bridge.files.chunk import Chunk
-from bridge.streams import Int64s, StreamDefinition, dump_json, json_rows
+from bridge.streams import Int64s, StreamDefinition, dump_json, json_rows, parse_json
 
 _FIRST, _LATER = 32, 32
 _MOST_MOVED = 16
@@ -54,7 +55,14 @@ def is_in_place(
 
 
 def _digests(definition: StreamDefinition, chunk: Chunk, positions: Int64s) -> Digests:
-    rows = json_rows(definition.fields, chunk.events.rows.take(positions))
-    # Nulls are left out, since a later version of the stream may have more fields.
-    texts = [dump_json({name: row[name] for name in sorted(row) if row[name] is not None}) for row in rows]
+    """A later version of the stream gives the same ones, though it widens numbers or adds fields."""
+    unsaid = {one.name: (None, parse_json(one.default or "null", exact=False)) for one in definition.fields}
+    texts = [
+        dump_json({name: _plain(row[name]) for name in sorted(row) if row[name] not in unsaid[name]})
+        for row in json_rows(definition.fields, chunk.events.rows.take(positions))
+    ]
     return list(zip(chunk.records[positions].tolist(), map(zlib.crc32, texts), strict=True))
+
+
+def _plain(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**63 else value

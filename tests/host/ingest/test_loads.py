@@ -119,6 +119,14 @@ def test_a_replayed_row_is_not_mended_too(bridge, kafka, name, upload):
     assert values(kafka, name) == [1, 2**40, 3]
 
 
+def test_a_file_is_known_after_its_stream_has_widened_and_gained_a_field(bridge, name, upload):
+    assert upload(table(1, 2.5, "c")) == [1, 0, 2]
+    fields = {"k": "string", "v": "double", "unit": {"type": "string", "default": "kg"}}
+    bridge.define(name, version="1.1.0", fields=fields)
+    assert upload(table(1, 2.5, "c")) == [1, 1, 1]
+    assert "Give --mended" in upload(table(1, 2.5, 3))
+
+
 def test_a_load_that_broke_off_is_mended_and_finished(bridge, kafka, name, publish):
     cells = ["x", *range(1, 3000)]
     with Relay(bridge.url) as proxy:
