@@ -15,18 +15,20 @@ from bridge.errors import BadRequest
 from bridge.files import CsvWriter
 from bridge.wording import counted
 
+_IDS_SHOWN = 20
+
 
 def dead_letters(
     stream: StreamName,
     replay: Annotated[
-        bool, typer.Option("--replay", help="Store those that the stream now takes. Fails if any remain.")
+        bool, typer.Option("--replay", help="Try them again, in the stream or their emitter. Fails if any remain.")
     ] = False,
     discard: Annotated[
         list[str] | None, typer.Option("--discard", metavar="ID", help="Remove this letter for good. May be repeated.")
     ] = None,
     discard_all: Annotated[bool, typer.Option("--discard-all", help="Remove every letter for good.")] = False,
     emitter: Annotated[
-        str | None, typer.Option(metavar="NAME", help="List or discard only the letters of this emitter.")
+        str | None, typer.Option(metavar="NAME", help="List, replay or discard only the letters of this emitter.")
     ] = None,
     form: OutputFormat = Format.table,
     raw: Raw = False,
@@ -36,11 +38,9 @@ def dead_letters(
     """List what could not be stored or read, with the reason. As JSON Lines, originals are in base64."""
     if replay + bool(discard) + discard_all > 1:
         raise BadRequest("give only one of --replay, --discard and --discard-all")
-    if replay and emitter is not None:
-        raise BadRequest(f"an emitter's letters are not replayed. {_how_to_resend(emitter)}")
     with Client(url, token=token) as client:
         if replay:
-            _replay(client, stream)
+            _replay(client, stream, emitter)
         elif discard or discard_all:
             _discard(client, stream, sorted(set(discard or ())), emitter)
         else:
@@ -64,23 +64,27 @@ def _list(client: Client, stream: str, form: Format, raw: bool, emitter: str | N
         printer.write(page["letters"])
 
 
-def _replay(client: Client, stream: str) -> None:
-    pages = list(_pages(client, "POST", f"{stream_path(stream)}/dead-letters/replay"))
+def _replay(client: Client, stream: str, emitter: str | None) -> None:
+    pages = list(_pages(client, "POST", f"{stream_path(stream)}/dead-letters/replay", emitter=emitter))
     replayed, remaining = (sum(page[count] for page in pages) for count in ("replayed", "remaining"))
-    say(f"Replayed {counted(replayed, 'dead letter')} into {stream}", "green" if replayed else None)
-    emitters = sum((Counter(page["emitters"]) for page in pages), Counter[str]())
-    if refused := remaining - emitters.total():
-        listing = f"{command_name()} dead-letters {shlex.quote(stream)}"
-        say(f"Kept {counted(refused, 'dead letter')} that cannot be stored. `{listing}` says why.", "red")
-    for emitter, count in sorted(emitters.items()):
-        say(f"Kept {counted(count, 'dead letter')} of the emitter {emitter}. {_how_to_resend(emitter)}", "yellow")
+    where = f"into {stream}" if emitter is None else f"to the emitter {emitter}"
+    say(f"Replayed {counted(replayed, 'dead letter')} {where}", "green" if replayed else None)
+    of_emitters = sum(sum(page["emitters"].values()) for page in pages)
+    pending = sum((Counter(page.get("pending")) for page in pages), Counter[str]())
+    passed_over = [one for page in pages for one in page.get("passed_over", ())]
+    why = f"`{command_name()} dead-letters {shlex.quote(stream)}` says why."
+    if refused := remaining - of_emitters:
+        say(f"Kept {counted(refused, 'dead letter')} that cannot be stored. {why}", "red")
+    if rejected := of_emitters - pending.total() - len(passed_over):
+        say(f"Kept {counted(rejected, 'dead letter')} that an emitter could not deliver. {why}", "red")
+    if passed_over:
+        ids = ", ".join(passed_over[:_IDS_SHOWN]) + (" and more" if passed_over[_IDS_SHOWN:] else "")
+        say(f"Passed over and kept {counted(len(passed_over), 'dead letter')}: {ids}. {why}", "yellow")
+    for name, count in sorted(pending.items()):
+        state = f"`{command_name()} emitters` shows its state"
+        say(f"The emitter {name} will try {counted(count, 'dead letter')} as soon as it can; {state}.", "yellow")
     if remaining:
         raise typer.Exit(1)
-
-
-def _how_to_resend(emitter: str) -> str:
-    rewind = f"{command_name()} emitters rewind {shlex.quote(emitter)} --to TIME"
-    return f"The rows are in the stream already; `{rewind}` sends them again."
 
 
 def _discard(client: Client, stream: str, ids: list[str], emitter: str | None) -> None:

@@ -54,6 +54,8 @@ class Delivery:
 
     A sink that stores its last offset and `arrival` under this name, with the rows, can take each event exactly once.
     """
+    is_replay: bool = field(default=False, kw_only=True)
+    """Whether this is a dead letter that is tried again, and so may come after later events of its key."""
     _id_prefix: str = field(default="", repr=False)
     _timed_from: int = field(default=0, repr=False)
     """From this offset on, an id holds its event's arrival. Earlier ones keep the ids that sinks may have of them."""

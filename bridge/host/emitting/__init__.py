@@ -3,3 +3,4 @@
 from bridge.host.emitting.acknowledgements import AckTracker
 from bridge.host.emitting.batching import EventFilter, delivery_of
 from bridge.host.emitting.emitter import RunningEmitter
+from bridge.host.emitting.letters import resend_letters

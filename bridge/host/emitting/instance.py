@@ -4,17 +4,18 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from bridge.config import Configured, redact
+from bridge.config import Configured
 from bridge.host.emitting.acknowledgements import AckTracker
 from bridge.host.emitting.batching import BatchAccumulator, EventFilter, delivery_of
+from bridge.host.emitting.letters import LetterSender, letters_of
 from bridge.host.emitting.plan import Plan, offsets_at
 from bridge.host.ownership import PartitionOwner
 from bridge.host.services import Services
 from bridge.host.stream_reader import Decoder, NewVersion, StreamReader
 from bridge.host.worker import Worker
-from bridge.kafka import BATCH_SIZE, Assignment, DeadLetter, LogTruncated, Offsets, has_reached
+from bridge.kafka import BATCH_SIZE, Assignment, LogTruncated, Offsets, has_reached
 from bridge.plugin import Context, Delivery, Emitter, Stop, opened
-from bridge.streams import Events, dump_json
+from bridge.streams import Events
 
 _READ_SECONDS = 0.05
 
@@ -51,6 +52,10 @@ class EmitterInstance:
             worker.has_started()
             if worker.state == "retrying" and has_reached(start, self._ends(assignment)):
                 worker.made_progress()  # there is no row to deliver, which would otherwise clear the error
+            try:
+                worker.rows += LetterSender(self._services, plan, self._filter, start, goes_on).send(plugin, run)
+            except NewVersion:
+                return
 
             def store_offsets() -> None:
                 if acks.safe != assignment.stored[0]:
@@ -133,12 +138,7 @@ class EmitterInstance:
         return f"`kbridge emitters rewind {self._configured.name} --to {place}` goes on from what is there"
 
     def _set_aside(self, bad: Delivery, reason: str) -> None:
-        name, stream = self._configured.name, self._plan.stream.definition.name
-        place = f"emitter {name}, topic {bad.topic}, partition {bad.partition}"
-        letters = [
-            DeadLetter(stream, f"{place}, offset {offset}", redact(reason), dump_json(row), emitter=name)
-            for offset, row in zip(bad.offsets.tolist(), bad.json_rows, strict=True)
-        ]
+        letters = letters_of(self._plan.stream.definition.name, self._configured.name, bad, reason)
         self._services.ingest.set_aside(letters)
         self._worker.details["rejected"] += len(letters)
         self._warn("it has rejected rows, which are now dead letters")

@@ -1,6 +1,5 @@
 """Dead letters tried again, or discarded."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,20 +14,22 @@ from bridge.streams import parse_json
 class ReplayedPage:
     replayed: int
     remaining: int
-    emitters: dict[str, int]
-    """How many of the remaining are each emitter's."""
+    of_emitters: list[DeadLetter]
+    """Not counted in the others: their rows are in the stream already."""
     following: int | None
     """The offset of the next page."""
 
 
-def replay_letters(ingest: Ingest, stream: StreamVersion, start: int, stop: int, limit: int) -> ReplayedPage:
+def replay_letters(
+    ingest: Ingest, stream: StreamVersion, start: int, stop: int, limit: int, only: Callable[[DeadLetter], bool]
+) -> ReplayedPage:
     """Replays one page. Its rows are stored and their letters removed in one transaction.
 
     The page is read inside the session, so a replay on another bridge has either ended by then or fences this one.
     """
     store, name = ingest.dead_letters, stream.definition.name
     with ingest.named.session(store.topic, name) as session:
-        page, following = store.page(name, start, limit, stop)
+        page, following = store.page(name, start, limit, stop, only)
         tried = [letter for letter in page if letter.as_json is not None and letter.emitter is None]
         rows = [_row(letter.as_json) for letter in tried]
         batch, messages = ingest.encode(stream, CheckedBatch.of(stream.definition, rows))
@@ -40,8 +41,8 @@ def replay_letters(ingest: Ingest, stream: StreamVersion, start: int, stop: int,
             session.commit({stream.topic: messages, **letters}, session.position)
     ingest.count(name, accepted=len(stored))
     ingest.locate(stream)
-    emitters = Counter(letter.emitter for letter in page if letter.emitter is not None)
-    return ReplayedPage(len(stored), len(page) - len(stored), dict(emitters), following)
+    of_emitters = [letter for letter in page if letter.emitter is not None]
+    return ReplayedPage(len(stored), len(page) - len(stored) - len(of_emitters), of_emitters, following)
 
 
 def discard_letters(

@@ -139,6 +139,9 @@ class Ingest:
         for name, count in Counter(letter.stream for letter in letters).items():
             self.count(name, dead_letters=count)
 
+    def rewrite_letters(self, letters: Sequence[DeadLetter], without: Sequence[DeadLetter] = ()) -> None:
+        self._writer.write(self.dead_letters.as_write(letters, without))
+
     def count(self, name: str, **amounts: int) -> None:
         """Replaces `counts`, so that others may read it without the lock."""
         with self._lock:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 
 from bridge.formats import Messages
-from bridge.kafka.cluster import Cluster
+from bridge.kafka.cluster import Cluster, Topic
 from bridge.kafka.internal.log import COMPACTED
 from bridge.kafka.internal.records import DEAD_LETTER
 from bridge.kafka.reader import Reader
@@ -31,7 +31,7 @@ class DeadLetter:
     time: datetime = field(default_factory=lambda: datetime.now(UTC))
     truncated: bool = False
     emitter: str | None = None
-    """The emitter that could not deliver it. Its row is in the stream already, so no replay tries it."""
+    """The emitter that could not deliver it. Its row is in the stream already, so a replay goes only there."""
 
     @property
     def id(self) -> str:
@@ -68,6 +68,10 @@ class DeadLetters:
     def topic(self) -> str:
         return self._topic.name
 
+    def topic_of(self, stream: str) -> Topic:
+        """Stands for one stream's letters, where an offset among them is stored."""
+        return replace(self._topic, id=f"{self._topic.id}:{stream}")
+
     def as_write(self, letters: Sequence[DeadLetter], without: Sequence[DeadLetter] = ()) -> Write:
         """Adds `letters`, in place of any with the same ids, and removes those in `without`."""
         fitted = list(map(self._fitted, letters))
@@ -91,6 +95,11 @@ class DeadLetters:
 
     def end(self) -> int:
         return self._cluster.offsets(self.topic, 1, "end")[0]
+
+    def ids_written(self, start: int) -> tuple[set[str], int]:
+        """Of the letters that were written or removed from this offset on, and the offset to go on from."""
+        end = self.end()
+        return {(key or b"").decode(errors="replace") for _, key, _ in self._messages(start, end)}, end
 
     def page(
         self,

@@ -1,5 +1,6 @@
 """Keeping, listing, replaying and discarding dead letters."""
 
+from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import asdict
 from typing import Annotated, Any, TypeVar
@@ -10,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from bridge.documents import explain
 from bridge.errors import BadRequest
-from bridge.host import Ingest, discard_letters, replay_letters
+from bridge.host import Ingest, discard_letters, replay_letters, resend_letters
 from bridge.kafka import DeadLetter
 from bridge.server.http import TheBridge, from_token, integers, json_response, refuse_unknown_parameters, to_token
 from bridge.server.shapes import PROBLEMS, Letter, LoadPart, NewLetter, NumberedLetter, Shape, body_of
@@ -26,11 +27,15 @@ class LetterPage(Shape):
 
 class Replayed(Shape):
     replayed: int
-    """Letters that became rows."""
+    """Letters that became rows, or that their emitter delivered."""
     remaining: int
     """Letters of this page that stay."""
     emitters: dict[str, int]
-    """How many of those are each emitter's. Rewinding the emitter sends them again."""
+    """How many of those are each emitter's."""
+    passed_over: list[str] = []
+    """The ids of those that their emitter did not send, as when a later event overrides one. Absent if none."""
+    pending: dict[str, int] = {}
+    """How many of them each emitter has yet to try, which it does as soon as it can. Absent if none."""
     next: str | None
     """The `cursor` of the next page."""
 
@@ -124,16 +129,32 @@ async def replay_dead_letters(
     stream: str,
     limit: Annotated[int, Query(ge=1, le=10_000)] = 10_000,
     cursor: str | None = None,
+    emitter: _Emitter = None,
 ) -> Response:
-    """Letters that the stream now takes become rows, exactly once. The others stay, with their new reasons."""
-    refuse_unknown_parameters(request, "limit", "cursor")
+    """Letters that the stream now takes become rows, exactly once, and an emitter's go to that emitter alone.
+
+    The others stay, with their new reasons.
+    """
+    refuse_unknown_parameters(request, "limit", "cursor", "emitter")
 
     def write(body: bytes) -> dict[str, Any]:
         target, ingest = bridge.writable(stream), bridge.services.ingest
         start, stop = _span(ingest, cursor)
-        done = replay_letters(ingest, target, start, stop, limit)
+        done = replay_letters(ingest, target, start, stop, limit, _matching(emitter))
+        resent = resend_letters(
+            bridge.services, target.definition.name, done.of_emitters, start, done.following or stop
+        )
         next_page = None if done.following is None else to_token([done.following, stop])
-        return {"replayed": done.replayed, "remaining": done.remaining, "emitters": done.emitters, "next": next_page}
+        more = {
+            "passed_over": [one.id for one in resent.passed_over],
+            "pending": Counter(one.emitter for one in resent.pending),
+        }
+        return {
+            "replayed": done.replayed + len(done.of_emitters) - len(resent.kept),
+            "remaining": done.remaining + len(resent.kept),
+            "emitters": Counter(one.emitter for one in resent.kept),
+            "next": next_page,
+        } | {name: value for name, value in more.items() if value}
 
     response: Response = await request.app.state.writes.run(request, write)
     return response

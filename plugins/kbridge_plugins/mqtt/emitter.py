@@ -69,6 +69,9 @@ class MqttEmitter(Emitter):
 
     def emit(self, batch: Delivery) -> None:
         messages = list(map(self._message, batch.json_rows))
+        if batch.is_replay and not (self.stream.contract == "ticker" and self._names_key):
+            # The topic may have had a later row. An empty message is replayed only if it has had none.
+            messages = [(topic, payload, retain and not payload) for topic, payload, retain in messages]
         if topicless := [at for at, (topic, _, _) in enumerate(messages) if not topic]:
             raise Reject("a field that `topic` names is null, or the topic is empty", rows=topicless)
         is_fresh = time.monotonic() < self._last_used + _IDLE_SECONDS

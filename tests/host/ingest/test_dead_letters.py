@@ -120,7 +120,7 @@ def undelivered(bridge, name, emitter):
     bridge.bridge.services.ingest.set_aside([letter])
 
 
-def test_an_emitters_letter_is_never_replayed_and_the_command_discards_it(bridge, name):
+def test_an_emitters_letter_never_enters_the_stream_and_the_command_discards_it(bridge, name):
     bridge.client.define(log_stream(name))
     set_aside(bridge, name, ["no row"])
     undelivered(bridge, name, "hook")
@@ -129,7 +129,7 @@ def test_an_emitters_letter_is_never_replayed_and_the_command_discards_it(bridge
         "emitter hook"
     ]
     done = command("dead-letters", name, "--replay", "--url", bridge.url)
-    assert done.returncode == 1 and "emitters rewind hook --to TIME" in " ".join(done.stderr.split())
+    assert done.returncode == 1 and "1 dead letter that an emitter could not" in " ".join(done.stderr.split())
     assert bridge.rows(name) == []
     done = command("dead-letters", name, "--discard-all", "--emitter", "hook", "--url", bridge.url)
     assert done.returncode == 0 and "Discarded 1 dead letter" in done.stderr

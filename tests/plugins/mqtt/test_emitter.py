@@ -1,5 +1,6 @@
 import json
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -119,6 +120,15 @@ def test_a_delete_that_the_topic_cannot_express_is_spelt_out(mosquitto):
         send(mosquitto, TICKER, [{"k": "a", "_delete": True}], topic="all", retain=False)
     assert messages == [*(("h/a", row) for row in rows), ("all", {"k": "a", "_delete": True})]
     assert retained(mosquitto) == {"h/a": rows[1]}
+
+
+def test_a_replayed_row_is_retained_only_where_no_later_one_can_be(mosquitto):
+    old, new = ({"k": "a", "at": at, "v": at} for at in (1, 2))
+    for stream in (stream_of("history", POINTS, key="k", time="at"), stream_of("ticker", POINTS, key="k")):
+        with opened(MqttEmitter, stream, **mosquitto.settings) as emitter:
+            emitter.emit(batch_of(stream, [new]))
+            emitter.emit(replace(batch_of(stream, [old]), is_replay=True))
+    assert retained(mosquitto) == {"history/a": new, "ticker/a": old}
 
 
 def test_rows_that_cannot_be_sent_are_named_before_any_is_sent(mosquitto):
