@@ -78,7 +78,10 @@ def _kafka_contents(kafka: PlainKafka, name: str) -> dict[str, Any]:
     topics = {
         topic: {
             "settings": {one: kafka.settings(topic)[one] for one in ("cleanup.policy", "retention.ms")},
-            "messages": [recorded(one.key(), one.value(), one.headers()) for one in kafka.read(topic)],
+            "messages": [
+                recorded(one.key(), one.value(), one.headers()) | {"timestamp": one.timestamp()[1]}
+                for one in kafka.read(topic)
+            ],
         }
         for topic in sorted(kafka.admin.list_topics(timeout=30).topics)
         if topic.startswith((f"_{name}.", f"{name}_"))

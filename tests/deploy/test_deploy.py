@@ -126,7 +126,8 @@ def test_the_chart_keeps_up_with_the_program():
     schema = json.loads((CHART / "values.schema.json").read_text())["properties"]
     assert schema["config"]["properties"].keys() == Config.model_fields.keys()
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    assert f"EXTRAS={','.join(sorted(extras.keys() - {'dev', 'testing'}))}\n" in (ROOT / "Dockerfile").read_text()
+    drivers = sorted(name for name, needs in extras.items() if needs and name not in ("dev", "testing"))
+    assert f"EXTRAS={','.join(drivers)}\n" in (ROOT / "Dockerfile").read_text()
 
 
 def dry_run(release, values):

@@ -12,7 +12,7 @@ from bridge.client import DataPublisher, SQLiteStore
 from bridge.client.publishing import spool
 from bridge.host.caching import checkpoint_file
 from bridge.kafka.cluster import Cluster
-from bridge.kafka.internal.records import FORMATS
+from bridge.kafka.internal.records import FORMATS, TOPIC
 from tests.bridges import RunningBridge
 from tests.host.caching.test_checkpoints import about, change_about, restore_of
 from tests.plain_kafka import PlainKafka
@@ -23,8 +23,9 @@ TOPIC_OF = {
     "PublisherPosition": "positions",
     "DeadLetter": "dead-letters",
     "Demand": "demand",
-    "EmitterPause": "controls/pause",
-    "EmitterRewind": "controls/rewind",
+    "EmitterPause": "controls /pause",
+    "EmitterRewind": "controls /rewind",
+    "TopicState": "controls /topic/",
 }
 
 
@@ -41,20 +42,32 @@ def messages(topic):
             "key": content(one["key"]),
             "value": content(one["value"]),
             "headers": {name: content(value) for name, value in one["headers"].items()},
+            "timestamp": one.get("timestamp", 0),  # 0 is now
         }
         for one in topic["messages"]
     ]
+
+
+def with_todays_id(message, cluster):
+    _, is_of_topic, name = (message["key"] or b"").partition(b"/topic/")
+    if not is_of_topic:
+        return message
+    ids = dict.fromkeys(("first_id", "id"), cluster.describe(name.decode()).id)
+    return message | {"value": TOPIC.write(TOPIC.read(message["value"]) | ids)}
 
 
 def put_back(kafka, folder, data_dir):
     """Kafka and the data directory as they were, but for topic ids and the time."""
     recorded, cluster = recording(folder), Cluster({"bootstrap.servers": kafka.address})
     for name, topic in recorded["topics"].items():
-        kafka.create(name, **topic["settings"])
-        kafka.write(name, *messages(topic))
-    for group, place in recorded["commits"].items():
+        kafka.create(name, **topic["settings"] | {"retention.ms": "-1"})  # the messages keep their age
+    for name, topic in recorded["topics"].items():
+        kafka.write(name, *(with_todays_id(one, cluster) for one in messages(topic)))
+    for group, (topic, partition, offset, note) in recorded["commits"].items():
+        words = note.split()
+        words[3:] = [cluster.describe(topic).id for _ in words[3:]]
         consumer = Consumer({"bootstrap.servers": kafka.address, "group.id": group})
-        consumer.commit(offsets=[TopicPartition(*place)], asynchronous=False)
+        consumer.commit(offsets=[TopicPartition(topic, partition, offset, " ".join(words))], asynchronous=False)
         consumer.close()
     (data_dir / "replica-0").mkdir()
     for path in folder.glob("*.checkpoint"):
@@ -72,6 +85,7 @@ def test_a_bridge_carries_on_from_what_was_stored(fragile_broker, folder, tmp_pa
     with RunningBridge(kafka.address, put_back(kafka, folder, tmp_path), data_dir=tmp_path) as bridge:
         for kind in ("ticker", "history", "tail"):
             assert restore_of(bridge, f"{name}_{kind}") == ("checkpoint", 0, None)
+            assert bridge.cache_status(f"{name}_{kind}")["loss"] is None
         assert [(row["k"], row["price"]) for row in bridge.rows(f"{name}_ticker")] == [("A", "3.50"), ("C", "5.00")]
         assert [row["k"] for row in bridge.rows(f"{name}_tail")] == list("AAABC")
         cut, open_ended = (bridge.get(f"{name}_history", "history", key=key) for key in "AC")
@@ -96,12 +110,12 @@ def test_a_bridge_carries_on_from_what_was_stored(fragile_broker, folder, tmp_pa
 
 @pytest.mark.parametrize("form", FORMATS, ids=lambda form: f"{form.schema['name']}.v{form.version}")
 def test_each_format_of_a_record_has_a_recording_that_reads_and_writes_the_same(form):
-    purpose, _, key_end = TOPIC_OF[form.schema["name"].removeprefix("kbridge.")].partition("/")
+    purpose, _, in_key = TOPIC_OF[form.schema["name"].removeprefix("kbridge.")].partition(" ")
     values = [
         one["value"]
         for folder in FOLDERS
         for one in messages(recording(folder)["topics"][f"_stored{folder.name}.{purpose}"])
-        if one["value"][1] == form.version and (one["key"] or b"").endswith(key_end.encode())
+        if one["value"][1] == form.version and in_key.encode() in (one["key"] or b"")
     ]
     assert values and [form.write(form.read(value)) for value in values] == values
 
