@@ -102,13 +102,29 @@ class GrowingFile:
         return not thorough or self._checksum(0, mark.offset) == mark.whole
 
     def infer(self, name: str, key: Sequence[str], time: str | None, *, finished: bool) -> StreamDefinition | None:
-        """As `DataFile.infer`. None while there is no whole line."""
+        """As `DataFile.infer`. None while there is no whole line, or a CSV file has too little to show its table."""
         content = self._content
         if self._format is not None:
             first, *later = self._between_nuls(0, finished)
             pieces = (piece for start, lines, _ in (first, *later) for piece in lines.tail(start).pieces())
             content = content.rewritten(pieces) if later else first[1]
-        return DataFile(content, self._options).infer(name, key, time) if content.size else None
+        definition = DataFile(content, self._options).infer(name, key, time) if content.size else None
+        if (
+            definition
+            and not finished
+            and self.can_be_followed
+            and self._format != "jsonl"
+            and not self._options.data_line
+        ):
+            # Two lines of words may yet turn out to be a title and a header, or a header and units.
+            lines = [line for line in content.read(0, CONTEXT).splitlines() if line.strip() and line[:1] != b"#"]
+            if (
+                len(lines) <= 2
+                and content.size < CONTEXT
+                and all(one.type.kind == "string" for one in definition.fields)
+            ):
+                return None
+        return definition
 
     def parts(self, definition: StreamDefinition, mark: Mark, *, finished: bool) -> Iterator[Part]:
         """What follows a mark that the file holds. Unless `finished`, a record that may go on is left for later."""

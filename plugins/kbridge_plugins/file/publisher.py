@@ -19,6 +19,7 @@ from kbridge_plugins.shared import NewStreamConfig
 _FAULTS = (UnreadableInput, TooLarge, BadRequest)
 _MAX_FILES = 4000  # the position lists them all, and must fit in one Kafka message
 _COMPARED_ROWS = 1000
+_FILLED_IN = 100
 _REWRITTEN = (
     "the file was rewritten, and still has rows that were loaded before, so loading it would double them. "
     "Leave only the new rows in it, or set `rewritten: load` to load all of it again"
@@ -78,6 +79,7 @@ class FilePublisher(Publisher):
         self._failed: dict[str, Stamp] = {}
         self._unopened: dict[str, Stamp] = {}
         ledger = Ledger(after, self._watch, self._try_open, self.config.rotated_names == "any")
+        self._fill_in(ledger)
         while True:
             # A directory that is away, as when it is not mounted yet, must not make its files be forgotten.
             if self._watch.root.is_dir():
@@ -125,13 +127,29 @@ class FilePublisher(Publisher):
             may_widen = self.config.widen and isinstance(error, UnreadableInput)
             yield Batch([], bad_rows=[bad], columns=self._columns(file, stamp) if file and may_widen else ())
 
+    def _first_rows(self, file: GrowingFile, finished: bool, limit: int) -> tuple[list[int], int]:
+        """Their checksums, and how many records were read for them."""
+        rows, records = list[int](), 0
+        for part in file.parts(self.stream, Mark(), finished=finished):
+            rows += checksums(self.stream, part.events, limit - len(rows))
+            if (records := part.mark.records) >= limit:
+                break
+        return rows, records
+
+    def _fill_in(self, ledger: Ledger) -> None:
+        """Earlier releases kept no headers or first rows, so they are read from the files that changed last."""
+        stamps = self._watch.matches()
+        for entry in sorted(ledger.entries, key=lambda one: -one.stamp.modified)[:_FILLED_IN]:
+            if entry.mark.records and not (entry.first_rows or entry.header) and entry.name in stamps:
+                with suppress(*_FAULTS):
+                    if (file := self._open(entry.name, stamps[entry.name])) and file.holds(entry.mark, thorough=False):
+                        entry.first_rows = self._first_rows(file, True, min(KEPT, entry.mark.records))[0]
+                        entry.header, entry.birth = file.header.decode("latin-1"), self._watch.birth_of(entry.name)
+
     def _may_replace(self, earlier: Entry, file: GrowingFile, finished: bool) -> bool:
         """False while the file may yet become what it was. Raises if it is another edition of that, unless allowed."""
-        header, rows, records = file.header, list[int](), 0
-        for part in file.parts(self.stream, Mark(), finished=finished):
-            rows += checksums(self.stream, part.events, _COMPARED_ROWS - len(rows))
-            if (records := part.mark.records) >= _COMPARED_ROWS:
-                break
+        header = file.header
+        rows, records = self._first_rows(file, finished, _COMPARED_ROWS)
         file.header = header
         is_start = is_start_of(earlier.first_rows, rows) and file.size < earlier.mark.offset
         if not records or (is_start and not finished):

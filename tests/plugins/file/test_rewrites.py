@@ -4,10 +4,11 @@ import gzip
 import json
 import os
 import threading
+from contextlib import suppress
 
 import pytest
 
-from bridge.plugin.roles import Context
+from bridge.plugin.roles import Context, Retry
 from bridge.streams import dump_json, parse_definition
 from kbridge_plugins.file import ledger
 from kbridge_plugins.file.publisher import FilePublisher
@@ -221,4 +222,26 @@ def test_a_file_that_is_renamed_in_any_way_is_still_itself(followed):
 def test_a_position_without_details_is_read_on(followed):
     followed.write(ORDERS)
     followed.position = [entry[:5] for entry in followed.position]
-    assert followed.append("o4,40\n") + followed.write("o5,50\n") == [40, 50]
+    assert followed.look() + followed.write("k,v\no1,10\n") + followed.append("o2,20\no3,30\no4,40\n") == [40]
+    followed.position = [entry[:5] for entry in followed.position]
+    assert followed.look() + followed.write("o5,50\n") == [50]
+
+
+@pytest.mark.parametrize("top", ["# Exported: today\n# By: me\nk,v\n", "Pumps\n\nk,v\n", "k,v\n---,---\n"])
+def test_no_stream_is_defined_from_what_stands_above_the_rows(followed, top):
+    for line in top.splitlines(True):
+        followed.append(line)
+        with suppress(Retry):
+            assert followed.plugin().define("new") is None
+    followed.append("a,1\nb,2\n")
+    assert [str(member.type) for member in followed.plugin().define("new").fields] == ["string", "long"]
+
+
+def test_one_row_of_text_defines_a_stream_once_it_is_left_alone_and_units_do_not(followed):
+    followed.write("k,v\n,bar\n")
+    assert followed.plugin().define("new") is None
+    followed.append("a,1\n")
+    with pytest.raises(Retry, match="looks like units"):
+        followed.plugin().define("new")
+    followed.write("k,v\na,one\n", age=4000)
+    assert followed.plugin().define("new").arrow_schema.names == ["k", "v"]
