@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from collections import Counter
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ from bridge.broker import EmbeddedKafka
 from bridge.kafka import Cluster, LogTruncated, Reader
 from bridge.plugin import Batch, Emitter, Publisher
 from tests.bridges import RunningBridge, kbridge
+from tests.host.caching.test_checkpoints import change_about
 from tests.plugins.postgres.server import Postgres
 from tests.support import eventually
 
@@ -84,7 +86,8 @@ def test_a_restored_kafka_is_noticed_though_its_log_has_grown_past_the_old_end(t
     assert sorted(by_id.values()) == everything
 
 
-def test_a_checkpoint_of_messages_that_kafka_has_replaced_is_not_served(start_bridge, name, tmp_path):
+@pytest.mark.parametrize("age", [0, 600])
+def test_a_checkpoint_of_messages_that_kafka_has_replaced_is_not_served(start_bridge, name, tmp_path, age):
     bridge = start_bridge(data_dir=tmp_path)
     bridge.define(name)
     bridge.client.publish(name, rows(1, 2))
@@ -93,6 +96,7 @@ def test_a_checkpoint_of_messages_that_kafka_has_replaced_is_not_served(start_br
         cache.collector.distributor("test").publish(rows(99))
         cache.fingerprints = {0: cache.fingerprints[0]._replace(timestamp=1)}
     bridge.stop()
+    change_about(next(tmp_path.rglob(f"{name}.checkpoint")), written_at=time.time() - age)
     restarted = start_bridge(data_dir=tmp_path)
     assert restarted.rows(name) == rows(1, 2)
     assert "has gone back" in restarted.cache_status(name)["loss"]

@@ -17,7 +17,7 @@ from bridge.host.caching.cache import Cache, may_lack_deletes
 from bridge.host.caching.checkpoint_file import Unusable, read_about, read_image, write_checkpoint
 from bridge.host.services import Services
 from bridge.host.worker import Worker
-from bridge.kafka import Fingerprint, LogTruncated, Offsets
+from bridge.kafka import Fingerprint, LogTruncated, Offsets, Reader
 from bridge.streams import dump_json, native_form
 
 _LOCK_SECONDS = 2
@@ -131,7 +131,8 @@ class Checkpoint:
         if cache.source.has_moved_keys(count) and "fingerprints" not in about:
             raise Unusable("it was written before a topic that has gained partitions was read in order of time")
         positions: Offsets = dict(about["positions"])
-        self._require_continuation(cache, positions, about)
+        fingerprints = {partition: Fingerprint(*last) for partition, last in about.get("fingerprints", ())}
+        self._require_continuation(cache, positions, fingerprints, about)
         starts = np.array([cache.positions.get(partition, 0) for partition in range(count)])
         # What Kafka has deleted since is left out, as it would be by a replay.
         restore(
@@ -140,23 +141,35 @@ class Checkpoint:
             lambda sequences: sequences // count >= starts[sequences % count],
         )
         cache.positions, cache.complete_at, cache.unreadable = positions, about["whole_at"], about["unreadable"]
-        cache.fingerprints = {partition: Fingerprint(*last) for partition, last in about.get("fingerprints", ())}
+        cache.fingerprints = fingerprints
         cache.saved_positions, cache.saved_complete_at = positions, cache.complete_at
 
-    def _require_continuation(self, cache: Cache, positions: Offsets, about: dict[str, Any]) -> None:
+    def _require_continuation(
+        self, cache: Cache, positions: Offsets, fingerprints: dict[int, Fingerprint], about: dict[str, Any]
+    ) -> None:
         cluster, topic = self.services.cluster, cache.topic
         if any(positions[partition] < start for partition, start in cache.positions.items()):
             raise Unusable("Kafka has deleted messages that came after it")
-        if shorter := [partition for partition, offset in positions.items() if cache.target[partition] < offset]:
-            self.services.ingest.topics.report_truncation(
-                cache.source, topic, str(LogTruncated(topic.name, shorter[0]))
-            )
         # If the log was truncated and has grown again, some offsets that were read now hold newer messages.
         newer = cluster.offsets(topic.name, topic.partitions, int((about["written_at"] + _CLOCK_SKEW_SECONDS) * 1000))
-        if shorter or any(0 <= newer[one] < offset for one, offset in positions.items()):
+        if any(cache.target[one] < offset or 0 <= newer[one] < offset for one, offset in positions.items()):
+            self._report_if_truncated(cache, positions, fingerprints)
             raise Unusable("Kafka no longer has the messages that it was made from")
         if may_lack_deletes(cluster, topic, about["whole_at"]):
             raise Unusable("it is older than the topic's delete.retention.ms, so it may hold deleted keys")
+
+    def _report_if_truncated(self, cache: Cache, positions: Offsets, fingerprints: dict[int, Fingerprint]) -> None:
+        """Times alone may mean only that clocks differ, so the messages decide whether there is a loss."""
+        cluster, topic = self.services.cluster, cache.topic
+        deadline = time.monotonic() + cluster.timeout
+        try:
+            if shorter := [partition for partition, offset in positions.items() if cache.target[partition] < offset]:
+                raise LogTruncated(topic.name, shorter[0])
+            with Reader(cluster, topic, positions, fingerprints=fingerprints) as reader:
+                while reader.is_verifying and time.monotonic() < deadline:
+                    reader.read(0.1)
+        except LogTruncated as error:
+            self.services.ingest.topics.report_truncation(cache.source, topic, str(error))
 
 
 def _is_due(cache: Cache) -> bool:

@@ -25,9 +25,17 @@ class AckTracker:
         self._passed = dict(start)
         self._delivered = self._held_rows = 0
         self._flush_at: float | None = None
+        self._rejected_arrival: dict[int, int] = {}
+
+    @property
+    def is_holding(self) -> bool:
+        return self._flush_at is not None
 
     def offer(self, batch: Delivery) -> list[Delivery]:
         """One call of `emit`. Returns the parts of the batch that are still to be offered, in order."""
+        # A rejected row may come again, and must not then look newer than all that the sink has stored.
+        if (arrival := self._rejected_arrival.get(batch.partition)) and arrival > batch.arrival:
+            batch = replace(batch, _earlier_arrival=arrival)
         try:
             answer = self._run(self._emitter.emit(batch))
         except Reject as reject:
@@ -65,7 +73,7 @@ class AckTracker:
         return count
 
     def _settle(self) -> None:
-        if self._flush_at is None:
+        if not self.is_holding:
             self.safe = dict(self._passed)
             self._delivered, self._held_rows = self._delivered + self._held_rows, 0
 
@@ -77,6 +85,7 @@ class AckTracker:
         is_bad = np.isin(np.arange(len(batch)), reject.rows or [0])
         # A copy, since the emitter may have changed the dicts that it was given.
         self._set_aside(replace(batch[is_bad]), str(reject))
+        self._rejected_arrival[batch.partition] = batch.arrival
         if not is_bad.all():
             return [batch[~is_bad]]
         self.pass_to(batch.partition, int(batch.offsets[-1]) + 1)

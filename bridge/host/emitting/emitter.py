@@ -11,7 +11,7 @@ from bridge.host.emitting.plan import Plan, lag_of, may_miss_deletes, offsets_at
 from bridge.host.ownership import POLL_SECONDS, PartitionOwner
 from bridge.host.services import Services
 from bridge.host.worker import NotYet, Worker
-from bridge.kafka import Assignment, Topic
+from bridge.kafka import Assignment, Topic, has_reached
 from bridge.plugin import Stop
 
 _WATCH_SECONDS, _CLOCK_SKEW_SECONDS = 1.0, 5
@@ -123,9 +123,14 @@ class RunningEmitter:
         return plan.topic
 
     def _work(self, assignment: Assignment | None) -> None:
-        # The offsets are read again, since only now has the last owner of these partitions committed all that it will.
-        if assignment is None or (plan := self._read_plan()) != self._prepared:
+        if assignment is None:
             return
+        committed, _ = assignment.committed
+        # The offsets are read again, since only now has the last owner of these partitions committed all that it will.
+        if (plan := self._read_plan()) != self._prepared:
+            return
+        # Only a restore of Kafka takes back offsets that it had committed, and the messages are then gone too.
+        is_restored = not has_reached(plan.committed, committed)
 
         def goes_on() -> bool:
             return self._plan == plan and self._owner.keeps(assignment)
@@ -134,7 +139,7 @@ class RunningEmitter:
             self._owner.hold(assignment, goes_on)  # Kafka forgets the offsets of a group that stays empty
         elif plan.share_of(assignment.partitions):
             instance = EmitterInstance(self._services, self.configured, self.worker, plan, self._warn)
-            instance.deliver(self._owner, assignment, goes_on)
+            instance.deliver(self._owner, assignment, goes_on, is_restored)
         else:
             self.worker.state, self.worker.error = "standby", None
             self._owner.hold(assignment, goes_on)

@@ -38,11 +38,13 @@ class EmitterInstance:
         moved = self._filter.stream if plan.stream.has_moved_keys(plan.topic.partitions) else None
         self._accumulator = BatchAccumulator(settings.batch, plan.topic.partitions, moved)
 
-    def deliver(self, owner: PartitionOwner, assignment: Assignment, goes_on: Callable[[], bool]) -> None:
+    def deliver(
+        self, owner: PartitionOwner, assignment: Assignment, goes_on: Callable[[], bool], is_restored: bool
+    ) -> None:
         """What the emitter holds is flushed when `goes_on` turns false. After a failure it is delivered again."""
         configured, worker, plan, cluster = self._configured, self._worker, self._plan, self._services.cluster
         # Stored at once, so that a crash cannot move a start at `latest`, and a later gap is noticed.
-        assignment.store(start := self._start(assignment), plan.note)
+        assignment.store(start := self._start(assignment, is_restored), plan.note)
         context = Context(configured.name, worker.stopping, kafka=cluster.settings, namespace=cluster.namespace)
         plugin = configured.plugin(configured.config, context)
         assert isinstance(plugin, Emitter)
@@ -100,10 +102,9 @@ class EmitterInstance:
         ends = offsets_at(self._services.cluster, self._plan.topic, "end")
         return {partition: ends[partition] for partition in self._plan.share_of(assignment.partitions)}
 
-    def _start(self, assignment: Assignment) -> Offsets:
+    def _start(self, assignment: Assignment, is_restored: bool) -> Offsets:
         stored, note = assignment.stored
-        # Only a restore of Kafka takes back offsets that it had committed, and the messages are then gone too.
-        if stored and self._plan.is_own(note) and has_reached(self._plan.committed, assignment.committed[0]):
+        if stored and self._plan.is_own(note) and not is_restored:
             return stored
         positions = self._plan.positions(self._services.cluster, self._settings.start)
         return {partition: positions[partition] for partition in self._plan.share_of(assignment.partitions)}

@@ -123,23 +123,25 @@ class LetterSender:
         reasons: list[str] = []
         acks = AckTracker(emitter, run, self._start, lambda _, reason: reasons.append(reason), time.monotonic)
         while page and self._goes_on():
-            kept = []
+            kept, settled = list[DeadLetter](), 0
             try:
-                for letter in (part := page[:_PER_FLUSH]):
+                for count, letter in enumerate(part := page[:_PER_FLUSH], 1):
                     if isinstance(batch := self._delivery(letter, places[letter.id], later), DeadLetter):
                         kept.append(batch)
-                        continue
-                    acks.offer(batch)
+                    else:
+                        acks.offer(batch)
                     if reasons:
                         kept.append(replace(letter, reason=redact(reasons.pop())))
+                    settled = settled if acks.is_holding else count
                     if not self._goes_on():
-                        part = part[: part.index(letter) + 1]
+                        part = part[:count]
                         break
                 acks.flush()
             except Exception as error:
                 # The replay ends, so that a letter cannot hold up the stream. In the next one, this letter comes last.
-                page.remove(letter)
-                self._services.ingest.rewrite_letters([*page, replace(letter, reason=reason_of(error))])
+                rest = {one.id: one for one in [*page[settled:], *kept] if one.id != letter.id}
+                failed = replace(letter, reason=reason_of(error))
+                self._services.ingest.rewrite_letters([*rest.values(), failed], without=page[:settled])
                 raise
             self._services.ingest.rewrite_letters(kept, without=part)
             page = page[len(part) :]

@@ -1,6 +1,7 @@
 """Following one of the bridge's own topics."""
 
 import threading
+import time
 from collections.abc import Callable, Mapping
 
 from bridge.errors import StartError, Unavailable
@@ -31,6 +32,7 @@ class InternalLog:
         self._lock = threading.Lock()
         self._reader = Reader(cluster, topic)
         self._broken: StartError | None = None
+        self._shorter_since: float | None = None
 
     def catch_up(self) -> None:
         """On return, all that was acknowledged before the call has been applied. Raises Unavailable."""
@@ -41,7 +43,12 @@ class InternalLog:
             if self._broken:
                 raise self._broken
             if end[0] < read:
-                raise LogTruncated(self.name, 0)
+                self._shorter_since = self._shorter_since or time.monotonic()
+                if time.monotonic() > self._shorter_since + self._cluster.timeout:
+                    raise LogTruncated(self.name, 0)
+                # A leader that is cut off from the others goes on giving its old end for a while.
+                raise Unavailable(f"Kafka says that {self.name} ends before what has been read from it")
+            self._shorter_since = None
             for received in self._reader.read_until(end, _TIMEOUT):
                 for key, value in zip(received.messages.keys, received.messages.values, strict=True):
                     self._apply(key, value)

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 from bridge.plugin import Delivery
 from kbridge_plugins.file.offsets import read_note, write_note
 from kbridge_plugins.file.storage import Directory, lock_or_retry
-from kbridge_plugins.shared import from_json
+from kbridge_plugins.shared import after_marks, from_json, marks_of
 
 _BLOCK, _LONGEST_ROW = 1 << 16, 1 << 24
 
@@ -31,10 +31,10 @@ class AppendedFile:
     def write(self, batch: Delivery) -> None:
         source = f"{self._emitter}/{batch.source}"
         with self._repaired() as (file, offsets):
-            if not len(batch := batch.after(offsets.get(source), offsets.get(f"{source} arrival"))):
+            if not len(batch := after_marks(batch, source, offsets)):
                 return
             lines = batch.json_lines()
-            after = offsets | {source: int(batch.offsets[-1]), f"{source} arrival": batch.arrival}
+            after = offsets | marks_of(batch, source)
             status = os.fstat(file.fileno())
             intent = {"inode": status.st_ino, "start": status.st_size, "size": len(lines), "crc": zlib.crc32(lines)}
             write_note(self._directory, self._note, {"offsets": offsets, "intent": intent | {"offsets": after}})

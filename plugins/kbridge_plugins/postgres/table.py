@@ -12,14 +12,18 @@ from kbridge_plugins.postgres.ddl import OFFSETS, column_list, prepare_schema, p
 from kbridge_plugins.postgres.net_changes import identity_of, locator_of, net_changes
 from kbridge_plugins.postgres.session import Cursor, PostgresSession
 from kbridge_plugins.postgres.types import column_name, copy_text, identifier
+from kbridge_plugins.shared import after_marks, marks_of
 
 _FORMAT = 1
-# The update changes nothing. It locks the row, so that two processes with one partition take turns.
+# The update changes nothing. It locks the rows, so that two processes with one partition take turns.
 _CLAIM = """
-    INSERT INTO {} AS stored (emitter, target, source, format) VALUES ({}, {})
-    ON CONFLICT (emitter, target, source) DO UPDATE SET format = stored.format RETURNING last_offset, format
+    INSERT INTO {} AS stored (emitter, target, source, format) SELECT {}, unnest({}::text[]), {}
+    ON CONFLICT (emitter, target, source) DO UPDATE SET format = stored.format RETURNING source, last_offset, format
 """
-_ADVANCE = "UPDATE {} SET last_offset = {} WHERE (emitter, target, source) = ({})"
+_ADVANCE = """
+    UPDATE {} SET last_offset = marks.value FROM unnest({}::text[], {}::bigint[]) AS marks (name, value)
+    WHERE (emitter, target, source) = ({}, marks.name)
+"""
 
 
 class TargetTable:
@@ -42,21 +46,19 @@ class TargetTable:
 
     def apply(self, emitter: str, batch: Delivery) -> None:
         """Applies those of the events that have not been applied before."""
-        # The arrival has a row of its own, since a new column would need the right to alter the table.
-        sources = (batch.source, f"{batch.source} arrival")
-        offset_key, arrival_key = (SQL(", ").join(map(Literal, (emitter, self._name, one))) for one in sources)
+        # Each mark has a row of its own, since a new column would need the right to alter the table.
+        owner, names = SQL(", ").join(map(Literal, (emitter, self._name))), list(marks_of(batch, batch.source))
         with self._session.transaction(f"write to the table {self._name!r}", has_rows=True) as cursor:
-            ((stored, stored_format),) = cursor.execute(SQL(_CLAIM).format(self._offsets, offset_key, _FORMAT))
-            if stored_format > _FORMAT:
+            stored = cursor.execute(SQL(_CLAIM).format(self._offsets, owner, names, _FORMAT)).fetchall()
+            if any(stored_format > _FORMAT for _, _, stored_format in stored):
                 raise Stop(f"a later kbridge wrote the table {OFFSETS}; upgrade this one")
-            ((arrival, _),) = cursor.execute(SQL(_CLAIM).format(self._offsets, arrival_key, _FORMAT))
-            if len(batch := batch.after(stored, arrival)):
+            if len(batch := after_marks(batch, batch.source, {name: value for name, value, _ in stored})):
                 changes = net_changes(self._stream, batch.events.rows, batch.deletes)
                 self._delete(cursor, changes.deleted_keys, self._stream.key)
                 self._delete(cursor, changes.deleted_points, locator_of(self._stream))
                 self._write(cursor, changes.written)
-                cursor.execute(SQL(_ADVANCE).format(self._offsets, int(batch.offsets[-1]), offset_key))
-                cursor.execute(SQL(_ADVANCE).format(self._offsets, batch.arrival, arrival_key))
+                values = list(marks_of(batch, batch.source).values())
+                cursor.execute(SQL(_ADVANCE).format(self._offsets, names, values, owner))
 
     def _delete(self, cursor: Cursor, rows: pa.RecordBatch, fields: tuple[str, ...]) -> None:
         if len(rows):

@@ -3,4 +3,5 @@
 from kbridge_plugins.shared.batch_builder import BatchBuilder
 from kbridge_plugins.shared.drivers import require_driver
 from kbridge_plugins.shared.json_rows import from_json, to_json
+from kbridge_plugins.shared.marks import after_marks, marks_of
 from kbridge_plugins.shared.new_stream import NewStreamConfig

@@ -150,6 +150,7 @@ def test_a_bad_checkpoint_is_named_and_kafka_is_read(start, name, file, caplog):
         source, messages, refusal = restore_of(bridge, name + kind)
         assert (kind, source, messages, bridge.rows(name + kind)) == (kind, "kafka", 4, LATEST)
         assert reason in refusal and refusal in caplog.text
+        assert (kind, bool(bridge.cache_status(name + kind)["loss"])) == (kind, kind == "ahead")
 
 
 def test_a_running_cache_that_was_away_for_longer_than_tombstones_last_is_read_anew(stopped, start, name):

@@ -140,3 +140,19 @@ def test_a_choice_keeps_the_key_and_names_an_unknown_column():
     assert (chosen.rows.to_pylist(), positions.tolist()) == ([{"k": k, "note": None} for k in ("k1", "k12")], [0, 3])
     with pytest.raises(Stop, match="did you mean 'note'"):
         EventFilter(STREAM, None, ["notes"])
+
+
+def test_a_rejected_row_that_comes_again_is_not_taken_for_a_restore():
+    stored, taken = [None, None], []
+
+    def emit(batch):
+        if 0 in (batch := batch.after(*stored)).offsets:
+            raise Reject("bad")
+        taken.extend(batch.offsets.tolist())
+        stored[:] = taken[-1], batch.arrival
+
+    batch = delivery_of(STREAM, replace(events([0, 1, 2]), arrival=np.array([9, 5, 6])), TOPIC)
+    acks, parts = tracker_of(emit, set_aside=lambda batch, reason: None), [batch]
+    while parts:
+        parts[:1] = acks.offer(parts[0])
+    assert (taken, len(batch.after(*stored))) == ([1, 2], 0)

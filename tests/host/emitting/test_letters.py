@@ -144,3 +144,22 @@ def test_a_replay_waits_for_a_paused_emitter_ends_at_a_failure_and_repeats_no_re
     order("rewind", to="earliest")
     eventually(lambda: bridge.plugin_status("out")["rows"] == 5)
     assert (len(replay(bridge, name)["passed_over"]), taken) == (1, [3, 2, 1, 2, 3])
+
+
+def test_a_replay_that_fails_half_way_keeps_only_what_was_not_delivered(start_bridge, name):
+    class Sink(Emitter):
+        def emit(self, batch):
+            if error := errors.get(batch.rows[0]["v"]):
+                raise error
+            taken.extend(row["v"] for row in batch.rows)
+
+    taken, errors = [], dict.fromkeys(range(4), Reject("no"))
+    config = {"streams": [{"name": name, "fields": PAIRS}], "emitters": {"out": {"plugin": "sink", "stream": name}}}
+    bridge = start_bridge(config, plugins={"sink": Sink})
+    bridge.client.publish(name, [{"k": "a", "v": v} for v in range(4)])
+    letters_of(bridge, name, 4)
+    errors = {1: Reject("still no"), 2: Retry("not now")}
+    assert replay(bridge, name)["replayed"] == 1
+    assert [one["reason"] for one in bridge.letters(name)] == ["still no", "no", "not now"]
+    errors = {}
+    assert (replay(bridge, name)["replayed"], sorted(taken)) == (3, [0, 1, 2, 3])

@@ -3,6 +3,7 @@ import json
 import random
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from decimal import Decimal
 
 import pytest
@@ -240,6 +241,19 @@ def test_a_value_too_large_to_index_is_the_fault_of_its_row(postgres, write, nam
     postgres.run(f"CREATE TABLE {name} (k text, v bigint); CREATE INDEX ON {name} {index}")
     with pytest.raises(Reject, match="index row"):
         write(stream_of(name), [{"k": random.Random(1).randbytes(size).hex(), "v": 1}])
+
+
+def test_an_offset_that_an_earlier_release_has_moved_alone_is_not_taken_for_a_restore(postgres, name):
+    def arrived(first, stop):
+        batch = batch_of(stream_of(name), numbered(first, stop), first)
+        return replace(batch, events=replace(batch.events, arrival=batch.offsets + 1000))
+
+    with opened(PostgresEmitter, stream_of(name), url=postgres.url) as emitter:
+        emitter.emit(arrived(0, 2))
+        place = f"('{name}', '{arrived(0, 2).source}')"
+        postgres.run(f"UPDATE _kbridge_offsets SET last_offset = 3 WHERE (target, source) = {place}")
+        emitter.emit(arrived(2, 5))
+    assert postgres.run(f"SELECT v FROM {name} ORDER BY v") == [(0,), (1,), (4,)]
 
 
 def test_offsets_of_a_later_format_stop_it(postgres, write, name):
