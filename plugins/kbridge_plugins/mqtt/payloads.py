@@ -17,7 +17,7 @@ _NESTED_KINDS = ("list", "map", "record")
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
-class PayloadReader:
+class PayloadParser:
     def __init__(self, stream: StreamDefinition, value_field: str | None, *, adds_fields: bool = False) -> None:
         self._adds_fields = adds_fields
         self._bare = None if value_field is None else stream.field(value_field)

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 
 from bridge.cache import ALL
 from bridge.plugin import Batch, Duration, Publisher, Stop
-from kbridge_plugins.mqtt.payloads import PayloadReader
+from kbridge_plugins.mqtt.payloads import PayloadParser
 from kbridge_plugins.mqtt.settings import MqttSettings
 from kbridge_plugins.mqtt.topics import TopicTemplate, level_of, text_of
 from kbridge_plugins.shared import BatchBuilder
@@ -69,7 +69,7 @@ class Mqtt(Publisher):
             raise Stop(f"`value_field` must name one of the stream's fields: {', '.join(kinds)}")
         if config.arrival_field is not None and kinds.get(config.arrival_field) not in _TICK_MICROSECONDS:
             raise Stop(f"`arrival_field` must name a field of the type timestamp, not {config.arrival_field!r}")
-        self._payloads = PayloadReader(self.stream, config.value_field, adds_fields=config.unknown_fields == "add")
+        self._payloads = PayloadParser(self.stream, config.value_field, adds_fields=config.unknown_fields == "add")
         self._empty_deletes = config.on_empty == "delete" if config.on_empty else self.stream.contract == "ticker"
         self._stamps: dict[str, int] = {}
         """Each key's last time of arrival, in microseconds, until the clock has passed it."""

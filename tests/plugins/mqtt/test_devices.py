@@ -7,7 +7,7 @@ import pytest
 
 from bridge.plugin import Stop
 from bridge.streams.values.rows import check_rows
-from kbridge_plugins.mqtt.payloads import PayloadReader
+from kbridge_plugins.mqtt.payloads import PayloadParser
 from kbridge_plugins.mqtt.publisher import Mqtt
 from tests.cli.in_process import command
 from tests.plugins.direct import made, stream_of
@@ -18,7 +18,7 @@ from tests.support import eventually
 
 def stored(type_, payload, value_field=None):
     """Raises ValueError."""
-    reader = PayloadReader(stream := stream_of("s", {"v": type_}), value_field)
+    reader = PayloadParser(stream := stream_of("s", {"v": type_}), value_field)
     checked = check_rows(stream, map(reader.typed, reader.rows(payload)))
     for refusal in checked.refusals:
         raise ValueError(refusal.cause)
