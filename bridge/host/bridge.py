@@ -17,7 +17,7 @@ from bridge.host.replica_dir import ReplicaDir, claim_replica_dir
 from bridge.host.services import Services
 from bridge.host.supervisor import JobSpec, Supervisor
 from bridge.host.worker import Worker
-from bridge.kafka import Cluster, ExternalRegistry, Offsets, Registry, StreamVersion, Writer
+from bridge.kafka import Cluster, ExternalRegistry, Offsets, Registry, StreamVersion, Writer, has_reached
 from bridge.plugin import Inbox
 from bridge.streams import StreamDefinition
 
@@ -244,6 +244,20 @@ class Bridge:
         feed = self.feed(name, partition)
         assert self._caches is not None
         return self._caches.caught_up(feed, written, latest)
+
+    def ready_cache(self, name: str, written: Mapping[str, Offsets]) -> Cache | None:
+        """`cache` for an event loop. None where that would wait or raise, and for a striped stream."""
+        if not self._connected.is_set():
+            return None
+        stream = self.services.registry.catalog.by_name.get(name)
+        feed = self._supervisor.running.get(("cache", stream.topic) if stream else ("collector", name))
+        if not isinstance(feed, Feed) or (cache := feed.ready()) is None:
+            return None
+        ours, topic = self.services.ingest.written_if_known(cache.source.topic), cache.source.topic
+        is_current = ours is not None and all(
+            has_reached(cache.positions, one) for one in (ours, written.get(topic, {}))
+        )
+        return cache if is_current else None
 
     # Health
 

@@ -96,6 +96,12 @@ class Feed:
         """Those of the partitions that it holds."""
         return {one: offset for one, offset in offsets.items() if self.partition in (None, one)}
 
+    def ready(self) -> Cache | None:
+        """The cache if it has no problem. Never waits."""
+        if not self._asked.is_set():
+            self._asked.set()
+        return self.cache if self.problem() is None else None
+
     def caught_up(self, offsets: Offsets, timeout: float) -> Cache:
         """The cache, once it has no problem and has passed `offsets`. Raises Unavailable."""
         offsets = self.own(offsets)

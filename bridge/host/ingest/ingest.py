@@ -194,6 +194,10 @@ class Ingest:
             self._unlocated.discard(stream.topic)
         return self._written.get(stream.topic, {})
 
+    def written_if_known(self, topic: str) -> Offsets | None:
+        """`written`, or None if Kafka would have to be asked."""
+        return None if topic in self._unlocated else self._written.get(topic, {})
+
     def forget(self, topic: str) -> None:
         """The topic was replaced, so its offsets start again."""
         self._written.pop(topic, None)
