@@ -1,9 +1,11 @@
 """Rows from the body of a request."""
 
+import re
+from dataclasses import replace
 from email.message import Message
-from functools import lru_cache
+from functools import lru_cache, partial
 
-from bridge.errors import UnreadableInput
+from bridge.errors import BadRequest, TooLarge, UnreadableInput
 from bridge.files import REPEATABLE, DataFile, FileOptions, JsonColumns
 from bridge.host import CheckedBatch
 from bridge.server.http import validated
@@ -13,6 +15,8 @@ from bridge.wire import ARROW
 
 JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/x-jsonlines", "application/jsonlines")
 _AS_FILES = {"text/csv": "csv", "text/tab-separated-values": "tsv", **dict.fromkeys(JSON_LINES, "jsonl")}
+_GIVES_SPELLING = re.compile(r';\s*(time[-_]format=|type="[^"]*=)', re.IGNORECASE)
+_FLAG = re.compile(rf"(?<![^ (])--({'|'.join(FileOptions.model_fields).replace('_', '-')})\b")
 _SHORTCUT_PAYS_FROM = 30_000
 _shortcut = lru_cache(256)(JsonColumns)
 
@@ -34,18 +38,12 @@ def _header(content_type: str) -> Message:
 def check_body(definition: StreamDefinition, body: bytes, content_type: str) -> CheckedBatch:
     """A body of any type but Arrow, CSV and JSON Lines is read as JSON, whatever curl calls it."""
     media_type = media_type_of(content_type)
-    if media_type == ARROW:
-        return CheckedBatch.of(definition, read_table(body))
-    if media_type in _AS_FILES:
-        try:
-            options = _options(_AS_FILES[media_type], content_type)
-            chunks = list(DataFile(body, options, charset_of(content_type)).chunks(definition))
-        except UnreadableInput as error:
-            if error.option:
-                name = error.option.replace("_", "-")
-                raise UnreadableInput(f'{error}. Here that is Content-Type: {media_type}; {name}="..."') from None
-            raise
-        return CheckedBatch.of_chunks(definition, chunks)
+    table = read_table(body) if media_type == ARROW else None
+    if media_type in _AS_FILES or _GIVES_SPELLING.search(content_type):
+        format_ = _AS_FILES.get(media_type, "json" if table is None else "arrow")
+        return _check_as_file(definition, body, content_type, format_)
+    if table is not None:
+        return CheckedBatch.of(definition, table)
     columns = _shortcut(definition).of_array(body) if len(body) >= _SHORTCUT_PAYS_FROM else None
     if columns is not None and not (batch := CheckedBatch.of(definition, columns)).bad:
         return batch
@@ -57,6 +55,25 @@ def check_body(definition: StreamDefinition, body: bytes, content_type: str) -> 
             f"the body is not JSON: {error}. For other forms set Content-Type: {JSON_LINES[0]}, text/csv or {ARROW}"
         ) from None
     return CheckedBatch.of(definition, unwrapped(definition, rows if isinstance(rows, list) else [rows]))
+
+
+def _check_as_file(definition: StreamDefinition, body: bytes, content_type: str, format_: str) -> CheckedBatch:
+    reworded = partial(_without_flags, media_type_of(content_type))
+    try:
+        chunks = list(DataFile(body, _options(format_, content_type), charset_of(content_type)).chunks(definition))
+    except (UnreadableInput, BadRequest, TooLarge) as error:
+        raise type(error)(reworded(str(error))) from None
+    batch = CheckedBatch.of_chunks(definition, chunks)
+    bad = [replace(one, refusal=replace(one.refusal, reason=reworded(one.refusal.reason))) for one in batch.bad]
+    return replace(batch, bad=bad)
+
+
+def _without_flags(media_type: str, message: str) -> str:
+    """Names the content type's parameters in place of the command's flags."""
+    if (first := _FLAG.search(message)) is None:
+        return message
+    message = _FLAG.sub(lambda flag: f"`{flag[1]}`", message)
+    return f'{message}. Here options are parameters, as in Content-Type: {media_type}; {first[1]}="..."'
 
 
 def _options(format_: str, content_type: str) -> FileOptions:

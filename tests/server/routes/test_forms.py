@@ -263,6 +263,17 @@ def test_types_and_patterns_are_taken_by_the_command_and_both_routes(bridge, nam
     command("publish", "-", "--stream", name, "--url", bridge.url, *flags, input="zip,a,b\n1,45365,2024032\n")
     post("files", "2,45365,2024032", type="zip=string", time_format=["a=excel", "b=%Y%j"])
     post("events", "3,45365,2024032", 'type="zip=string"; time-format="a=excel"; time-format="b=%Y%j"')
-    assert post("events", "4,2024-01-01,2024-01-01", 'type="zip=long"').status_code == 422
-    assert "row of totals" in post("events", "4,2024-01-01,2024-01-01\nTotal,4,").text
-    assert bridge.rows(name) == [{"zip": zip_, "a": "2024-03-14", "b": "2024-02-01"} for zip_ in "123"]
+    for row, parameters, option in (("", 'type="zip=long"', "type"), ("\nTotal,4,", "header=present", "totals")):
+        refused = post("events", f"4,2024-01-01,2024-01-01{row}", parameters)
+        assert refused.status_code == 422 and "--" not in refused.text
+        assert f"Content-Type: text/csv; {option}=" in refused.json()["detail"]
+    table, as_arrow = pa.table({"zip": [5], "a": [45365], "b": ["2024032"]}), io.BytesIO()
+    with pa.ipc.new_stream(as_arrow, table.schema) as writer:
+        writer.write(table)
+    for media_type, body in (
+        ("application/json", '{"zip": 4, "a": 45365, "b": "2024032"}'),
+        ("application/vnd.apache.arrow.stream", as_arrow.getvalue()),
+    ):
+        headers = {"content-type": f'{media_type}; type="zip=string"; time-format="a=excel"; time-format="b=%Y%j"'}
+        bridge.http.post(f"/v1/streams/{name}/events", content=body, headers=headers).raise_for_status()
+    assert bridge.rows(name) == [{"zip": zip_, "a": "2024-03-14", "b": "2024-02-01"} for zip_ in "12345"]
