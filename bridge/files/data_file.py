@@ -103,6 +103,8 @@ class DataFile:
         for name, type_ in check_types(options, definition).items():
             if type_.kind == "string" and not isinstance(self._reader, CsvReader):
                 steps[name] = partial(_each, as_written)
+            elif isinstance(self._reader, CsvReader):
+                definition = _retyped(definition, {name: replace(definition.field(name).type, is_guessed=False)})
         patterns = given_patterns(options, definition.fields, time)
         types = {name: definition.field(name).type for name in patterns}
         for name, pattern in patterns.items():

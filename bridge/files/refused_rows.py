@@ -10,7 +10,17 @@ import msgspec
 import pyarrow as pa
 
 from bridge.files.reader import Block
-from bridge.streams import BOOLEAN_WORDS, INTEGERS, NESTED, RESERVED_FIELDS, Field, StreamDefinition, Type, parse_json
+from bridge.streams import (
+    BOOLEAN_WORDS,
+    CODE,
+    INTEGERS,
+    NESTED,
+    RESERVED_FIELDS,
+    Field,
+    StreamDefinition,
+    Type,
+    parse_json,
+)
 
 _ENCODER = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
 _DELETE = Field("_delete", Type("boolean", nullable=True))
@@ -27,7 +37,8 @@ def row_values(block: Block, at: int, definition: StreamDefinition) -> dict[str,
     for name, cell in values.items():
         member = _DELETE if name == "_delete" else None if name in RESERVED_FIELDS else definition.field(name)
         if cell is not None:
-            row[name] = _from_cell(cell, member.type.kind if member else "string")
+            is_code = member and member.type.is_guessed and CODE.match(cell)
+            row[name] = _from_cell(cell, member.type.kind if member and not is_code else "string")
         elif member and member.required and member.type.kind in ("string", "bytes") and name not in definition.key:
             row[name] = ""
         elif member and (member.default is None or member.type.nullable):

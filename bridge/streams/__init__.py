@@ -16,11 +16,11 @@ from bridge.streams.keys import (
 )
 from bridge.streams.names import from_avro_name, to_topic_name
 from bridge.streams.types import (
-    BINARY, INTEGERS, MAX_FIELDS, MAX_NESTING, MAX_PRECISION, NESTED, PER_SECOND, TEMPORAL, TEXT, TIMES_OF_DAY,
-    TIMESTAMPS, EpochUnit, Field, Type, as_integers, integer_bounds, walk,
+    BINARY, INTEGERS, MAX_FIELDS, MAX_NESTING, MAX_PRECISION, NESTED, NUMERIC, PER_SECOND, TEMPORAL, TEXT, TIMES_OF_DAY,
+    TIMESTAMPS, EpochUnit, Field, Type, as_guessed, as_integers, integer_bounds, walk,
 )
 from bridge.streams.values import (
-    BOOLEAN_WORDS, NON_FINITE, ZONE_NAME, Refused, Rows, as_entry_lists, check_all, check_column, check_rows,
+    BOOLEAN_WORDS, CODE, NON_FINITE, ZONE_NAME, Refused, Rows, as_entry_lists, check_all, check_column, check_rows,
     checkable_values, instant_nanos, is_valid, json_rows, json_values, python_rows, python_values, refused, shown,
 )
 from bridge.streams.versions import continuation_obstacles, differences, placement_differences, row_type

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -48,6 +48,7 @@ TIMESTAMPS = frozenset(kind for kind in SIMPLE if "timestamp" in kind)
 TIMES_OF_DAY = frozenset({"time", "time-millis"})
 TEMPORAL = TIMESTAMPS | TIMES_OF_DAY | {"date"}
 INTEGERS = frozenset({"int", "long"})
+NUMERIC = INTEGERS | {"float", "double", "decimal"}
 TEXT = frozenset({"string", "uuid", "enum"})
 BINARY = frozenset({"bytes", "fixed", "duration"})
 NESTED = frozenset({"list", "map", "record", "union"})
@@ -80,6 +81,8 @@ class Type:
     """The index of null in the Avro union; other than 0 only in other writers' schemas."""
     has_fallback: bool = field(default=False, compare=False)
     """Whether another writer's enum has a default for the symbols that it lacks, or its uuid may be spelt freely."""
+    is_guessed: bool = field(default=False, compare=False)
+    """Whether a publisher took it for a number from a sample. It then refuses a code such as 007."""
 
     @cached_property
     def arrow(self) -> pa.DataType:
@@ -135,6 +138,13 @@ class Field:
     @property
     def required(self) -> bool:
         return self.default is None and not self.type.nullable
+
+
+def as_guessed(type_: Type) -> Type:
+    """With every number in it marked `is_guessed`."""
+    fields = tuple(replace(member, type=as_guessed(member.type)) for member in type_.fields)
+    children = tuple(map(as_guessed, type_.children))
+    return replace(type_, fields=fields, children=children, is_guessed=type_.kind in NUMERIC)
 
 
 def walk(type_: Type) -> Iterator[Type]:

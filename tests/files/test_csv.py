@@ -303,3 +303,9 @@ def test_a_backslash_that_fits_both_readings_is_refused():
     with pytest.raises(UnreadableInput, match="--quotes backslash"):
         read(text)
     assert [read(text, quotes=one).rows[0]["x"] for one in ("backslash", "enclose")] == ['12" ruler', '12\\" ruler']
+
+
+@pytest.mark.parametrize("text", ["zip\n1\n0123\n", '{"zip": 1}\n{"zip": "0123"}\n'])
+def test_a_code_in_a_field_of_numbers_gets_a_note(text):
+    got = read(text, stream({"zip": "long"}))
+    assert got.columns["zip"] == [1, 123] and "'0123'" in got.notes

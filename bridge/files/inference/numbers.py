@@ -6,9 +6,8 @@ from decimal import Context, Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bridge.streams import INTEGERS, MAX_PRECISION, Type
+from bridge.streams import MAX_PRECISION, Type
 
-NUMERIC = INTEGERS | {"float", "double", "decimal"}
 OTHER_MARK = {".": ",", ",": "."}
 SIGN = "[-+\u2212]?"
 
@@ -30,6 +29,10 @@ def respell_numbers(cells: pa.Array, mark: str) -> pa.Array:
     plain = pc.replace_substring_regex(cells, f"[{OTHER_MARK[mark]} {_SPACERS}]", "")
     plain = pc.replace_substring(pc.replace_substring(plain, ",", "."), "\u2212", "-")
     return pc.if_else(pc.match_substring_regex(cells, number_pattern(mark)), plain, cells)
+
+
+def read_as_number(name: str, code: str) -> str:
+    return f"{name!r} is a field of numbers, so {code} loses its start; a code needs a `string` field"
 
 
 @dataclass

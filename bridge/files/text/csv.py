@@ -20,7 +20,7 @@ from bridge.files.text.layout import CsvLayout, find_layout
 from bridge.files.text.margins import above_totals, below_header, check_first_rows
 from bridge.files.text.plain_csv import is_plain
 from bridge.files.text.records import Dialect
-from bridge.streams import RESERVED_FIELDS, Field, StreamDefinition, Type
+from bridge.streams import NUMERIC, RESERVED_FIELDS, Field, StreamDefinition, Type
 
 _Step = Callable[[pa.Array], pa.Array]
 _DELIMITERS = {";": "semicolons", "\t": "tabs", "|": "bars"}
@@ -184,7 +184,7 @@ class CsvReader:
         self, layout: CsvLayout, tallies: Mapping[str, inference.Tally], types: Mapping[str, Type]
     ) -> list[tuple[str, _Step]]:
         """What brings each column to the spelling that the value check takes. A plain column needs nothing."""
-        numeric = {name: tally for name, tally in tallies.items() if types[name].kind in inference.NUMERIC}
+        numeric = {name: tally for name, tally in tallies.items() if types[name].kind in NUMERIC}
         dated = {name: tally for name, tally in tallies.items() if types[name].kind in DATED}
         marks, orders = self._marks(layout, numeric), inference.spellings_in(dated.values(), "dmy", "mdy")
         if self._options.date_order is None:
@@ -204,6 +204,8 @@ class CsvReader:
                     self._note("decimal commas")
                 elif ",?" in tally.examples:
                     self._note(f"the comma in {tally.examples[',?']} separates thousands (--decimal , if it does not)")
+            if name in numeric and "code" in tally.kinds:
+                self._note(inference.read_as_number(name, tally.examples["code"]))
             if types[name].kind == "date" and "whole" in tally.kinds and not self._options.epoch:
                 steps.append((name, inference.respell_compact_dates))
             if name in dated and re.match(

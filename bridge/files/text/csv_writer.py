@@ -6,8 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from bridge.files.inference import NUMERIC
-from bridge.streams import StreamDefinition, dump_json, json_values
+from bridge.streams import NUMERIC, StreamDefinition, dump_json, json_values
 
 # Spreadsheets in East Asian locales also take the full-width signs.
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")

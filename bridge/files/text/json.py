@@ -8,10 +8,10 @@ from typing import Any
 import pyarrow as pa
 
 from bridge.errors import UnreadableInput
-from bridge.files.inference import NUMBERS, IsMap, JsonPath, JsonShape, Tally, as_text, null_words
+from bridge.files.inference import NUMBERS, IsMap, JsonPath, JsonShape, Tally, as_text, null_words, read_as_number
 from bridge.files.reader import Block, Note
 from bridge.files.text.json_columns import JsonColumns
-from bridge.streams import Field, StreamDefinition
+from bridge.streams import CODE, NUMERIC, Field, StreamDefinition
 
 
 def _objects(block: Block) -> list[dict[str, Any]]:
@@ -70,9 +70,13 @@ class JsonReader:
                 pass
             self._is_validated = True
         gaps = [(member.name, words) for member in definition.fields if (words := null_words(member.type))]
+        unnoted = {member.name for member in definition.fields if member.type.kind in NUMERIC}
         for block in self._read(JsonColumns(definition)):
             for row in _objects(block):
                 for name, words in gaps:
                     if type(value := row.get(name)) is str and value.strip() in words:
                         row[name] = None
+                    elif type(value) is str and name in unnoted and CODE.match(value):
+                        unnoted.remove(name)
+                        self._note(read_as_number(name, repr(value[:40])))
             yield block

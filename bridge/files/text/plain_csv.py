@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from bridge.files.content import Content
-from bridge.files.inference import ISO_DATE, NUMERIC, matches, null_words
+from bridge.files.inference import ISO_DATE, matches, null_words
 from bridge.files.text.layout import CsvLayout
 from bridge.files.text.records import read_records
-from bridge.streams import TIMESTAMPS, Type
+from bridge.streams import NUMERIC, TIMESTAMPS, Type
 
 _MAX_COLUMNS = 100  # past this, one pattern for the row is no longer quick
 _CELLS = {
-    **dict.fromkeys(NUMERIC, r"-?\d+(\.\d+)?([eE][-+]?\d+)?"),
+    **dict.fromkeys(NUMERIC, r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?"),
     **dict.fromkeys(TIMESTAMPS | {"date"}, rf"{ISO_DATE}([T ]\d\d:[-+:.\dZ]+)?"),
     "boolean": "true|false",
 }

@@ -18,6 +18,7 @@ from bridge.kafka.registry.schema import Schema, SchemaIdentity
 from bridge.streams import (
     StreamDefinition,
     Type,
+    as_guessed,
     avro_key_schema,
     avro_schema,
     continuation_obstacles,
@@ -96,9 +97,11 @@ class Catalog:
                 new.ids.setdefault(schema.identity, entry["id"])
             new.subjects[entry["subject"]] = (*new.subjects.get(entry["subject"], ()), entry["id"])
         for entry in change["streams"]:
-            stream = StreamVersion(
-                parse_definition(json.loads(entry["definition"])), entry["value_id"], entry["key_id"], is_inferred
-            )
+            definition = parse_definition(json.loads(entry["definition"]))
+            if is_inferred:
+                guessed = tuple(replace(one, type=as_guessed(one.type)) for one in definition.fields)
+                definition = replace(definition, fields=guessed)
+            stream = StreamVersion(definition, entry["value_id"], entry["key_id"], is_inferred)
             new.streams[stream.definition.id] = stream
             for highest, name in ((new.by_name, stream.definition.name), (new.by_topic, stream.topic)):
                 highest[name] = max(stream, highest.get(name, stream), key=_version)

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bridge.streams.types import INTEGERS, TEMPORAL, TIMESTAMPS, Type, as_integers, integer_bounds
-from bridge.streams.values.scalars import BOOLEAN_WORDS, Refused, checker
+from bridge.streams.values.scalars import BOOLEAN_WORDS, CODE, Refused, checker
 
 UUID_PATTERN = r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
 Faults = dict[int, Refused]
@@ -137,6 +137,8 @@ def _parse(array: pa.Array, type_: Type, zone: tzinfo, text: bool) -> pa.Array |
     kind, target = type_.kind, type_.arrow
     if target == pa.string():
         return array
+    if type_.is_guessed and pc.match_substring_regex(array, CODE.pattern).true_count:
+        return None
     if kind in TIMESTAMPS:
         if target.tz and (_all_in_utc_alike(array) or _all_match(array, _WALL_CLOCK + _ZONE)):
             return array.cast(target)

@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Context, Decimal, Inexact, InvalidOperation
 from enum import Enum
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -29,6 +30,8 @@ BOOLEAN_WORDS = {"true": True, "false": False, "yes": True, "no": False, "1": Tr
 NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 ZONE_NAME = r"(?:\[[-+!/\w]+\]| \([\w ]+\)| (?:[A-Z][A-Za-z]{2,4}|[+-]\d{2,4})(?: m=[-+.\d]+)?)?"
 """What Java, JavaScript, mail and Go write behind an offset. The offset alone decides."""
+CODE = re.compile(r"^([-+]?0\d|\+\d{7,}$)")
+"""Digits that a number does not keep as they are: leading zeros, or the plus of a phone number."""
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,6})?", re.ASCII)
 _WHOLE = re.compile(r"[+-]?\d{1,400}", re.ASCII)
@@ -62,6 +65,8 @@ def shown(value: object) -> str:
 def checker(type_: Type, zone: tzinfo = UTC, *, text: bool = False) -> Checker:
     """The checker for a type. With `text`, values are cells of a text file, where numbers are spelt out."""
     check = _checker_without_null(type_, zone, text)
+    if type_.is_guessed:
+        check = partial(_unless_code, check)
 
     def check_or_null(value: Any) -> Any:
         if value is not None:
@@ -71,6 +76,12 @@ def checker(type_: Type, zone: tzinfo = UTC, *, text: bool = False) -> Checker:
         return None
 
     return check_or_null
+
+
+def _unless_code(check: Checker, value: Any) -> Any:
+    if isinstance(value, str) and CODE.match(value):
+        raise Refused(f"{shown(value)} is a code, which would lose its start in a field that was inferred as numbers")
+    return check(value)
 
 
 def stored_default(member: Field) -> Any:

@@ -19,6 +19,8 @@ FILES = {
     "large": {},
     "later": {},
     "columns": {"key": "k"},
+    "codes": {},
+    "nested": {},
     "mine": {},
     "fixed": {"widen": False},
     "typed": {"type": {"zip": "string", "n": "long"}, "time_format": "day=excel"},
@@ -66,7 +68,7 @@ def types_in(site, name):
 def test_a_field_whose_type_or_pattern_is_given_keeps_its_type(site):
     name = site.append("typed.csv", "zip,day,n,x", "10115,45365,1,1")
     landed(site, name, 1)
-    site.append("typed.csv", "10117,45365,1.5,1", "10119,soon,1,1", "10178,45366,2,2.5")
+    site.append("typed.csv", "10117,45365,1.5,1", "10119,soon,1,1", "10178,45366,02,2.5")
     landed(site, name, 2)
     assert types_in(site, name) == {"zip": "string", "day": "date", "n": "long", "x": "double"}
 
@@ -95,6 +97,18 @@ def test_later_rows_land_with_their_values(site):
     site.define(name, version="1.5.0", key="id", fields={"id": "string", "level": "double?", "fault": fault})
     site.append("levels.jsonl", '{"id":"f","more":1}')
     assert "unknown field" in letters_of(site, name, 1)[0]["reason"]
+
+
+def test_a_later_code_keeps_its_zeros(site):
+    name = site.append("codes.csv", "zip,size", "10115,1.5")
+    landed(site, name, 1)
+    site.append("codes.csv", "0123,2.5", "+4930123456,007", "5,0.5")
+    rows = [tuple(row.values()) for row in landed(site, name, 4)]
+    assert rows == [(10115, 1.5), ("0123", 2.5), ("+4930123456", "007"), (5, 0.5)]
+    name = site.append("nested.jsonl", '{"n":1,"all":[1]}')
+    landed(site, name, 1)
+    site.append("nested.jsonl", '{"n":"007","all":["08"]}')
+    assert landed(site, name, 2)[1] == {"n": "007", "all": ["08"]}
 
 
 def test_a_stored_long_is_never_rounded(site):
