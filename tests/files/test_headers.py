@@ -100,7 +100,17 @@ def test_a_header_may_end_in_delimiters(text):
     assert (got.rows, got.bad, read(text, got.definition).rows) == (ROWS, [], ROWS)
 
 
-@pytest.mark.parametrize("last", ["Total,3", "TOTAL:,3.0", "Summe,3\n\nMade on Monday", '"Grand total",3\n,\n'])
+@pytest.mark.parametrize(
+    "last",
+    [
+        "Total,3",
+        "Total (2 items),3",
+        "Total: 2 shops,3",
+        "TOTAL:,3.0",
+        "Summe,3\n\nMade on Monday",
+        '"Grand total",3\n,\n',
+    ],
+)
 def test_totals_that_add_up_are_left_out(last):
     got = read(TABLE + last)
     assert (got.rows, got.types["v"], "line 4 is a row of totals" in got.notes) == (ROWS, "long", True)
@@ -109,7 +119,7 @@ def test_totals_that_add_up_are_left_out(last):
     assert (refused.rows, refused.bad[0].refusal.line) == (ROWS, 4)
 
 
-@pytest.mark.parametrize("last", ["Total,7", ",3"])
+@pytest.mark.parametrize("last", ["Total,7", ",3", "Total (2 items),7", "Total sales,3", "Year total,3"])
 def test_totals_that_may_be_a_row_are_refused(last):
     with pytest.raises(UnreadableInput, match=r"line 4 looks like a row of totals.*--totals"):
         read(TABLE + last)
@@ -117,7 +127,15 @@ def test_totals_that_may_be_a_row_are_refused(last):
 
 
 @pytest.mark.parametrize(
-    "rows", ["Total,3", "total,1\nB,2\ntotal,3", "A,1\nTotal,1\nB,2", "A,1\nB,2\n,9", "A,1\nTotal Oil,1"]
+    "rows",
+    [
+        "Total,3",
+        "total,1\nB,2\ntotal,3",
+        "A,1\nTotal,1\nB,2",
+        "A,1\nB,2\n,9",
+        "A,1\nTotal Oil,1",
+        "A,1\nB,2\nTotal Oil,9",
+    ],
 )
 def test_a_row_that_only_resembles_totals_stays(rows):
     assert len(read(f"k,v\n{rows}\n").rows) == len(rows.splitlines())

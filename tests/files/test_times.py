@@ -107,6 +107,9 @@ def test_a_spreadsheets_serial_days():
         ["2024-12-30", "2025-01-02"],
         ["2024-03-05"],
         ["1999-12-31", "2000-01-01"],
+        ["2023-12-01", "2024-01-01", "2024-02-01"],
+        ["2022-11-15", "2023-05-15", "2024-02-15"],
+        ["2005-12-31", "2015-12-31", "2024-12-31"],
     ],
 )
 def test_a_short_year_may_come_first(days):
@@ -118,6 +121,7 @@ def test_a_short_year_may_come_first(days):
 
 def test_days_that_vary_more_than_the_years_come_first():
     assert read(column("05/03/24", "17/03/24")).columns["at"] == ["2024-03-05", "2024-03-17"]
+    assert read(column("28/02/24", "03/03/24")).columns["at"] == ["2024-02-28", "2024-03-03"]
 
 
 def test_int96_times_of_any_year():

@@ -5,6 +5,9 @@ from collections.abc import Iterable, Mapping
 from bridge.errors import UnreadableInput
 from bridge.files.inference.tally import Tally
 
+_MONTHLY_YEARS = 12
+_MONTH_DAYS = (0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
+
 
 def spellings_in(tallies: Iterable[Tally], *features: str) -> set[str]:
     """Those of the features that any of the columns shows."""
@@ -32,15 +35,17 @@ def decimal_mark(name: str, tally: Tally, in_file: set[str], delimiter: str) -> 
 
 
 def check_year_is_last(tallies: Mapping[str, Tally]) -> None:
-    """Dates such as 24/03/05 have the year last only if their days then vary more than their years do."""
-    ends = [pair for tally in tallies.values() for pair in tally.date_ends]
-    if not ends or spellings_in(tallies.values(), "year last"):
+    """Dates such as 24/03/05 have the year last only if they make no likely series with the year first."""
+    dates = [numbers for tally in tallies.values() for numbers in tally.short_dates]
+    if not dates or spellings_in(tallies.values(), "year last"):
         return
-    days, years = zip(*ends, strict=True)
-    lead = (max(days) - min(days)) - (max(years) - min(years))
-    # With dots the day comes first nearly everywhere, so those win a tie.
-    if lead < 0 or max(days) > 31 or (lead == 0 and spellings_in(tallies.values(), "slashes")):
-        name, tally = next(pair for pair in tallies.items() if pair[1].date_ends)
+    firsts, months, lasts = zip(*dates, strict=True)
+    lead = (max(firsts) - min(firsts)) - (max(lasts) - min(lasts))
+    # With dots the day comes first nearly everywhere. With slashes, the dates may be monthly over some years.
+    needed = 0 if not spellings_in(tallies.values(), "slashes") else 1 if len(set(months)) == 1 else _MONTHLY_YEARS
+    on_month_bounds = all(last == 1 or last >= _MONTH_DAYS[month] for _, month, last in dates)
+    if lead < needed or on_month_bounds or max(firsts) > 31:
+        name, tally = next(pair for pair in tallies.items() if pair[1].short_dates)
         raise UnreadableInput(
             f"column {name!r} has dates such as {tally.examples['year?']}, in which the year may be first or last; "
             "give --date-order dmy, --date-order mdy or --date-order ymd",

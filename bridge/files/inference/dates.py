@@ -47,8 +47,8 @@ class SpeltDate:
     readings: dict[str, str]
     """Its ISO form under each order of day and month that can be meant."""
     short_year: bool
-    ends: tuple[int, int] | None
-    """Its first and last number, if either may be the year."""
+    numbers: tuple[int, int, int] | None
+    """As they are written, if the first or the last may be the year."""
 
 
 def read_date(cell: str, year_first: bool = False) -> SpeltDate | None:
@@ -56,9 +56,9 @@ def read_date(cell: str, year_first: bool = False) -> SpeltDate | None:
     parts = next((match.groupdict() for form in _FORMS if (match := form.fullmatch(cell))), None)
     if parts is None:
         return None
-    short_year, ends = len(parts["year"]) == 2, None
+    short_year, numbers = len(parts["year"]) == 2, None
     if short_year and len(parts.get("first", "")) == 2 and int(parts["second"]) <= 12 and 0 < int(parts["year"]) <= 31:
-        ends = int(parts["first"]), int(parts["year"])
+        numbers = int(parts["first"]), int(parts["second"]), int(parts["year"])
     if short_year and year_first:
         month_part, year_part = parts.pop("second", None) or parts["month"], parts.pop("first", None) or parts["day"]
         parts |= {"year": year_part, "month": month_part, "day": parts["year"]}
@@ -81,7 +81,7 @@ def read_date(cell: str, year_first: bool = False) -> SpeltDate | None:
         month = _MONTHS.get(parts["month"].lower()) or int(parts["month"])
         meant = dict.fromkeys(("ymd",) if year_first else ("dmy", "mdy"), (month, int(parts["day"])))
     readings = {order: f"{year:04}-{month:02}-{day:02}{clock}" for order, (month, day) in meant.items() if month <= 12}
-    return SpeltDate(readings, short_year, ends)
+    return SpeltDate(readings, short_year, numbers)
 
 
 def respell_compact_dates(cells: pa.Array) -> pa.Array:

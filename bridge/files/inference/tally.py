@@ -85,8 +85,8 @@ class Tally:
         """The least and greatest size of the plain numbers that are large enough to be epoch times."""
         self.compact = 0
         """By how many a sample of those numbers has more that are dates and times run together than others."""
-        self.date_ends: set[tuple[int, int]] = set()
-        """The first and last number of the dates in which either may be the year."""
+        self.short_dates: set[tuple[int, int, int]] = set()
+        """The numbers of the dates in which the first or the last may be the year."""
         self._block: tuple[pa.Array, Int64s | None] = (pa.array([], pa.string()), None)
 
     def add(self, cells: pa.Array, lines: Int64s | None = None) -> None:
@@ -181,8 +181,8 @@ class Tally:
         for cell in cells.to_pylist():
             date = read_date(cell)
             readings = date.readings if date else {}
-            if date and date.ends:
-                self.date_ends.add(date.ends)
+            if date and date.numbers:
+                self.short_dates.add(date.numbers)
                 self._keep_example("year?", cell)
                 if "/" in cell:
                     self._keep_example("slashes", cell)

@@ -24,7 +24,8 @@ _TOTAL = (
     r"((grand|overall) )?(totals?|sum)|(gesamt)?summe|(ins)?gesamt|total g[eé]n[eé]ral|total general|totale|totaal"
     r"|summa|suma|razem|celkem|итого|всего|合計|合计|总计|합계"
 )
-_LABELLED = re.compile(rf"(?i)\W*({_TOTAL})\W")
+_LABEL = rf"(?i)^\W*({_TOTAL})(\W*$|\s+[(\[]|\s*:)"
+_MENTION = rf"(?i)(^|\W)({_TOTAL})(\W|$)"
 
 
 def below_header(layout: CsvLayout, data_line: int | None, note: Note) -> CsvLayout:
@@ -71,15 +72,19 @@ def above_totals(content: Content, layout: CsvLayout, choice: str | None, note: 
     lines = [line for line in tail[1:] if line.strip(",;|\t ")]
     unnamed = [at for at, line in enumerate(lines) if line.startswith(layout.dialect.delimiter)]
     # A look at the last lines spares nearly every file the passes that follow.
-    is_hinted = any(map(_LABELLED.match, lines[-_MAX_FOOTERS - 1 :])) or unnamed == [len(lines) - 1]
+    starts = [line.lstrip(",;|\t ").partition(layout.dialect.delimiter)[0] for line in lines[-_MAX_FOOTERS - 1 :]]
+    is_hinted = any(re.search(_MENTION, start) for start in starts) or unnamed == [len(lines) - 1]
     if choice == "keep" or not is_hinted or (found := _last_row(content, layout)) is None:
         return layout
     line, label, cells = found
     totals = {(at, mark): one for at, cell in enumerate(cells) for mark in ".," for one in _numbers(cell, mark)}
-    if not totals or not (label or (choice != "refuse" and _adds_up(content, layout, totals))):
+    if not totals or (choice == "refuse" and not label):
         return layout
-    if choice is None and not (label and _adds_up(content, layout, totals)):
-        doubt = "is not the sum of the rows above" if label else "is not called so"
+    is_labelled, adds_up = re.search(_LABEL, label), _adds_up(content, layout, totals)
+    if not (is_labelled or adds_up):
+        return layout
+    if choice is None and not (is_labelled and adds_up):
+        doubt = "is not the sum of the rows above" if is_labelled else "is not plainly called so"
         raise UnreadableInput(
             f"line {line} looks like a row of totals, but {doubt}; give --totals skip or --totals keep", option="totals"
         )
@@ -91,22 +96,20 @@ def above_totals(content: Content, layout: CsvLayout, choice: str | None, note: 
 def _last_row(content: Content, layout: CsvLayout) -> tuple[int, str, list[pa.Array]] | None:
     """The line, label and cells of the last row that is more than a footer. The label is empty with the first cell.
 
-    None if it starts with anything else, if a row above starts in the same way, or if too few rows are above it.
+    None if that cell mentions no total, if a row above starts in the same way, or if too few rows are above it.
     """
     labels, count, last = Counter[str](), 0, None
     for block in read_cells(content, layout):
         assert block.lines is not None
         columns = pa.record_batch(block.rows).columns
         first = pc.coalesce(*columns).fill_null("")
-        label = pc.if_else(
-            matches(first, rf"(?i)^\W*({_TOTAL})\W*$"), first, pc.if_else(columns[0].is_null(), "", None)
-        )
+        label = pc.if_else(matches(first, _MENTION), first, pc.if_else(columns[0].is_null(), "", None))
         labels.update(label.drop_null().to_pylist())
         filled = np.sum([np.asarray(cells.is_valid()) for cells in (*columns, label)], axis=0)
         if len(rows := np.flatnonzero(filled > 1)):
             at, count = int(rows[-1]), count + len(rows)
             last = int(block.lines[block.records[at] - block.end]), label[at].as_py(), [one[at:][:1] for one in columns]
-    return last if last and labels[last[1]] == 1 and count > (1 if last[1] else 2) else None
+    return last if last and labels[last[1]] == 1 and count > (1 if re.search(_LABEL, last[1] or "") else 2) else None
 
 
 def _adds_up(content: Content, layout: CsvLayout, totals: dict[tuple[int, str], float]) -> bool:
