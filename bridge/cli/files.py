@@ -107,7 +107,8 @@ def publish(
         target = _RemoteLoads(client, definition, path.name) if exists or not dry_run else None
         load = FileLoad(data, definition, path.name, target, dry_run)
         # Input from a pipe is new each time, whatever it holds.
-        _run(load, load.run(publisher_name(opened(path), options, again or path != file), again=again, mended=mended))
+        publisher = publisher_name(opened(path), options, again or path != file)
+        _run(load, load.run(publisher, again=again, mended=mended, is_piped=path != file))
     _conclude(load)
     if load.rejected_count:
         raise typer.Exit(1)

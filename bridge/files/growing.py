@@ -16,6 +16,7 @@ from bridge.files.content import MAX_ROW, PIECE, Content, is_packed, opened, unp
 from bridge.files.data_file import DataFile
 from bridge.files.formats import line_format
 from bridge.files.options import FileOptions
+from bridge.files.row_hashes import event_hashes
 from bridge.files.table_top import CONTEXT, TableTop
 from bridge.files.text import after_nuls, find_nuls, read_lines, read_records, text_start, whole_lines_length
 from bridge.streams import Events, Int64s, StreamDefinition, parse_json
@@ -43,6 +44,10 @@ class Part(NamedTuple):
     bad: list[BadRow]
     mark: Mark
     """Resumes after this part."""
+
+    def checksums(self, definition: StreamDefinition) -> list[int]:
+        """One for each event. They are the same in any format, and after the stream has widened."""
+        return [] if self.events is None else (event_hashes(definition.fields, self.events) >> 32).tolist()
 
 
 class GrowingFile:

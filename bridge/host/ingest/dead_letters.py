@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
+from bridge.files import event_hashes
 from bridge.host.ingest.checked_batch import CheckedBatch
 from bridge.host.ingest.ingest import Ingest
 from bridge.kafka import DeadLetter, StreamVersion
@@ -37,7 +39,9 @@ def replay_letters(
         causes = [(tried[bad.refusal.row], bad.refusal.cause) for bad in batch.bad]
         changed = [replace(letter, reason=cause) for letter, cause in causes if cause != letter.reason]
         if stored or changed:
-            letters = store.as_write(changed, without=[*stored, *changed])
+            hashes = event_hashes(stream.definition.fields, batch.events).tolist()
+            remains = chain.from_iterable(map(DeadLetter.remains, stored, hashes))
+            letters = store.as_write([*changed, *remains], without=[*stored, *changed])
             session.commit({stream.topic: messages, **letters}, session.position)
     ingest.count(name, accepted=len(stored))
     ingest.locate(stream)

@@ -70,14 +70,14 @@ class Ingest:
         resume: tuple[str | None, str] | None = None,
         stamp: bool = False,
         refused_rows: Sequence[tuple[int, DeadLetter]] = (),
-        load: tuple[str, Callable[[BadRow], DeadLetter]] | None = None,
+        load: tuple[Callable[[str | None, CheckedBatch, int], str], Callable[[BadRow], DeadLetter]] | None = None,
     ) -> WriteResult:
         """Returns once Kafka has the rows. With a `publisher`, they are there all or none, and never twice.
 
         A bad row refuses them all, unless `keep_bad` makes it a dead letter. `resume` is a plugin's position before
         and after these rows. `stamp` puts the publisher's name and each row's number in headers. `refused_rows`
         never became rows; each has the sequence number that it would have had. `load` is for a file, whose rows
-        are numbered by record: a note, which is kept from the first refusal on or if it comes alone, and its letters.
+        are numbered by record: its next note, from the last one, the batch and its duplicates; and its letters.
 
         A numbered dead letter counts like a row: it moves the sequence, and is not kept a second time. Otherwise,
         sending it again after a replay would store its row twice.
@@ -120,8 +120,8 @@ class Ingest:
             reached = [last, *numbers[-1:].tolist(), *(number for number, _ in kept)]
             sequence = max((number for number in reached if number is not None), default=None)
             position = Position(sequence, position.resume if resume is None else resume[1])
-            if load and (sequence is None or (sequence != last and (kept or position.resume))):
-                position = Position(sequence, load[0])
+            if load and (sequence is None or (sequence != last and (last is None or position.resume))):
+                position = Position(sequence, load[0](position.resume, batch, duplicates))
             if duplicates < len(messages) or letters or position != session.position:
                 session.commit({stream.topic: messages.after(duplicates), **letters}, position)
             else:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 
 from bridge.errors import Refusal
-from bridge.files import BadRow, Chunk, LoadState
+from bridge.files import BadRow, Chunk, LoadNote, LoadState, event_hashes
 from bridge.formats import Messages
 from bridge.host.ingest.checked_batch import CheckedBatch
 from bridge.host.ingest.ingest import Ingest, WriteResult, dead_letter_of
@@ -27,17 +28,18 @@ class StreamLoads:
 
     def noted(self) -> list[LoadState]:
         loads = reversed(self.ingest.named.positions(self.ingest.topics.position_scope(self.stream), "file-").items())
-        states = [LoadState(name, one.sequence, one.resume) for name, one in loads]
         # A mended file has no sequence of its own.
-        for latest in [one for one in states if one.last_sequence is not None][:1]:
-            latest.is_latest = True
-        return [one for one in states if one.note and one.last_sequence is not None][:_LISTED_LOADS]
+        noted = ((name, one) for name, one in loads if one.resume and one.sequence is not None)
+        return [LoadState(name, one.sequence, one.resume) for name, one in islice(noted, _LISTED_LOADS)]
 
     def state(self, publisher: str) -> LoadState:
         position = self.ingest.named.position(self.ingest.topics.position_scope(self.stream), publisher)
         state = LoadState(publisher, position.sequence, position.resume)
         for record, letter in self._letters(publisher) if position.resume and position.sequence is not None else ():
-            (state.discarded if letter.is_discarded else state.waiting).append(record)
+            if letter.stored_as is not None:
+                state.stored_since.append((record, letter.stored_as))
+            else:
+                (state.discarded if letter.is_gone else state.waiting).append(record)
         return state
 
     def send(self, publisher: str, part: Chunk, note: str, mends: bool) -> tuple[int, list[Refusal]]:
@@ -51,13 +53,18 @@ class StreamLoads:
             letter = dead_letter_of(self.stream, f"file {self.filename}", bad)
             return letter.of_record(f"{self.stream.topic}/{publisher}", bad.refusal.row)
 
+        def note_after(earlier: str | None, stored: CheckedBatch, skipped: int) -> str:
+            new = stored.take(np.arange(skipped, len(stored.rows))) if skipped else stored
+            given, fields = LoadNote.read(note), self.stream.definition.fields
+            return given.following(LoadNote.read(earlier), fields, new.events, new.rows).text()
+
         if mends:
             stored, messages = self.ingest.encode(self.stream, batch)
             result = self._mend(publisher, stored, messages, {bad.refusal.row: letter_of(bad) for bad in stored.bad})
         else:
             numbered = replace(batch, numbers=pa.array(batch.rows, pa.int64()))
             result = self.ingest.publish(
-                self.stream, numbered, origin="", keep_bad=True, publisher=publisher, load=(note, letter_of)
+                self.stream, numbered, origin="", keep_bad=True, publisher=publisher, load=(note_after, letter_of)
             )
         known = {bad.refusal.row for bad in batch.bad}
         return replace(result, rejected=[one for one in result.rejected if one.row not in known])
@@ -67,7 +74,7 @@ class StreamLoads:
         ingest, store, name = self.ingest, self.ingest.dead_letters, self.stream.definition.name
         with ingest.named.session(store.topic, name) as session:
             wanted = {*batch.rows.tolist(), *bad}
-            old = {record: letter for record, letter in self._letters(publisher) if record in wanted}
+            old = {at: one for at, one in self._letters(publisher) if at in wanted and one.stored_as is None}
             fresh = [at for at, record in enumerate(batch.rows.tolist()) if record in old]
             if len(fresh) < len(messages):
                 _, messages = ingest.encode(self.stream, batch.take(np.array(fresh, np.int64)))
@@ -77,14 +84,16 @@ class StreamLoads:
                 if record in old and (letter.id, letter.reason) != (old[record].id, old[record].reason)
             }
             if gone := [letter for record, letter in old.items() if record in changed or record not in bad]:
-                letters = store.as_write(list(changed.values()), without=gone)
+                hashes = event_hashes(self.stream.definition.fields, batch.events).tolist()
+                remains = [one for at in fresh for one in old[int(batch.rows[at])].remains(hashes[at])]
+                letters = store.as_write([*changed.values(), *remains], without=gone)
                 session.commit({self.stream.topic: messages, **letters}, session.position)
         ingest.count(name, accepted=len(fresh))
         rejected = [one.refusal for one in batch.bad]
         return WriteResult(len(fresh), len(batch.rows) - len(fresh), rejected, None, ingest.locate(self.stream))
 
     def _letters(self, publisher: str) -> Iterator[tuple[int, DeadLetter]]:
-        """By record number, discarded ones too."""
+        """By record number, with the remains of those that are gone."""
         load, name = f"{self.stream.topic}/{publisher}", self.stream.definition.name
         for stream in (name, name + DISCARDED):
             start: int | None = 0

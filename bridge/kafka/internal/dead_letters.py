@@ -17,7 +17,7 @@ _ENVELOPE_BYTES = 10_000
 _PAGE_BYTES = 16 << 20
 _RECORD = "\x1f"
 DISCARDED = "/discarded"
-"""After a stream's name, marks what is left of a file's discarded letter: the fact that its row is not stored."""
+"""After a stream's name, marks what is left of a file's letter that is gone: whether its row is stored, and as what."""
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,13 @@ class DeadLetter:
         return self.origin.partition(_RECORD)[0]
 
     @property
-    def is_discarded(self) -> bool:
+    def is_gone(self) -> bool:
         return self.stream.endswith(DISCARDED)
+
+    @property
+    def stored_as(self) -> int | None:
+        """The hash of the row that has taken its place."""
+        return int(self.reason) if self.is_gone and self.reason else None
 
     def of_record(self, load: str, record: int) -> "DeadLetter":
         """Ties it to one load of a file, so that the same line of another file by that name is another letter."""
@@ -54,9 +59,10 @@ class DeadLetter:
         _, _, number = self.origin.partition(f"{_RECORD}{load}/")
         return int(number) if number.isdecimal() else None
 
-    def remains(self) -> "list[DeadLetter]":
-        """What to keep when it is discarded."""
-        return [DeadLetter(self.stream + DISCARDED, self.origin, "", b"")] if _RECORD in self.origin else []
+    def remains(self, stored_as: int | None = None) -> "list[DeadLetter]":
+        """What to keep when it is discarded, or when a row takes its place."""
+        stream, reason = self.stream.removesuffix(DISCARDED) + DISCARDED, "" if stored_as is None else str(stored_as)
+        return [DeadLetter(stream, self.origin, reason, b"")] if _RECORD in self.origin else []
 
 
 class DeadLetters:

@@ -34,6 +34,7 @@ class Entry:
     header: str = ""
     """As `GrowingFile.header`, a character for each byte."""
     first_rows: list[int] = field(default_factory=list)
+    last_rows: list[int] = field(default_factory=list)
 
 
 class Ledger:
@@ -49,7 +50,7 @@ class Ledger:
         """Where there is no room for every entry's details, those of the files that changed last are kept."""
         room, details = _DETAIL_BYTES, {}
         for one in sorted(self.entries, key=lambda one: -one.stamp.modified):
-            its = (one.birth, one.former_name, one.header, list(one.first_rows))
+            its = (one.birth, one.former_name, one.header, list(one.first_rows), list(one.last_rows))
             if (room := room - len(dump_json(its))) < 0:
                 break
             details[id(one)] = its
@@ -63,9 +64,9 @@ class Ledger:
         return Entry(name, Mark(), stamp, birth=self._watch.birth_of(name), header=headers[-1] if headers else "")
 
     def replaced(self, name: str) -> Entry | None:
-        """What was read under this name last, if it has not turned up under another."""
+        """What was read under this name last. That it has turned up under another may mean no more than a backup."""
         earlier = [one for one in self.entries if name in (one.name, one.former_name) and one.mark.records]
-        return earlier[-1] if earlier and earlier[-1].name == name and earlier[-1].lost_at is not None else None
+        return earlier[-1] if earlier else None
 
     def scan(self) -> tuple[list[Entry], dict[str, Stamp]]:
         """Brings the entries up to date. Returns those that have more to read, and the files that have none."""

@@ -1,7 +1,9 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import copy
 from datetime import timedelta
+from itertools import islice
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -11,14 +13,13 @@ from bridge.files import BadRow, FileOptions, GrowingFile, Mark
 from bridge.plugin import Batch, ConfigPath, Duration, Publisher, Retry
 from bridge.streams import Field as StreamField
 from bridge.streams import StreamDefinition
-from kbridge_plugins.file.first_rows import KEPT, checksums, is_edition_of, is_start_of
+from kbridge_plugins.file.editions import KEPT, is_edition_of, is_start_of
 from kbridge_plugins.file.ledger import Entry, Ledger
 from kbridge_plugins.file.watch import Stamp, Watch
 from kbridge_plugins.shared import NewStreamConfig
 
 _FAULTS = (UnreadableInput, TooLarge, BadRequest)
 _MAX_FILES = 4000  # the position lists them all, and must fit in one Kafka message
-_COMPARED_ROWS = 1000
 _FILLED_IN = 100
 _REWRITTEN = (
     "the file was rewritten, and still has rows that were loaded before, so loading it would double them. "
@@ -114,7 +115,9 @@ class FilePublisher(Publisher):
                 ledger.entries.append(entry)
             for part in file.parts(self.stream, entry.mark, finished=finished):
                 entry.mark, entry.header = part.mark, file.header.decode("latin-1")
-                entry.first_rows += checksums(self.stream, part.events, KEPT - len(entry.first_rows))
+                rows = part.checksums(self.stream)
+                entry.first_rows = (entry.first_rows + rows[:KEPT])[:KEPT]
+                entry.last_rows = (entry.last_rows + rows[-KEPT:])[-KEPT:]
                 entry.is_done = file.can_be_followed and part.mark.offset == file.size
                 yield Batch(part.events or [], ledger.position(), part.bad, origin=f"file {name}")
             entry.is_done = finished or not file.can_be_followed or entry.mark.offset == file.size
@@ -127,14 +130,10 @@ class FilePublisher(Publisher):
             may_widen = self.config.widen and isinstance(error, UnreadableInput)
             yield Batch([], bad_rows=[bad], columns=self._columns(file, stamp) if file and may_widen else ())
 
-    def _first_rows(self, file: GrowingFile, finished: bool, limit: int) -> tuple[list[int], int]:
-        """Their checksums, and how many records were read for them."""
-        rows, records = list[int](), 0
+    def _rows(self, file: GrowingFile, finished: bool) -> Iterator[int]:
+        """Their checksums, read as they are asked for."""
         for part in file.parts(self.stream, Mark(), finished=finished):
-            rows += checksums(self.stream, part.events, limit - len(rows))
-            if (records := part.mark.records) >= limit:
-                break
-        return rows, records
+            yield from part.checksums(self.stream)
 
     def _fill_in(self, ledger: Ledger) -> None:
         """Earlier releases kept no headers or first rows, so they are read from the files that changed last."""
@@ -143,19 +142,21 @@ class FilePublisher(Publisher):
             if entry.mark.records and not (entry.first_rows or entry.header) and entry.name in stamps:
                 with suppress(*_FAULTS):
                     if (file := self._open(entry.name, stamps[entry.name])) and file.holds(entry.mark, thorough=False):
-                        entry.first_rows = self._first_rows(file, True, min(KEPT, entry.mark.records))[0]
+                        entry.first_rows = list(islice(self._rows(file, True), min(KEPT, entry.mark.records)))
                         entry.header, entry.birth = file.header.decode("latin-1"), self._watch.birth_of(entry.name)
 
     def _may_replace(self, earlier: Entry, file: GrowingFile, finished: bool) -> bool:
         """False while the file may yet become what it was. Raises if it is another edition of that, unless allowed."""
-        header = file.header
-        rows, records = self._first_rows(file, finished, _COMPARED_ROWS)
-        file.header = header
-        is_start = is_start_of(earlier.first_rows, rows) and file.size < earlier.mark.offset
-        if not records or (is_start and not finished):
+        file = copy(file)  # reading sets its header
+        rows = self._rows(file, finished)
+        first = list(islice(rows, KEPT))
+        if not first and not any(part.mark.records for part in file.parts(self.stream, Mark(), finished=finished)):
+            return False
+        is_start = is_start_of(earlier.first_rows, first) and file.size < earlier.mark.offset
+        if is_start and not finished:
             return False
         choice = self.config.rewritten or ("load" if self.stream.contract == "ticker" else "refuse")
-        if choice == "refuse" and rows and (is_start or is_edition_of(earlier.first_rows, rows)):
+        if choice == "refuse" and first and (is_start or is_edition_of(earlier, first, rows)):
             raise BadRequest(_REWRITTEN)
         return True
 

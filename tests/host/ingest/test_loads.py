@@ -75,6 +75,69 @@ def test_a_file_whose_good_rows_moved_or_changed_cannot_be_sent_as_mended(kafka,
     assert values(kafka, name) == [1, 3, 4, 2]
 
 
+def test_a_change_to_any_good_row_is_noticed(kafka, name, upload):
+    lines = table(*range(200)).splitlines(True)
+    assert upload("".join([*lines[:100], "t100,x\n", *lines[101:]])) == [199, 0, 1]
+    moved = [*lines[:100], *lines[101:151], lines[100], *lines[151:]]
+    swapped = [*lines[:60], lines[61], lines[60], *lines[62:]]
+    for edited in (moved, swapped, [*lines[:70], "t70,0\n", *lines[71:]]):
+        assert "a file of their own" in upload("".join(edited), mended=True)
+    assert upload("".join(lines), mended=True) == [1, 199, 0]
+    assert "a file of their own" in upload("".join([*lines[:100], "t100,0\n", *lines[101:]]), mended=True)
+    assert sorted(values(kafka, name)) == list(range(200))
+
+
+@pytest.mark.parametrize(
+    ("form", "later", "is_stored"),
+    [
+        ({}, "t1,1,99,", False),
+        ({}, "t1,1,,true", False),
+        ({"time": "at", "same_time": "replace"}, "t1,1,99,", False),
+        ({"time": "at", "same_time": "replace"}, "t1,2,99,", True),
+        ({"time": "at"}, "t1,,,true", False),
+    ],
+)
+def test_a_mended_row_undoes_no_later_row(bridge, name, form, later, is_stored):
+    def upload(cell, **params):
+        text = f"k,at,v,_delete\nt1,1,{cell},\nt2,1,20,\n{later}\n"
+        return bridge.http.post(f"/v1/streams/{name}/files", content=text, params=params).json()
+
+    bridge.define(name, key="k", fields={"k": "string", "at": "long", "v": "int"}, **form)
+    upload("1O")
+    answer = upload("10", mended=True)
+    assert (answer["accepted"], answer["duplicates"]) == (is_stored, 2)
+    assert bridge.http.post(f"/v1/streams/{name}/dead-letters/replay").json()["replayed"] == 0
+    assert ["would undo a later row" in one["reason"] for one in bridge.letters(name)] == [True] * (not is_stored)
+
+
+def test_rows_that_an_option_left_out_are_not_counted_as_stored(kafka, name, upload):
+    text = table(1, 2, 3) + "Total,6\n"
+    assert upload(text, data_line=3, totals="skip") == [2, 0, 0]
+    assert upload(text, data_line=3, totals="skip") == [0, 2, 0]
+    assert "other options" in upload(text, totals="skip")
+    assert upload(text, data_line=3, totals="keep") == [1, 2, 0]
+    assert values(kafka, name) == [2, 3, 6]
+
+
+@pytest.mark.parametrize("cells", [(10, "2O", 30), (10, "2O")])
+def test_a_corrected_file_doubles_nothing_though_no_row_was_refused(bridge, name, cells):
+    def upload(text):
+        return bridge.http.post(f"/v1/streams/{name}/files", content=text).json()
+
+    assert upload(table(*cells))["accepted"] == len(cells)
+    assert upload("k,v\nother,1\n")["accepted"] == 1
+    assert "--again" in upload(table(*cells).replace("2O", "20"))["detail"]
+
+
+def test_a_file_that_has_grown_adds_its_new_rows_and_a_pipe_is_new_each_time(bridge, kafka, name, upload):
+    upload(table(1, 2))
+    assert "Give --mended" in upload(table(1, 2, 3))
+    assert upload(table(1, 2, 3), mended=True) == [1, 2, 0]
+    assert upload(table(1, 2)) == [0, 2, 0]
+    assert command("publish", "-", "--stream", name, "--url", bridge.url, input=table(1, 2)).returncode == 0
+    assert values(kafka, name) == [1, 2, 3, 1, 2]
+
+
 def test_an_option_that_moves_the_rows_doubles_none(kafka, name, upload):
     text = 'k,v\n"t\n0",0\nt1,x\nt2,2\n'
     assert upload(text) == [2, 0, 1]
@@ -83,7 +146,7 @@ def test_an_option_that_moves_the_rows_doubles_none(kafka, name, upload):
 
 
 def test_a_daily_file_loads_and_its_bad_line_is_another_letter(bridge, name, upload):
-    assert upload(table(1, "b", 3)) == upload(table(1, "b", 5)) == [2, 0, 1]
+    assert upload(table(1, "b", 3)) == upload(table(4, "b", 5)) == [2, 0, 1]
     assert [one["origin"] for one in bridge.letters(name)] == ["file upload, line 3"] * 2
     assert "leave out --mended" in upload(table(7, 8, 9), mended=True)
     assert upload(table(1, 2, 3), mended=True) == [1, 2, 0]

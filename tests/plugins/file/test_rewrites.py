@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import shutil
 import threading
 from contextlib import suppress
 
@@ -84,8 +85,23 @@ def test_a_file_that_is_slowly_written_again_loads_only_what_is_new(followed, be
         (ORDERS, "k,v\no1,10\n"),
         (as_json(*range(900)), as_json(*range(400), 999, *range(401, 901))),
         ('[{"k":"a","v":1}]', '[{"k":"a","v":1},{"k":"b","v":2}]'),
+        (as_json(*range(12)), as_json(*range(6, 18))),
+        (as_json(*range(12)), as_json(*range(11, 23))),
+        (as_json(*range(4000)), as_json(*range(2000, 6000))),
+        (as_json(*range(4000, 0, -1)), as_json(*range(6000, 2000, -1))),
     ],
-    ids=["corrected", "first row", "saved otherwise", "shortened", "deep inside", "array"],
+    ids=[
+        "corrected",
+        "first row",
+        "saved otherwise",
+        "shortened",
+        "deep inside",
+        "array",
+        "rolling",
+        "one row again",
+        "long and rolling",
+        "newest first",
+    ],
 )
 def test_another_edition_is_refused_until_a_setting_allows_it(followed, monkeypatch, before, after):
     followed.write(before)
@@ -103,6 +119,16 @@ def test_a_refused_edition_loads_once_only_its_new_rows_are_left(followed):
     followed.write(ORDERS, "a.csv~")
     assert followed.write("k,v\no1,10\no2,25\no3,30\n") == []
     assert followed.write("k,v\no2,25\n") == [25]
+
+
+@pytest.mark.parametrize("keep", [os.rename, shutil.copy, shutil.copy2])
+def test_a_backup_beside_the_file_hides_no_edition(followed, keep):
+    followed.write(ORDERS)
+    for edition in ("k,v\no1,10\no2,25\no3,30\n", "k,v\no1,10\no2,26\no3,30\n"):
+        keep(followed.directory / "a.csv", followed.directory / "a.csv.bak")
+        assert followed.write(edition) + followed.look() == []
+    assert "`rewritten: load`" in followed.reasons[0]
+    assert followed.write("k,v\no2,26\n") == [26]
 
 
 def test_a_ticker_takes_each_edition(followed):
