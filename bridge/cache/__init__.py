@@ -1,11 +1,11 @@
 """Collectors: streams held in memory, queried, and followed live. A plain library that needs no Kafka."""
 
-from bridge.cache.collector import Collector, is_watched
+from bridge.cache.collector import Collector, is_watched, lock_of, version_of
 from bridge.cache.event import ALL, Event, Render, as_events, events_from, removal
 from bridge.cache.examine import ListSink, Sink
 from bridge.cache.filters import HashStriper, KeyFilter, RangeStriper, Striper, predicate
 from bridge.cache.history_model import HistoryModel
-from bridge.cache.hub import Agent, Demand, Distributor, Limits
+from bridge.cache.hub import Agent, CollectorLock, Demand, Distributor, Limits, try_retrieve
 from bridge.cache.image import Image, freeze, restore
 from bridge.cache.queries import Page
 from bridge.cache.selection import Selection, lowest_key, select

@@ -350,6 +350,15 @@ def is_watched(collector: Collector) -> bool:
     return bool(collector._hub.agents or collector._hub.store.journals)
 
 
+def lock_of(collector: Collector) -> CollectorLock:
+    return collector._lock
+
+
+def version_of(collector: Collector) -> int:
+    """Differs after any change. Needs no lock."""
+    return collector._hub.received + collector._hub.store.removals
+
+
 def _checked(limit: int) -> int:
     if limit < 1:
         raise BadRequest("limit must be 1 or more")

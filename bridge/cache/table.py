@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bridge.cache.collector import Collector
+from bridge.cache.collector import Collector, version_of
 from bridge.cache.queries import lacks_points, require_held
 from bridge.cache.selection import Selection
 from bridge.cache.store import ABSENT, NEVER_CUT, NOTHING, Journal, PointStore, Ranks, Store, TailStore, expand_runs
@@ -121,7 +121,7 @@ class Table:
     """While one is open the store keeps what viewers need. Hold `lock` for all but `version` and `close`."""
 
     def __init__(self, collector: Collector) -> None:
-        self._hub = collector._hub
+        self._collector, self._hub = collector, collector._hub
         self.definition, self.lock, self.store = collector.definition, collector._lock, self._hub.store
         self._ranks: dict[bool, Ranks] = {}
         self._journals: list[Journal] = []
@@ -134,7 +134,7 @@ class Table:
     @property
     def version(self) -> int:
         """Differs after any change."""
-        return self._hub.received + self.store.removals
+        return version_of(self._collector)
 
     def is_snipped(self, selection: Selection) -> bool:
         """Whether rows may be missing because the collector does not keep them all."""

@@ -16,6 +16,7 @@ from bridge.server.access import Gate, Guard, bounded_protocol, server_context
 from bridge.server.console import router as console_router
 from bridge.server.http import problem_response
 from bridge.server.routes import ROUTERS, RequestMetrics, WriteQueue, plugin_router
+from bridge.server.sockets import PATIENCE_SECONDS, SocketProtocol
 
 _DRAIN_SECONDS = 5
 UNTAKEN_SECONDS = 120
@@ -79,6 +80,9 @@ def http_server(bridge: Bridge, guard: Guard, on_loopback: bool) -> uvicorn.Serv
         access_log=False,
         ssl_context_factory=(lambda *_: context) if context else None,
         lifespan="off",
+        ws=SocketProtocol,
+        ws_ping_interval=PATIENCE_SECONDS,
+        ws_ping_timeout=PATIENCE_SECONDS,
         ws_per_message_deflate=False,
         timeout_graceful_shutdown=_DRAIN_SECONDS,
     )

@@ -1,11 +1,15 @@
 """What the WebSocket routes share."""
 
 import asyncio
+import struct
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
 from fastapi import WebSocket, WebSocketDisconnect
+from starlette.requests import HTTPConnection
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.http11 import Request
 
 from bridge.errors import BridgeError, Unavailable
 from bridge.server.http import problem_of
@@ -17,6 +21,42 @@ PATIENCE_SECONDS = 60
 HEARTBEAT_SECONDS = 10
 """How long a subscription may be silent before a heartbeat is sent."""
 _REFUSED, _TRY_LATER = 1008, 1013
+_TRY_SEND = "kbridge.try_send"
+_WHOLE_TEXT = 0x81
+
+
+class SocketProtocol(WebSocketsSansIOProtocol):
+    """Offers a way to send that needs no task and passes no middleware, which would cost more than the message."""
+
+    def handle_connect(self, event: Request) -> None:
+        super().handle_connect(event)
+        if not self.close_sent:
+            self.scope["extensions"][_TRY_SEND] = {"call": self._try_send}
+
+    def _try_send(self, message: Message) -> bool:
+        if self.close_sent or not self.writable.is_set() or self.transport.is_closing():
+            return False
+        self.transport.write(text_frame(dump_json(message)))
+        return True
+
+
+def text_frame(text: bytes) -> bytes:
+    """As a server sends it, by section 5.2 of RFC 6455."""
+    if (size := len(text)) < 126:
+        return struct.pack("!BB", _WHOLE_TEXT, size) + text
+    if size < 1 << 16:
+        return struct.pack("!BBH", _WHOLE_TEXT, 126, size) + text
+    return struct.pack("!BBQ", _WHOLE_TEXT, 127, size) + text
+
+
+def cannot_send(message: Message) -> bool:
+    return False
+
+
+def try_send_of(connection: HTTPConnection) -> Callable[[Message], bool]:
+    """A function that sends a message if that takes no waiting, and says whether it did. For an accepted socket."""
+    offered = connection.scope.get("extensions", {}).get(_TRY_SEND)
+    return offered["call"] if offered else cannot_send
 
 
 def error_message(error: Exception) -> Message:

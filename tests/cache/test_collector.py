@@ -481,3 +481,23 @@ def test_a_failing_render_costs_nobody_an_event(render, raised):
     agent = subscribed(ticker, ["a"], render=render)
     publish(ticker, ("a", 1))
     assert (values(agent.retrieve()), errors, len(ticker.latest().rows)) == ([("a", 1)], [raised], 1)
+
+
+def test_a_row_is_rendered_once_for_all_who_follow_every_key_and_never_outlives_its_number():
+    target, rendered = collector(store_everything=True), []
+
+    def render(rows):
+        rendered.extend(rows["v"].to_pylist())
+        return rows.to_pylist()
+
+    publish(target, ("A", 1), ("B", 2))
+    agents = [subscribed(target, ALL, render=render) for _ in range(3)]
+    assert values(agents[0].retrieve()) == [("A", 1), ("B", 2)]
+    publish(target, ("A", 3))
+    assert [values(agent.retrieve()) for agent in agents] == [[("A", 3)]] + [[("A", 3), ("B", 2)]] * 2
+    assert rendered == [1, 2, 3]
+    # The heap is rewritten, so that the numbers of those rows now belong to others.
+    publish(target, *[("B", 4)] * 100_000, ("A", 5))
+    assert len(target._hub.store.heap) == 2
+    assert [values(agent.retrieve()) for agent in agents] == [[("B", 4), ("A", 5)]] * 3
+    assert rendered == [1, 2, 3, 4, 5]

@@ -15,7 +15,7 @@ from bridge.config.models import CacheSettings, Config, Timeouts
 from bridge.documents import load_document
 from bridge.plugin.discovery import ROLES, Hooks, Plugins
 from bridge.plugin.roles import Plugin
-from bridge.server.live.subscription import SubscriptionQuery
+from bridge.server.live import SubscriptionQuery
 from bridge.streams import parse_definition
 from bridge.streams.forms.native import DefinitionForm
 from tests.docs.pages import DOCS, PAGES, README, blocks, page

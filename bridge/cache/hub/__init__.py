@@ -1,6 +1,6 @@
 """The inside of a collector: batches go into the store and on to agents, and demand goes back to distributors."""
 
-from bridge.cache.hub.agent import NO_HISTORY, Agent, AgentOptions, Overflow
+from bridge.cache.hub.agent import NO_HISTORY, Agent, AgentOptions, Overflow, try_retrieve
 from bridge.cache.hub.distributor import Demand, Distributor
 from bridge.cache.hub.endpoint import CollectorLock, ErrorHandler, log_error
 from bridge.cache.hub.eviction import evict_arrivals_before, evict_points_before

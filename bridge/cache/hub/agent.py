@@ -69,14 +69,16 @@ class Agent(Subscriber):
     def retrieve(self, limit: int = _EVENTS_PER_PULL) -> list[Event]:
         """Pull up to `limit` events without waiting. `has_more` then says whether any remain."""
         with self._lock:
-            if self._pulled:
-                events = [self._pulled.popleft() for _ in range(min(limit, len(self._pulled)))]
-                events += self._pull(limit - len(events))
-            else:
-                events = self._pull(limit)
-            self._delivered += len(events)
-            self._rearm()
-        return events
+            return self._retrieve(limit)[0]
+
+    def _retrieve(self, limit: int) -> tuple[list[Event], bool]:
+        if self._pulled:
+            events = [self._pulled.popleft() for _ in range(min(limit, len(self._pulled)))]
+            events += self._pull(limit - len(events))
+        else:
+            events = self._pull(limit)
+        self._delivered += len(events)
+        return events, self._rearm()
 
     def _next(self) -> list[Event]:
         """One event or none. The rest of its batch stays here, so that leaving a loop loses nothing."""
@@ -180,3 +182,13 @@ class Agent(Subscriber):
 
     @abstractmethod
     def _queued(self) -> int: ...
+
+
+def try_retrieve(agent: Agent, limit: int) -> tuple[bool, list[Event], bool] | None:
+    """`loading`, `retrieve` and `has_more`, in that order and at one moment. None if the collector's lock is held."""
+    if not agent._lock.try_acquire():
+        return None
+    try:
+        return agent._is_loading(), *agent._retrieve(limit)
+    finally:
+        agent._lock.__exit__()

@@ -31,6 +31,8 @@ class CollectorLock:
         self._later: list[Callable[[], object]] = []
         self.room = threading.Condition(self._lock)
         """Notified when a blocking agent may have room again."""
+        self.observers: dict[Callable[[], object], None] = {}
+        """Called after each release, on the thread that held the lock. They must be quick, and never raise."""
 
     def __enter__(self) -> None:
         self._lock.acquire()
@@ -40,6 +42,17 @@ class CollectorLock:
         self._lock.release()
         for call in later:
             call()
+        if self.observers:
+            for call in list(self.observers):
+                call()
+
+    def try_acquire(self) -> bool:
+        """For an event loop, which must not wait for ingest. If true, call `__exit__` afterwards."""
+        return self._lock.acquire(False)
+
+    @property
+    def is_held(self) -> bool:
+        return self._lock.locked()
 
     def later(self, call: Callable[[], object]) -> None:
         self._later.append(call)

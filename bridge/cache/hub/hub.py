@@ -8,6 +8,7 @@ from bridge.cache.event import ALL
 from bridge.cache.filters import Predicate
 from bridge.cache.hub.endpoint import CollectorLock, Endpoint, Subscriber
 from bridge.cache.hub.history_rules import HistoryRules
+from bridge.cache.hub.latest_events import LatestEvents
 from bridge.cache.store import PointStore, Store, TailStore, TickerStore
 from bridge.streams import MAX_TIME, Key, StreamDefinition
 
@@ -64,6 +65,7 @@ class Hub:
         else:
             kind = TickerStore if definition.contract == "ticker" else TailStore
             self.store = kind(definition.arrow_schema, with_arrival)
+        self.latest_events = LatestEvents(definition, self.store)
 
     # Which keys
 
@@ -98,9 +100,13 @@ class Hub:
         self.dropped_for_closed += agent.dropped
         self.contracts[agent.contract] -= 1
         self.blocking.pop(agent, None)
+        if self.contracts["ticker"] < 2:
+            self.latest_events.forget()
 
     def demand(self, key: Key) -> int | None:
-        return max(min(self.watchers[key].values()), self.min_time) if key in self.watchers else None
+        if key not in self.watchers:
+            return None
+        return max(min(self.watchers[key].values()), self.min_time) if self.contracts["history"] else MAX_TIME
 
     def watch(self, agent: Subscriber, key: Key, from_time: int) -> None:
         before = self.demand(key)

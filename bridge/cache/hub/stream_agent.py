@@ -40,7 +40,8 @@ class StreamAgent(Agent):
         self._lock.room.notify_all()
 
     def _pull(self, limit: int) -> list[Event]:
-        self._lock.room.notify_all()
+        if self._options.overflow == "block":
+            self._lock.room.notify_all()
         if len(self._queue) <= limit:
             events = list(self._queue)
             self._queue.clear()

@@ -1,12 +1,11 @@
 """The ticker contract: the latest value of each key, conflated for a slow reader."""
 
 from collections import OrderedDict
-from itertools import compress, islice
+from itertools import islice
 
-from bridge.cache.event import ALL, Event, EventBlock
+from bridge.cache.event import ALL, Event
 from bridge.cache.hub.agent import Agent, AgentOptions
 from bridge.cache.hub.hub import Hub
-from bridge.cache.store import ABSENT
 from bridge.streams import Key
 
 
@@ -39,18 +38,20 @@ class TickerAgent(Agent):
                 self._unseen.discard(key)
 
     def _pull(self, limit: int) -> list[Event]:
-        taken = dict(self._queue if len(self._queue) <= limit else islice(self._queue.items(), limit))
-        if None in taken.values():
-            unread = [key for key, event in taken.items() if event is None]
-            store = self._hub.store
-            rows = store.latest(store.keys.find(unread))
-            block = EventBlock(self._hub.definition, store.heap.take(rows[rows != ABSENT]))
-            held = list(compress(unread, (rows != ABSENT).tolist()))
-            taken.update(zip(held, block.events(held, [0] * len(held), self._options.render), strict=True))
-        for key in taken:
-            del self._queue[key]
-        self._unseen.difference_update(taken)
-        return list(filter(None, taken.values()))
+        queue = self._queue
+        if len(queue) <= limit:
+            keys, events = list(queue), list(queue.values())
+            queue.clear()
+        else:
+            keys = list(islice(queue, limit))
+            events = list(map(queue.pop, keys))
+        if self._unseen:
+            self._unseen.difference_update(keys)
+        if not all(events):
+            unread = [key for key, event in zip(keys, events, strict=True) if event is None]
+            read = iter(self._hub.latest_events.read(unread, self._options.render, self._hub.contracts["ticker"] > 1))
+            events = [event or next(read) for event in events]
+        return list(filter(None, events))
 
     def _queued(self) -> int:
         return len(self._queue)

@@ -1,123 +1,40 @@
 """One subscriber on the network, whatever carries its messages. docs/reference/subscriptions.md has the protocol."""
 
 import asyncio
-import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
-from functools import lru_cache
-from typing import Annotated, Any, Literal, NamedTuple
 
-import msgspec
-import pyarrow as pa
 from fastapi.concurrency import run_in_threadpool
-from pydantic import Field
 
 from bridge import streams
-from bridge.cache import ALL, Agent, Event, Render, as_events
-from bridge.documents import StrictModel
+from bridge.cache import ALL, Agent, Event, as_events, lock_of, try_retrieve
 from bridge.errors import BadRequest, BridgeError, Unavailable
-from bridge.host import MAX_KEY_LENGTH, Bridge, Cache, Replay
+from bridge.host import Cache, Replay
 from bridge.kafka import Offsets
 from bridge.server.http import from_token, integers, to_token
+from bridge.server.live.commands import Command, SubscriptionContext, Wanted
+from bridge.server.live.dispatcher import Sleeper
+from bridge.server.live.event_format import EventFormat
+from bridge.server.live.feed_state import FeedProbe
 from bridge.server.pages import cache_after
 from bridge.server.sockets import HEARTBEAT_SECONDS, Message, error_message
-from bridge.streams import Contract, Events, Key, StreamDefinition
-from bridge.streams import Field as StreamField
-from bridge.wire import ListedEvent
+from bridge.streams import Events
 
-Wanted = dict[Key, str | None]
-"""The keys that a subscriber follows, each with its from-time."""
 _EVENTS_PER_MESSAGE = 1000
-_MAX_KEYS = 100_000
-_TICK_SECONDS = 0.25
-
-
-class SubscriptionQuery(StrictModel):
-    key: list[str] = []
-    """May be repeated. Without any, all keys; a history needs keys."""
-    from_time: str | None = Field(None, alias="from")
-    """For a history: the earliest time wanted."""
-    contract: Contract | None = None
-    """By default the stream's own."""
-    snapshot: bool = False
-    """Under the stream contract: start with what `rows` would answer for the first keys."""
-    overflow: Literal["block", "drop_oldest", "drop_newest"] | None = None
-    """Under the stream contract. `block`, the default, lets a slow reader catch up from Kafka."""
-    buffer: Annotated[int, Field(ge=1, le=100_000)] = 10_000
-    """The most events that wait for this subscriber."""
-    resume: str | None = None
-    """The last `resume` that was received. Server-sent events take it from Last-Event-ID."""
-    defer: bool = False
-    """On a WebSocket: start only with the first command."""
-    name: Annotated[str, Field(max_length=100)] = "subscriber"
-    """Shown in the status."""
-    int64: Literal["number", "string"] = "number"
-    """`string` keeps the digits of a long exact in JavaScript."""
-    write_token: str | None = None
-    """From the answer to a write that the snapshot must hold."""
-    partition: list[int] = []
-    """Set by a replica that forwards a subscription to a striped stream."""
-
-    def first_command(self) -> "Command":
-        return Command.model_validate({"action": "set", "keys": self.key, "all": not self.key, "from": self.from_time})
-
-
-class SubscriptionContext(NamedTuple):
-    bridge: Bridge
-    stream: str
-    options: SubscriptionQuery
-    peer: str
-    is_closing: Callable[[], bool]
-
-
-class Command(StrictModel):
-    action: Literal["add", "set", "remove"]
-    keys: list[Any] = []
-    all: bool = False
-    from_time: str | int | list[str | int | None] | None = Field(None, alias="from")
-
-    def keys_wanted(self, definition: StreamDefinition, held: int) -> Wanted:
-        """Its keys with their from-times, for a subscriber that has `held` keys."""
-        keys = streams.parse_keys(definition, self.keys)
-        if any(len(str(key)) > MAX_KEY_LENGTH for key in keys):
-            raise BadRequest(f"a key to subscribe to may have {MAX_KEY_LENGTH:,} characters")
-        times = self.from_time if isinstance(self.from_time, list) else [self.from_time] * len(keys)
-        if len(times) != len(keys):
-            raise BadRequest("`from` is one time, or one for each key")
-        if self.all and self.from_time:
-            raise BadRequest("a subscription with a from-time names its keys")
-        wanted = {key: None if time is None else str(time) for key, time in zip(keys, times, strict=True)}
-        if len(wanted) + held * (self.action == "add") > _MAX_KEYS:
-            raise BadRequest(f"one subscriber may name {_MAX_KEYS:,} keys; subscribe to all instead")
-        return wanted | ({ALL: None} if self.all else {})
-
-    def applied(self, wanted: Wanted, keys: Wanted) -> Wanted:
-        """What is wanted after this command, whose own keys are `keys`."""
-        if self.action == "remove":
-            return {key: start for key, start in wanted.items() if key not in keys}
-        return wanted | keys if self.action == "add" else keys
-
-
-@lru_cache(maxsize=256)
-def _renderer(fields: tuple[StreamField, ...], longs_as_text: bool) -> Render:
-    """The same function for all who want the same form, so that a row is serialized once."""
-
-    def render(rows: pa.RecordBatch) -> list[msgspec.Raw]:
-        return list(
-            map(msgspec.Raw, map(streams.dump_json, streams.json_rows(fields, rows, longs_as_text=longs_as_text)))
-        )
-
-    return render
 
 
 class LocalSubscription:
     """Outlives any one cache: after a rebuild it attaches to the new one, and the subscriber starts afresh."""
 
     def __init__(self, context: SubscriptionContext, partition: int | None = None) -> None:
-        self._bridge, self._stream, self._options, self._peer, self._is_closing = context
+        self._bridge, self._stream, self._options, self._peer, self._is_closing, self._try_send = context
         self._partition = partition
-        self._loop = asyncio.get_running_loop()
-        self._woken = asyncio.Event()
+        probe = FeedProbe(self._bridge, self._stream, partition, self._is_closing)
+        self._sleeper = Sleeper(self._take_turn, probe, HEARTBEAT_SECONDS)
+        self._asleep: asyncio.Future[list[Message]] | None = None
+        """There while all messages so far have been sent, so that the next may go out without waking the task."""
+        self._is_live = self._is_stale = self._must_attach = False
+        self._dropped = 0
         self._commands: asyncio.Queue[Command | BridgeError] = asyncio.Queue(100)
         self._commands_done = 0
         self._wanted: Wanted = {}
@@ -150,7 +67,7 @@ class LocalSubscription:
     async def command(self, command: Command | BridgeError) -> None:
         """An error is passed on to the subscriber, in its turn."""
         await self._commands.put(command)
-        self._woken.set()
+        self._sleeper.wake()
 
     def close(self) -> None:
         if self._agent is not None:
@@ -166,7 +83,7 @@ class LocalSubscription:
         self._blocks = contract == "stream" and overflow == "block"
         if self._blocks and not self._replays:
             raise BadRequest("a collector's events are not in Kafka, so `overflow` must be drop_oldest or drop_newest")
-        self._render = _renderer(collector.definition.fields, options.int64 == "string")
+        self._format = EventFormat(collector.definition, options.int64 == "string")
         self.close()
         # Nobody on the network may hold up the cache. One that would block drops instead, and reads Kafka later.
         agent = collector.agent(
@@ -175,17 +92,16 @@ class LocalSubscription:
             labels={"peer": self._peer},
             buffer=options.buffer,
             overflow="drop_newest" if overflow == "block" else overflow,
-            render=self._render,
+            render=self._format.render,
         )
         self._cache, self._agent = cache, agent
-        self._agent.set_listener(lambda _: self._loop.call_soon_threadsafe(self._woken.set))
+        self._agent.set_listener(self._sleeper.wake)
         with cache.lock:
             self._agent.subscribe(self._wanted)
             if contract == "stream":
                 self._plan_catch_up(cache)
 
     def _attach_again(self) -> None:
-        """A bare name may by now mean a new major version, with a feed of its own."""
         self._feed = self._bridge.feed(self._stream, self._partition)
         self._attach(self._feed.caught_up({}, 0))
 
@@ -212,32 +128,30 @@ class LocalSubscription:
     # On the event loop
 
     async def messages(self) -> AsyncGenerator[Message]:
+        """All but those that the context's `try_send` has taken."""
         announced = None
-        while self._agent is not None and not self._is_closing():
-            agent, cache = self._agent, self._cache
-            if cache is not announced:
-                announced, definition = cache, streams.native_form(cache.collector.definition)
-                resume = {} if self._snapshot is not None else self._resume()
-                yield {"type": "subscribed", "contract": agent.contract, "stream": definition, **resume}
-            for part in (self._catch_up(), self._follow(agent)):
-                async with aclosing(part):
-                    async for message in part:
-                        yield message
-            while not self._is_closing():
-                with suppress(Unavailable):
-                    await run_in_threadpool(self._attach_again)
-                    break
-                await asyncio.sleep(_TICK_SECONDS)
+        with self._sleeper:
+            while self._agent is not None and not self._is_closing():
+                agent, cache = self._agent, self._cache
+                if cache is not announced:
+                    announced, definition = cache, streams.native_form(cache.collector.definition)
+                    resume = {} if self._snapshot is not None else self._resume()
+                    yield {"type": "subscribed", "contract": agent.contract, "stream": definition, **resume}
+                for part in (self._catch_up(), self._follow(agent), self._await_cache()):
+                    async with aclosing(part):
+                        async for message in part:
+                            yield message
 
     async def _catch_up(self) -> AsyncGenerator[Message]:
-        definition = self._cache.collector.definition
+        definition, render, listed = self._cache.collector.definition, self._format.render, self._format.listed
         if self._gap:
             yield {"type": "gap", "detail": self._gap}
         snapshot, missed, self._snapshot, self._missed, self._gap = self._snapshot, self._missed, None, None, None
         for start in range(0, len(snapshot) if snapshot else 0, _EVENTS_PER_MESSAGE):
             assert snapshot is not None
             rows = Events(snapshot.rows.slice(start, _EVENTS_PER_MESSAGE))
-            yield {"type": "events", "events": self._listed(as_events(definition, rows, self._render))}
+            yield {"type": "events", "events": listed(as_events(definition, rows, render))}
+            await asyncio.sleep(0)
         if missed is None or missed[0] == missed[1]:
             return
         keys = None if ALL in self._wanted else self._wanted
@@ -247,45 +161,88 @@ class LocalSubscription:
                     yield {"type": "gap", "detail": str(gap)}
                 self._delivered_to = (self._cache.topic.id, batch.offsets)
                 if batch.events:
-                    events = as_events(definition, batch.events, self._render)
-                    yield {"type": "events", "events": self._listed(events), **self._resume()}
+                    events = as_events(definition, batch.events, render)
+                    yield {"type": "events", "events": listed(events), **self._resume()}
 
     async def _follow(self, agent: Agent) -> AsyncGenerator[Message]:
         """Returns when the agent must be replaced."""
-        is_live, is_stale, dropped, sent_at = False, False, 0, time.monotonic()
-        while not self._is_closing():
-            self._woken.clear()
+        self._is_live = self._is_stale = self._must_attach = False
+        self._dropped = 0
+        while not self._must_attach:
             if not self._commands.empty() and not agent.closed:
-                is_live = False
+                self._is_live = False
                 if refusal := await self._run_command(agent, self._commands.get_nowait()):
                     yield refusal
-            problem, passed = self._feed.problem(), self._cache.positions
-            if problem and not is_stale:
-                yield {"type": "stale", "detail": problem}
-            is_live, is_stale = is_live and not problem, bool(problem)
-            if agent.closed or self._bridge.feed(self._stream, self._partition) is not self._feed:
-                return
-            was_loading = agent.loading
-            if not is_live and not is_stale and not was_loading:
-                is_live = True
-                yield {"type": "live", "commands": self._commands_done, **self._resume()}
-            events = agent.retrieve(_EVENTS_PER_MESSAGE)
-            if agent.dropped > dropped and agent.contract == "stream":
-                if self._blocks:
+            self._sleeper.wake()
+            for message in await self._sleep():
+                yield message
+
+    async def _await_cache(self) -> AsyncGenerator[Message]:
+        while not self._is_closing():
+            if not self._sleeper.state(afresh=True).is_stale:
+                with suppress(Unavailable):
+                    await run_in_threadpool(self._attach_again)
                     return
-                dropped = agent.dropped
-                yield {"type": "dropped", "count": dropped}
-            self._advance(events, passed if len(events) < _EVENTS_PER_MESSAGE else {})
-            if events or time.monotonic() - sent_at > HEARTBEAT_SECONDS:
-                sent_at = time.monotonic()
-                body = {"type": "events", "events": self._listed(events)} if events else {"type": "heartbeat"}
-                yield body | self._resume()
-            if agent.has_more or not self._commands.empty() or (was_loading and events):
-                await asyncio.sleep(0)
-            else:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_TICK_SECONDS):
-                        await self._woken.wait()
+                if not self._sleeper.state(afresh=True).is_stale:
+                    self._sleeper.wake()
+            await self._sleep()
+            if self._sleeper.is_silent:
+                self._sleeper.note_sent()
+                yield {"type": "heartbeat"}
+
+    def _sleep(self) -> asyncio.Future[list[Message]]:
+        self._asleep = asyncio.get_running_loop().create_future()
+        return self._asleep
+
+    def _take_turn(self) -> None:
+        """Wakes the task only for what takes waiting: a full connection, a command or a new cache."""
+        if (asleep := self._asleep) is None or asleep.done():
+            return
+        try:
+            messages = [] if self._must_attach else self._news()
+            if messages:
+                self._sleeper.note_sent()
+            while messages and self._try_send(messages[0]):
+                del messages[0]
+        except Exception as error:
+            asleep.set_exception(error)
+            return
+        if messages or self._must_attach or not self._commands.empty():
+            asleep.set_result(messages)
+
+    def _news(self) -> list[Message]:
+        agent, cache, state = self._agent, self._cache, self._sleeper.state(afresh=not self._is_live)
+        assert agent is not None
+        messages: list[Message] = []
+        if state.is_stale and not self._is_stale:
+            self._is_live = False
+            messages.append({"type": "stale", "detail": state.problem})
+        self._is_stale, passed = state.is_stale, cache.positions
+        if agent.closed or state.is_closing or state.collector is not cache.collector:
+            self._must_attach = True
+            return messages
+        if (retrieved := try_retrieve(agent, _EVENTS_PER_MESSAGE)) is None:
+            self._sleeper.wake_when_free(lock_of(cache.collector))
+            return messages
+        was_loading, events, has_more = retrieved
+        if not self._is_live and not self._is_stale and not was_loading:
+            self._is_live = True
+            messages.append({"type": "live", "commands": self._commands_done, **self._resume()})
+        if agent.dropped > self._dropped and agent.contract == "stream":
+            if self._blocks:
+                self._must_attach = True
+                return messages
+            self._dropped = agent.dropped
+            messages.append({"type": "dropped", "count": self._dropped})
+        if events or self._sleeper.is_silent:
+            message = {"type": "events", "events": self._format.listed(events)} if events else {"type": "heartbeat"}
+            if self._delivered_to is not None:
+                self._advance(events, {} if has_more else passed)
+                message |= self._resume()
+            messages.append(message)
+        if has_more or (was_loading and events):
+            self._sleeper.wake()
+        return messages
 
     async def _run_command(self, agent: Agent, command: Command | BridgeError) -> Message | None:
         self._commands_done += 1
@@ -311,13 +268,3 @@ class LocalSubscription:
             return {}
         topic_id, offsets = self._delivered_to
         return {"resume": to_token([topic_id, [offsets[one] for one in sorted(offsets)]])}
-
-    def _listed(self, events: list[Event]) -> list[ListedEvent]:
-        as_text = self._options.int64 == "string"
-        keys, positions, flags, rows, sequences, arrivals = zip(*events, strict=True)
-        as_json = streams.json_keys(self._cache.collector.definition, keys, longs_as_text=as_text)
-        if as_text:
-            positions = tuple(one and tuple(map(str, one)) for one in positions)
-            sequences = tuple(None if one is None else str(one) for one in sequences)
-        names = {bits: streams.flag_names(bits) or None for bits in set(flags)}
-        return list(map(ListedEvent, as_json, rows, map(names.get, flags), positions, sequences, arrivals))

@@ -10,13 +10,12 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from bridge.cache import Collector
+from bridge.cache import Collector, lock_of, version_of
 from bridge.errors import BridgeError
 from bridge.views import View, ViewSet, ViewStep
 
 Encode = Callable[[ViewStep], Iterator[Any]]
 """An update as messages, of text or bytes. It runs on worker threads."""
-_MAX_WAIT_SECONDS = 0.25
 _BYTES_AT_ONCE, _SECONDS_AT_ONCE = 2 << 20, 0.02
 
 
@@ -51,7 +50,10 @@ class _WaitingViewer:
     encode: Encode
     interval: float
     due: float
+    """Infinite once it was due and nothing had changed."""
     outcome: asyncio.Future[Outgoing | None]
+    is_stepping: bool = False
+    is_interrupted: bool = False
 
 
 def _next_multiple(now: float, interval: float) -> float:
@@ -60,12 +62,14 @@ def _next_multiple(now: float, interval: float) -> float:
 
 
 class ViewScheduler:
-    """Belongs to one event loop. Ingest never wakes it: it looks at the collector when a viewer is due."""
+    """Belongs to one event loop. It looks at the collector when a viewer is due, and sleeps if nothing has changed.
+    Only then does ingest wake it."""
 
     _open: dict[tuple[asyncio.AbstractEventLoop, Collector], ViewScheduler] = {}
 
     def __init__(self, collector: Collector) -> None:
         self._loop = asyncio.get_running_loop()
+        self._collector, self._seen = collector, -1
         self._views = 0
         self._waiting: dict[View, _WaitingViewer] = {}
         self._due: dict[View, float] = {}
@@ -89,11 +93,11 @@ class ViewScheduler:
             scheduler._leaving.append(view)
             if not scheduler._views:
                 del cls._open[key]
-                scheduler.wake()
+            scheduler.wake()
 
     async def next(self, view: View, encode: Encode, interval: float) -> Outgoing | None:
-        """The view's next update, or None if there is none for a quarter of a second."""
-        due = self._due.pop(view, None) or _next_multiple(self._loop.time(), interval)
+        """The view's next update, or None after `interrupt`."""
+        due = min(self._due.pop(view, math.inf), _next_multiple(self._loop.time(), interval))
         self._waiting[view] = waiting = _WaitingViewer(encode, interval, due, self._loop.create_future())
         if due < self._wakes_at or view.request is not view.answered:
             self.wake()
@@ -103,38 +107,55 @@ class ViewScheduler:
         """Call this when a view's request has changed."""
         self._woken.set()
 
+    def interrupt(self, view: View) -> None:
+        """An update that is being made is still waited for."""
+        if waiting := self._waiting.get(view):
+            waiting.is_interrupted = True
+            if not waiting.is_stepping:
+                self._due[view] = waiting.due
+                self._release(view, None)
+
     async def hand_over(self, view: View) -> View:
         """The view that continues this one under another collector's scheduler."""
         return await asyncio.to_thread((await asyncio.shield(self._view_set)).hand_over, view)
 
     async def _run(self) -> None:
-        view_set = await self._view_set
+        view_set, observers = await self._view_set, lock_of(self._collector).observers
         try:
-            release_at = 0.0
             while self._views:
                 self._woken.clear()
                 self._wakes_at = 0.0
                 await self._step_those_due(view_set)
-                if (now := self._loop.time()) >= release_at:
-                    release_at = now + _MAX_WAIT_SECONDS
-                    for view in [view for view in self._waiting if view.request is view.answered]:
-                        self._due[view] = self._waiting[view].due
-                        self._release(view, None)
-                self._wakes_at = min([release_at, *(one.due for one in self._waiting.values())])
+                times = {one.due for one in self._waiting.values()}
+                if math.inf in times:
+                    observers[self._wake_if_changed] = None
+                    self._wake_if_changed()
+                self._wakes_at = min(times, default=math.inf)
                 with suppress(TimeoutError):
-                    async with asyncio.timeout_at(self._wakes_at):
+                    async with asyncio.timeout_at(None if self._wakes_at == math.inf else self._wakes_at):
                         await self._woken.wait()
         finally:
+            observers.pop(self._wake_if_changed, None)
             await asyncio.to_thread(view_set.close)
+
+    def _wake_if_changed(self) -> None:
+        """On any thread."""
+        if version_of(self._collector) != self._seen:
+            lock_of(self._collector).observers.pop(self._wake_if_changed, None)
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self.wake)
 
     async def _step_those_due(self, view_set: ViewSet) -> None:
         # Timers may fire a little early.
         now, due = self._loop.time() + 0.001, {}
+        seen, self._seen = self._seen, version_of(self._collector)
         for view, waiting in self._waiting.items():
             if waiting.due <= now or view.request is not view.answered:
+                waiting.due, waiting.is_stepping = math.inf, view_set.is_behind(view)
+                if waiting.is_stepping:
+                    waiting.due, due[view] = _next_multiple(now, waiting.interval), waiting.encode
+            elif waiting.due == math.inf and seen != self._seen:
                 waiting.due = _next_multiple(now, waiting.interval)
-                if view_set.is_behind(view):
-                    due[view] = waiting.encode
         leaving, self._leaving = self._leaving, []
         if not due and not leaving:
             return
@@ -143,8 +164,10 @@ class ViewScheduler:
         except Exception as error:
             outcomes = [error] * len(due)
         for view, outcome in zip(due, outcomes, strict=True):
-            if outcome is not None:
-                self._release(view, outcome)
+            if stepped := self._waiting.get(view):
+                stepped.is_stepping = False
+                if outcome is not None or stepped.is_interrupted:
+                    self._release(view, outcome)
 
     def _release(self, view: View, outcome: Outgoing | Exception | None) -> None:
         waiting = self._waiting.pop(view, None)

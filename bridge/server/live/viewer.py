@@ -1,20 +1,21 @@
 """One viewer on the network, whatever carries its messages."""
 
 import asyncio
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from bridge.errors import BridgeError, Unavailable
-from bridge.host import Bridge, Cache, Feed
+from bridge.host import Bridge, Cache
+from bridge.server.live.dispatcher import Sleeper
+from bridge.server.live.feed_state import FeedProbe
 from bridge.server.live.view_scheduler import Outgoing, ViewScheduler, send_all
 from bridge.streams import StreamDefinition
 from bridge.views import View, ViewRequest, ViewStep
 
 DEFAULT_INTERVAL_MS, MIN_INTERVAL_MS, MAX_INTERVAL_MS = 100, 10, 60_000
-_CHECK_SECONDS = 0.2
+_HEARTBEAT_SECONDS = 5
 
 
 class Viewer(ABC):
@@ -24,6 +25,8 @@ class Viewer(ABC):
         self._bridge, self._stream, self._is_closing = bridge, stream, is_closing
         self._view, self._interval = View(), DEFAULT_INTERVAL_MS / 1000
         self._scheduler: ViewScheduler | None = None
+        self._sleeper = Sleeper(self._take_turn, FeedProbe(bridge, stream, None, is_closing), _HEARTBEAT_SECONDS)
+        self._must_check = asyncio.Event()
 
     @abstractmethod
     async def on_attached(self, definition: StreamDefinition) -> None:
@@ -40,7 +43,7 @@ class Viewer(ABC):
 
     @abstractmethod
     async def on_checked(self, problem: str | None) -> None:
-        """Called a few times a second, with why the cache is not caught up, if it is not."""
+        """Called with why the cache is not caught up, if it is not: when that changes, and after a silence."""
 
     def set_request(self, request: ViewRequest | None, interval_ms: int) -> None:
         self._view.request, self._interval = request, interval_ms / 1000
@@ -49,29 +52,31 @@ class Viewer(ABC):
 
     async def follow(self, cache: Cache | None) -> None:
         """Returns when the server is closing."""
-        while cache is not None:
-            await self.on_attached(cache.collector.definition)
-            async with ViewScheduler.of(cache.collector, self._view) as self._scheduler:
-                await self._follow_one(self._scheduler, cache)
-                if self._is_closing():
-                    return
-                successor = await self._scheduler.hand_over(self._view)
-                successor.request, self._view = self._view.request, successor
-            cache = await self._next_cache()
+        with self._sleeper:
+            while cache is not None:
+                await self.on_attached(cache.collector.definition)
+                async with ViewScheduler.of(cache.collector, self._view) as self._scheduler:
+                    await self._follow_one(self._scheduler, cache)
+                    if self._is_closing():
+                        return
+                    successor = await self._scheduler.hand_over(self._view)
+                    successor.request, self._view = self._view.request, successor
+                cache = await self._next_cache()
 
-    def _feed(self) -> Feed:
-        """A bare name may come to mean a new major version, with a feed of its own."""
-        return self._bridge.feed(self._stream)
+    def _take_turn(self) -> None:
+        self._must_check.set()
+        if self._scheduler is not None:
+            self._scheduler.interrupt(self._view)
 
     async def _follow_one(self, scheduler: ViewScheduler, cache: Cache) -> None:
-        check_at = 0.0
+        self._must_check.set()
         while not self._is_closing():
-            if (now := time.monotonic()) >= check_at:
-                check_at, feed = now + _CHECK_SECONDS, self._feed()
-                if feed.cache is not cache:
+            if self._must_check.is_set():
+                self._must_check.clear()
+                if (state := self._sleeper.state(afresh=True)).collector is not cache.collector:
                     return
-                await self.on_checked(feed.problem())
-            if outgoing := await scheduler.next(self._view, self.encode, self._interval):
+                await self.on_checked(state.problem)
+            elif outgoing := await scheduler.next(self._view, self.encode, self._interval):
                 await self._deliver(outgoing)
 
     async def _deliver(self, outgoing: Outgoing) -> None:
@@ -87,9 +92,12 @@ class Viewer(ABC):
 
     async def _next_cache(self) -> Cache | None:
         while not self._is_closing():
-            feed = self._feed()
-            with suppress(Unavailable):
-                return feed.caught_up({}, 0)
-            await self.on_checked(feed.problem() or "it is being read from Kafka")
-            await asyncio.sleep(_CHECK_SECONDS)
+            self._must_check.clear()
+            if (state := self._sleeper.state(afresh=True)).is_stale:
+                await self.on_checked(state.problem)
+                await self._must_check.wait()
+            else:
+                with suppress(Unavailable):
+                    return state.feed.caught_up({}, 0)
+                await asyncio.sleep(0)
         return None

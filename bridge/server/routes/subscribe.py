@@ -19,7 +19,16 @@ from bridge.host import Bridge
 from bridge.server.http import TheBridge, validated
 from bridge.server.live import Command, LocalSubscription, SubscriptionContext, SubscriptionQuery
 from bridge.server.shapes import PROBLEMS
-from bridge.server.sockets import PATIENCE_SECONDS, Message, error_message, receive, send, serve_socket, until_one_ends
+from bridge.server.sockets import (
+    PATIENCE_SECONDS,
+    Message,
+    error_message,
+    receive,
+    send,
+    serve_socket,
+    try_send_of,
+    until_one_ends,
+)
 from bridge.server.striped import Peers, Relay
 from bridge.streams import dump_json, parse_json
 
@@ -30,7 +39,9 @@ async def _subscription(
     connection: HTTPConnection, bridge: Bridge, stream: str, options: SubscriptionQuery
 ) -> LocalSubscription | Relay:
     peer = f"{connection.client.host}:{connection.client.port}" if connection.client else "unknown"
-    context = SubscriptionContext(bridge, stream, options, peer, connection.app.state.is_closing)
+    context = SubscriptionContext(
+        bridge, stream, options, peer, connection.app.state.is_closing, try_send_of(connection)
+    )
     if await run_in_threadpool(bridge.stripes, stream, required=bool(options.partition)):
         return Relay(context, Peers.of(connection))
     return LocalSubscription(context)

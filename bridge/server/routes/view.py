@@ -1,6 +1,5 @@
 """Viewports over WebSocket. docs/reference/views.md has the protocol."""
 
-import time
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal
 
@@ -20,7 +19,6 @@ from bridge.streams import StreamDefinition, native_form, parse_json
 from bridge.views import JsonWriter, Viewport, ViewRequest, ViewStep, ViewUpdate, column_numbers
 
 router = APIRouter(prefix="/v1/streams/{stream}/view")
-_HEARTBEAT_SECONDS = 5
 _MAX_CELLS = 1_000_000
 _Count = Annotated[int, Field(ge=0, le=2**53)]
 
@@ -65,7 +63,7 @@ class _SocketViewer(Viewer):
         self._socket, self._definition, self._longs_as_text = socket, definition, options.int64 == "string"
         self._messages: Sequence[_ViewportMessage] = ()
         """The last two that were applied. The earlier is in force again if the cache refuses the later."""
-        self._is_stale, self._sent_at = False, time.monotonic()
+        self._is_stale = False
 
     async def read_requests(self) -> None:
         while True:
@@ -103,13 +101,13 @@ class _SocketViewer(Viewer):
 
     def encode(self, step: ViewStep) -> Iterator[str]:
         assert isinstance(step.outcome, ViewUpdate)
-        cache = self._feed().cache
+        cache = self._bridge.feed(self._stream).cache
         if message := self._writer.message(step.request, step.outcome, step.state, has_gaps=bool(cache and cache.gaps)):
             yield message
 
     async def send(self, message: str) -> None:
         await send_text(self._socket, message)
-        self._sent_at = time.monotonic()
+        self._sleeper.note_sent()
 
     async def on_refused(self, request: ViewRequest, error: BridgeError) -> None:
         if self._messages and self._messages[-1].id == request.tag:
@@ -120,7 +118,7 @@ class _SocketViewer(Viewer):
         was_stale, self._is_stale = self._is_stale, problem is not None
         if was_stale != self._is_stale:
             await send(self._socket, {"type": "stale", "detail": problem} if problem else {"type": "live"})
-        elif time.monotonic() - self._sent_at > _HEARTBEAT_SECONDS:
+        if self._sleeper.is_silent:
             await self.send('{"type":"heartbeat"}')
 
 

@@ -4,9 +4,9 @@ Whatever goes wrong with any of them, the subscriber is told `stale`, and then s
 """
 
 import asyncio
-import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
+from dataclasses import dataclass
 from typing import Any
 
 from fastapi.concurrency import run_in_threadpool
@@ -14,9 +14,9 @@ from fastapi.concurrency import run_in_threadpool
 from bridge.backoff import Backoff
 from bridge.cache import ALL, Collector
 from bridge.errors import BadRequest, BridgeError, Unavailable
-from bridge.host import HERE, Stripes
-from bridge.server.live import Command, LocalSubscription, SubscriptionContext, Wanted
-from bridge.server.sockets import HEARTBEAT_SECONDS, Message, error_message
+from bridge.host import HERE, Bridge, Stripes
+from bridge.server.live import Command, LocalSubscription, Sleeper, SubscriptionContext, Wanted
+from bridge.server.sockets import HEARTBEAT_SECONDS, Message, cannot_send, error_message
 from bridge.server.striped.parts import SubscriptionPart
 from bridge.server.striped.peers import Peers, PeerSubscription
 from bridge.server.striped.queries import owners_for, token_for_owners
@@ -24,17 +24,32 @@ from bridge.streams import Key, json_keys, native_form
 
 Location = int | str
 """A partition that is here, or the address of another replica."""
-_TICK_SECONDS, _LONGEST_PAUSE = 0.25, 1.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 1.0
 _WAITING_MESSAGES = 4
 _NOTHING: tuple[SubscriptionPart | None, Any] = (None, None)
+
+
+@dataclass(frozen=True)
+class _OwnersProbe:
+    bridge: Bridge
+    stream: str
+    is_closing: Callable[[], bool]
+
+    def __call__(self) -> object:
+        with suppress(Unavailable):
+            if stripes := self.bridge.stripes(self.stream):
+                return self.is_closing(), stripes, stripes.source(), stripes.owners()
+        return self.is_closing()
 
 
 class Relay:
     """Used like a `LocalSubscription`. It buffers little, so the owners treat a slow reader as its contract says."""
 
     def __init__(self, context: SubscriptionContext, peers: Peers) -> None:
-        self._context, self._peers = context, peers
-        self._bridge, self._stream, self._options, _, self._is_closing = context
+        self._context, self._peers = context._replace(try_send=cannot_send), peers
+        self._bridge, self._stream, self._options, _, self._is_closing, _ = context
+        probe = _OwnersProbe(self._bridge, self._stream, self._is_closing)
+        self._sleeper, self._must_check = Sleeper(self._take_turn, probe, HEARTBEAT_SECONDS), True
         self._inbox: asyncio.Queue[tuple[SubscriptionPart | None, Any]] = asyncio.Queue(_WAITING_MESSAGES)
         """Each part's messages and errors. The subscriber's commands come with None as their part."""
         self._wanted: Wanted = {}
@@ -123,22 +138,29 @@ class Relay:
         return PeerSubscription(self._peers, location, name, options.model_copy(update={"partition": theirs}))
 
     async def messages(self) -> AsyncGenerator[Message]:
-        while not self._is_closing():
-            yield {"type": "subscribed", "contract": self._contract, "stream": native_form(self._source.definition)}
-            try:
-                async with aclosing(self._merged()) as merged:
-                    async for message in merged:
-                        yield message
-            except Unavailable as error:
-                if self._options.partition:
-                    raise  # the replica that forwarded knows where the partitions go
-                self.close()
-                yield {"type": "stale", "detail": str(error)}
-                sent_at, backoff = time.monotonic(), Backoff(_TICK_SECONDS, _LONGEST_PAUSE)
-                while not self._is_closing() and not await self._reopened(backoff.next_delay()):
-                    if time.monotonic() - sent_at > HEARTBEAT_SECONDS:
-                        sent_at = time.monotonic()
-                        yield {"type": "heartbeat"}
+        with self._sleeper:
+            while not self._is_closing():
+                yield {"type": "subscribed", "contract": self._contract, "stream": native_form(self._source.definition)}
+                try:
+                    async with aclosing(self._merged()) as merged:
+                        async for message in merged:
+                            self._sleeper.note_sent()
+                            yield message
+                except Unavailable as error:
+                    if self._options.partition:
+                        raise  # the replica that forwarded knows where the partitions go
+                    self.close()
+                    yield {"type": "stale", "detail": str(error)}
+                    backoff = Backoff(_FIRST_PAUSE, _LONGEST_PAUSE)
+                    while not self._is_closing() and not await self._reopened(backoff.next_delay()):
+                        if self._sleeper.is_silent:
+                            self._sleeper.note_sent()
+                            yield {"type": "heartbeat"}
+
+    def _take_turn(self) -> None:
+        self._must_check = True
+        if self._inbox.empty():
+            self._inbox.put_nowait(_NOTHING)
 
     async def _reopened(self, pause: float) -> bool:
         await asyncio.sleep(pause)
@@ -151,27 +173,23 @@ class Relay:
             return False
 
     async def _merged(self) -> AsyncGenerator[Message]:
-        is_live, sent_at, check_at = False, time.monotonic(), 0.0
+        is_live, self._must_check = False, True
         while not self._is_closing():
-            if time.monotonic() >= check_at:
-                check_at = time.monotonic() + _TICK_SECONDS
+            if self._must_check:
+                self._must_check = False
+                self._sleeper.state(afresh=True)  # so that any change from here on gives a turn
                 self._require_no_move()
             if not is_live and all(part.is_live for part in self._parts.values()):
                 is_live = True
                 yield {"type": "live", "commands": self._commands_done}
-            if time.monotonic() - sent_at > HEARTBEAT_SECONDS:
-                sent_at = time.monotonic()
+            if self._sleeper.is_silent:
                 yield {"type": "heartbeat"}
-            part, item = _NOTHING
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_TICK_SECONDS):
-                    part, item = await self._inbox.get()
+            part, item = await self._inbox.get()
             if part is None and item is not None:
-                is_live = False
+                is_live, self._must_check = False, True
                 if refusal := await self._run_command(item):
                     yield refusal
             elif part is not None and part in self._parts.values() and part.should_forward(item):
-                sent_at = time.monotonic()
                 yield item
 
     def _require_no_move(self) -> None:

@@ -15,6 +15,7 @@ from bridge.cache import Flag, HistoryModel
 from bridge.client import AsyncClient
 from bridge.errors import BadRequest, NotHeld, UnknownStream
 from bridge.host.stream_reader import Decoder
+from bridge.server.live import subscription
 from tests.support import eventually
 
 HISTORY = {"key": "k", "time": "t", "same_time": "replace", "fields": {"k": "string", "t": "long", "v": "long"}}
@@ -311,3 +312,44 @@ def test_a_key_too_long_for_demand_is_refused(bridge, name):
     bridge.define(name)
     with pytest.raises(BadRequest, match="10,000 characters"):
         bridge.client.subscribe(name, ["x" * 1_100_000])
+
+
+def test_a_silent_subscriber_gets_heartbeats_that_move_its_resume_past_the_events_of_others(bridge, name, monkeypatch):
+    monkeypatch.setattr(subscription, "HEARTBEAT_SECONDS", 0.1)
+    bridge.define(name, **PLAIN)
+    with socket_to(bridge, name, "key=A") as raw:
+        _, live = next_message(raw), next_message(raw)
+        bridge.post(name, {"k": "B", "v": 1})
+        while (message := json.loads(raw.recv(60)))["resume"] == live["resume"]:
+            pass
+    assert message["type"] == "heartbeat"
+
+
+def test_a_subscriber_whose_cache_is_locked_holds_up_no_request_and_misses_nothing(bridge, name):
+    bridge.define(name)
+    collector = bridge.bridge.cache(name).collector
+    with socket_to(bridge, name, "key=A") as raw:
+        assert [next_message(raw)["type"] for _ in range(2)] == ["subscribed", "live"]
+        (agent,), lock = collector._hub.agents, collector._lock
+        wake = agent._listener
+        agent.set_listener(None)
+        bridge.post(name, {"k": "A", "v": 1})
+        assert agent.wait(60)
+        with lock:
+            wake(agent)
+            eventually(lambda: lock.observers)
+            assert bridge.http.get("/healthz").status_code == 200
+        assert next_message(raw)["events"][0]["row"] == {"k": "A", "v": 1}
+
+
+@pytest.mark.parametrize(("query", "n"), [("", 2**60), ("int64=string", str(2**60))])
+def test_a_row_and_a_removal_spell_their_key_alike(bridge, name, query, n):
+    bridge.define(name, key=["day", "n"], fields={"day": "date", "n": "long", "v": "long"})
+    with socket_to(bridge, name, f"contract=stream&{query}") as raw:
+        assert [next_message(raw)["type"] for _ in range(2)] == ["subscribed", "live"]
+        key, events = {"day": "2024-01-31", "n": 2**60}, []
+        bridge.post(name, [key | {"v": 1}, key | {"_delete": True}, key | {"v": 2}])
+        while len(events) < 3:
+            events += next_message(raw)["events"]
+    assert [event["key"] for event in events] == [["2024-01-31", n]] * 3
+    assert [event.get("flags") for event in events] == [None, ["REMOVE_EVENT"], None]

@@ -155,3 +155,14 @@ def test_a_table_is_snipped_when_kafka_has_lost_rows_as_a_query_is(bridge, name)
             type(bridge.bridge.cache(name)), "gaps", property(lambda _: ["lost"], lambda *_: None), create=True
         ):
             assert viewer.ask()["snipped"]
+
+
+def test_an_idle_viewer_gets_heartbeats_and_then_the_next_change(bridge, name, monkeypatch):
+    monkeypatch.setattr("bridge.server.live.viewer._HEARTBEAT_SECONDS", 0.1)
+    bridge.define(name)
+    with viewing(bridge, name) as viewer:
+        viewer.ask()
+        eventually(lambda: bridge.bridge.cache(name).collector._lock.observers)
+        assert json.loads(viewer.socket.recv(60)) == {"type": "heartbeat"}
+        bridge.post(name, {"k": "a", "v": 1})
+        viewer.until_rows([["a", 1]])
