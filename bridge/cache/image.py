@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from bridge.cache.collector import Collector
 from bridge.cache.hub import HistoryRules, Hub, KeyState
 from bridge.cache.store import NEVER_CUT, Heap, PointStore, TailStore, expand_runs
-from bridge.streams import Int64s, Key, as_integers
+from bridge.streams import Events, Int64s, Key, as_integers
 
 _LISTING = ("frontier", "depth", "snip", "has_listings", "in_listing", "listed_at", "in_transaction")
 
@@ -76,6 +76,8 @@ def _live(heap: Heap, is_live: NDArray[np.bool_]) -> Iterator[pa.RecordBatch]:
     for chunk, start in zip(heap._chunks, heap._starts, strict=False):
         wanted = is_live[start : start + len(chunk)]
         if wanted.any():
+            for name, stamps in zip(("_sequence", "_arrival"), heap._stamps, strict=False):
+                chunk = chunk.append_column(name, pa.array(stamps[start : start + len(chunk)]))
             yield chunk if wanted.all() else chunk.filter(wanted)
 
 
@@ -104,11 +106,12 @@ def _load_rows(
     hub: Hub, batches: Iterator[pa.RecordBatch], keeps: Callable[[Int64s], NDArray[np.bool_]]
 ) -> tuple[NDArray[np.bool_], Int64s]:
     """Which of the rows were kept, and in a history the times of those."""
-    kept, times = [np.zeros(0, bool)], [np.zeros(0, np.int64)]
+    kept, times, width = [np.zeros(0, bool)], [np.zeros(0, np.int64)], hub.store.heap.width
     for batch in batches:
-        kept.append(keeps(batch.column(len(hub.definition.fields)).to_numpy()))
+        kept.append(keeps(batch.column(width).to_numpy()))
         batch = batch if kept[-1].all() else batch.filter(kept[-1])
-        hub.store.heap._push(pa.RecordBatch.from_arrays(batch.columns, schema=hub.store.heap._schema))
+        stamps = (column.to_numpy() for column in batch.columns[width:])
+        hub.store.heap.append(Events(batch.select(range(width)), None, *stamps))
         if hub.rules is not None:
             times.append(as_integers(batch.column(hub.definition.time)).to_numpy())
     return np.concatenate(kept), np.concatenate(times)

@@ -8,11 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from bridge.cache import ALL, Collector, Flag, HashStriper, HistoryModel, Limits, ListSink, RangeStriper
 from bridge.errors import BadRequest, NotHeld, RowsRefused
-from bridge.streams import avro_schema, parse_definition
+from bridge.streams import Events, avro_schema, parse_definition
 from bridge.streams.values.rows import check_all
 from tests.support import eventually
 
@@ -355,6 +356,18 @@ def test_memory_follows_what_is_held_while_keys_come_and_go(contract):
     store = target._hub.store
     assert store.heap.nbytes < 3 << 20
     assert len(store.keys.key_at) < 7000
+
+
+@pytest.mark.parametrize("contract", ["ticker", "stream", "history"])
+def test_rows_that_come_one_at_a_time_leave_few_batches_and_few_dead_rows(contract):
+    target = collector(contract, store_everything=True, limits=Limits(max_points=50, tail=100))
+    rows = pa.RecordBatch.from_pylist([{"k": f"key{n % 2}", "t": n, "v": n} for n in range(3000)], target.arrow_schema)
+    for at in range(len(rows)):
+        target.process(Events(pa.concat_batches([rows[at : at + 1]])))
+    store = target._hub.store
+    assert len(store.heap._chunks) < 20
+    assert store.heap.nbytes < 40_000
+    assert [store.latest_row(key) for key in ("key0", "key1", "other")] == [rows[-2:-1], rows[-1:], None]
 
 
 def test_a_stream_keeps_a_tail_without_its_deletes():

@@ -54,7 +54,7 @@ def test_the_columnar_path_and_the_per_key_rules_store_the_same(seed):
     agent, model, plain_list = ruled.agent(), HistoryModel(), []
     agent.subscribe(keys)
     for _ in range(25):
-        rows = [random_row(chance, keys, chance.choice([0, 0.05])) for _ in range(chance.randrange(1, 60))]
+        rows = [random_row(chance, keys, chance.choice([0, 0.05])) for _ in range(chance.randrange(1, 90))]
         columnar.distributor().publish(rows)
         ruled.distributor().publish(rows)
         for row in rows:

@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from bridge.cache.event import EventBlock
 from bridge.cache.hub.eviction import enforce_limits
@@ -62,16 +63,18 @@ def _store_and_offer(hub: Hub, events: Events, keys: list[Key], has_tickers: boo
     if events.arrival is not None:
         store.by_slot["arrived"][slots] = events.arrival
     watched = watched_positions(hub, keys) if has_tickers else slots[:0]
-    watched_keys, before = pick(keys, watched), store.latest(slots[watched])
+    watched_keys, before = (pick(keys, watched), store.latest(slots[watched])) if len(watched) else ([], watched)
     if isinstance(store, TickerStore):
-        kept = None if events.flags is None else np.flatnonzero((events.flags & REMOVE) == 0)
-        rows = np.full(len(keys), ABSENT)
-        rows[slice(None) if kept is None else kept] = store.heap.append(events if kept is None else events.take(kept))
+        if events.flags is None:
+            rows = store.heap.append(events)
+        else:
+            rows, kept = np.full(len(keys), ABSENT), np.flatnonzero((events.flags & REMOVE) == 0)
+            rows[kept] = store.heap.append(events.take(kept))
         store.put(slots, rows)
         after = rows[watched]
     else:
         _store_points(hub, events, keys, slots)
-        after = store.latest(store.keys.find(watched_keys))
+        after = store.latest(store.keys.find(watched_keys)) if watched_keys else watched
     if watched_keys:
         offer_to_tickers(hub, watched_keys, before, after)
 
@@ -82,17 +85,24 @@ def _store_points(hub: Hub, events: Events, keys: list[Key], slots: Int64s) -> N
     assert rules is not None
     rows = rules.store.heap.append(events)
     times = as_integers(events.rows.column(hub.definition.time))
+    if events.flags is None and not rules.unsettled and hub.stores_every_key:
+        _add_plain(hub, rules, slots, times, rows)
+        return
     needs_rules = among(keys, rules.unsettled) if rules.unsettled else np.zeros(len(keys), bool)
     if events.flags is not None:
         needs_rules |= np.isin(slots, slots[events.flags != 0])
     if not hub.stores_every_key:
         needs_rules |= among(keys, {key for key in set(keys) if not hub.stores_all(key)})
     plain = np.flatnonzero(~needs_rules)
-    touched = rules.store.add(slots[plain], times.take(plain).to_numpy().astype(np.int64), rows[plain])
-    if hub.limits.max_points is not None:
-        rules.store.evict_oldest(touched, rules.store.by_slot["length"][touched] - hub.limits.max_points)
+    _add_plain(hub, rules, slots[plain], times.take(plain), rows[plain])
     if len(plain) < len(keys):
         _apply_rules(hub, rules, events, keys, np.flatnonzero(needs_rules), slots, rows)
+
+
+def _add_plain(hub: Hub, rules: HistoryRules, slots: Int64s, times: pa.Array, rows: Int64s) -> None:
+    touched = rules.store.add(slots, times.to_numpy().astype(np.int64, copy=False), rows)
+    if hub.limits.max_points is not None:
+        rules.store.evict_oldest(touched, rules.store.by_slot["length"][touched] - hub.limits.max_points)
 
 
 def _apply_rules(

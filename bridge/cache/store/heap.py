@@ -10,10 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from bridge.cache.store.journal import NOTHING
 from bridge.streams import Events, Int64s
 
 _CHUNK_BYTES = 32 << 20
-_SLACK_BYTES = 2 << 20
+_SLACK_BYTES, _LEAST_SLACK_BYTES, _SLACK_BATCHES = 2 << 20, 32 << 10, 16
+_FEW_ROWS, _MOST_UNMERGED = 500, 8
 
 
 class Heap:
@@ -24,17 +26,17 @@ class Heap:
 
     def __init__(self, schema: pa.Schema, with_arrival: bool) -> None:
         self.width = len(schema)
-        self._with_arrival = with_arrival
-        extras = [pa.field("_sequence", pa.int64()), pa.field("_arrival", pa.int64())]
-        self._schema = pa.schema([*schema, *extras[: 1 + with_arrival]])
-        self._row_schema = schema
+        self._schema = schema
+        self._stamps = np.empty((1 + with_arrival, 0), np.int64)
+        """By row number the sequences, and perhaps the arrivals. Only the unused end is ever written."""
         self._chunks: list[pa.RecordBatch] = []
         self._starts = [0]
         self._sizes: list[int] = []
-        self._bytes_after_rewrite = 0
+        self._unmerged = 0
+        self._bytes_after_rewrite = self._slack = 0
         self.nbytes = 0
         self.viewers = 0
-        self._kept_ids = np.empty(0, np.int64)
+        self._kept_ids = NOTHING
         """The ids of the rows that the last rewrite kept. A later row's is its number plus `_dropped`."""
         self._dropped = 0
 
@@ -43,24 +45,48 @@ class Heap:
 
     def append(self, events: Events) -> Int64s:
         """Returns the number of each new row."""
-        extras = [events.sequence, events.arrival][: 1 + self._with_arrival]
-        first = len(self)
-        self._push(pa.RecordBatch.from_arrays([*events.rows.columns, *map(pa.array, extras)], schema=self._schema))
-        return np.arange(first, len(self))
+        rows, first, before = events.rows, self._starts[-1], self.nbytes
+        stop = first + rows.num_rows
+        if not rows.schema.equals(self._schema):
+            rows = pa.RecordBatch.from_arrays(rows.columns, schema=self._schema)
+        if stop > self._stamps.shape[1]:
+            stamps, self._stamps = self._stamps, np.empty((len(self._stamps), stop * 3 // 2), np.int64)
+            self._stamps[:, :first] = stamps[:, :first]
+        self._stamps[0, first:stop] = events.sequence
+        if len(self._stamps) > 1:
+            self._stamps[1, first:stop] = events.arrival
+        self._push(rows)
+        self._slack = _SLACK_BATCHES * (self.nbytes - before)
+        self._merge()
+        return np.arange(first, stop)
 
     def _push(self, chunk: pa.RecordBatch) -> None:
-        size = chunk.get_total_buffer_size()
-        # Merging chunks of like size keeps them few, and copies each row a logarithmic number of times.
-        while self._chunks and len(self._chunks[-1]) < 2 * len(chunk) and self._sizes[-1] + size <= _CHUNK_BYTES:
-            self._starts.pop()
-            self.nbytes -= self._sizes.pop()
-            chunk = pa.concat_batches([self._chunks.pop(), chunk])
-            size = chunk.get_total_buffer_size()
-        if len(chunk):
+        if count := chunk.num_rows:
             self._chunks.append(chunk)
-            self._starts.append(len(self) + len(chunk))
-            self._sizes.append(size)
-            self.nbytes += size
+            self._starts.append(self._starts[-1] + count)
+            self._sizes.append(chunk.get_total_buffer_size() + 8 * len(self._stamps) * count)
+            self.nbytes += self._sizes[-1]
+            self._unmerged += 1
+
+    def _merge(self) -> None:
+        """Merging chunks of like size keeps them few, and copies each row a logarithmic number of times.
+
+        A merge costs the same for one row as for hundreds, so small chunks wait for each other.
+        """
+        starts, sizes = self._starts, self._sizes
+        if self._unmerged < _MOST_UNMERGED and (not self._unmerged or starts[-1] - starts[-2] < _FEW_ROWS):
+            return
+        first, waiting, size = len(sizes) - 1, len(sizes) - self._unmerged, sizes[-1]
+        while first and (size := size + sizes[first - 1]) <= _CHUNK_BYTES:
+            if first <= waiting and starts[first] - starts[first - 1] >= 2 * (starts[-1] - starts[first]):
+                break
+            first -= 1
+        if first < len(sizes) - 1:
+            merged = pa.concat_batches(self._chunks[first:])
+            self.nbytes -= sum(sizes[first:])
+            del self._chunks[first:], sizes[first:], starts[first + 1 :]
+            self._push(merged)
+        self._unmerged = 0
 
     def frozen(self) -> Self:
         """The heap as it is now, to be read without the lock. No row is copied."""
@@ -78,19 +104,19 @@ class Heap:
         numbers = ids - self._dropped
         kept = numbers < len(self._kept_ids)
         numbers[kept] = self._kept_ids.searchsorted(ids[kept])
-        return self._gather(numbers).select(range(self.width))
+        return self.rows(numbers)
 
     def take(self, numbers: Int64s) -> Events:
         """These rows, in the order given. They stay as they are whatever happens to the heap."""
-        rows = self._gather(numbers)
-        arrival = rows.column(self.width + 1).to_numpy() if self._with_arrival else None
-        return Events(rows.select(range(self.width)), None, rows.column(self.width).to_numpy(), arrival)
+        arrival = self._stamps[1][numbers] if len(self._stamps) > 1 else None
+        return Events(self.rows(numbers), None, self._stamps[0][numbers], arrival)
 
-    def _gather(self, numbers: Int64s) -> pa.RecordBatch:
+    def rows(self, numbers: Int64s) -> pa.RecordBatch:
+        """Like `take`, without sequences and arrivals."""
         if len(numbers) == 0:
             return pa.RecordBatch.from_arrays([pa.nulls(0, one.type) for one in self._schema], schema=self._schema)
         if len(numbers) == 1:
-            return self._slice(int(numbers[0]))
+            return self.row(numbers.item())
         order = np.argsort(numbers)
         pieces = self._pieces(numbers[order])
         rows = pieces[0] if len(pieces) == 1 else pa.concat_batches(pieces)
@@ -106,18 +132,17 @@ class Heap:
 
     def same_row(self, one: int, other: int) -> bool:
         """Whether two rows hold equal values. A NaN equals nothing."""
-        fields = range(self.width)
-        return bool(self._slice(one).select(fields).equals(self._slice(other).select(fields)))
+        return bool(self.row(one).equals(self.row(other)))
 
-    def _slice(self, number: int) -> pa.RecordBatch:
+    def row(self, number: int) -> pa.RecordBatch:
         at = bisect_right(self._starts, number) - 1
         return self._chunks[at].slice(number - self._starts[at], 1)
 
     def same_rows(self, ones: Int64s, others: Int64s) -> NDArray[np.bool_]:
         """`same_row` for many pairs."""
         same = np.ones(len(ones), bool)
-        left, right = self._gather(ones), self._gather(others)
-        flat = [at for at, one in enumerate(self._row_schema) if not (one.type.num_fields or one.type == pa.null())]
+        left, right = self.rows(ones), self.rows(others)
+        flat = [at for at, one in enumerate(self._schema) if not (one.type.num_fields or one.type == pa.null())]
         for at in reversed(flat):
             neither = pc.and_(left.column(at).is_null(), right.column(at).is_null())
             same &= pc.coalesce(pc.equal(left.column(at), right.column(at)), neither).to_numpy(zero_copy_only=False)
@@ -129,9 +154,11 @@ class Heap:
 
     def is_wasteful(self, live: int) -> bool:
         """Whether dead rows may hold half of the memory, judged by their count or by growth."""
-        if live == len(self) or self.nbytes < _SLACK_BYTES:
+        # The slack follows the size of the batches, so that a thousand quiet stores do not each keep megabytes.
+        slack = min(_SLACK_BYTES, _LEAST_SLACK_BYTES + self._slack)
+        if self.nbytes < slack or live == len(self):
             return False
-        return len(self) > 2 * live or self.nbytes > 2 * self._bytes_after_rewrite + _SLACK_BYTES
+        return len(self) > 2 * live or self.nbytes > 2 * self._bytes_after_rewrite + slack
 
     def keep_only(self, live: Int64s) -> Int64s:
         """Drop all other rows. Returns the new number of each row in `live`."""
@@ -139,10 +166,12 @@ class Heap:
         kept[live] = True
         numbers = np.flatnonzero(kept)
         pieces = self._pieces(numbers)
-        self._kept_ids = self.ids(numbers) if self.viewers else np.empty(0, np.int64)
+        self._kept_ids = self.ids(numbers) if self.viewers else NOTHING
         self._dropped += len(self) - len(numbers)
-        self._chunks, self._starts, self._sizes, self.nbytes = [], [0], [], 0
+        self._chunks, self._starts, self._sizes, self.nbytes, self._unmerged = [], [0], [], 0, 0
+        self._stamps = self._stamps.take(numbers, axis=1)
         for piece in pieces:
             self._push(piece)
+            self._merge()
         self._bytes_after_rewrite = self.nbytes
         return np.cumsum(kept, dtype=np.int64)[live] - 1

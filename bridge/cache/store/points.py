@@ -4,7 +4,7 @@ All runs lie in one pair of arrays, each with room to grow. That lets a batch be
 NumPy calls, while one key is still a plain sorted slice for a query or for the per-key rules.
 """
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 
 import numpy as np
 import pyarrow as pa
@@ -14,14 +14,17 @@ from bridge.cache.store.stores import Store
 from bridge.streams import MAX_TIME, MIN_TIME, Int64s, Key
 
 NEVER_CUT = MIN_TIME
+_EDGE = np.ones(1, bool)
 _INDEX_BYTES = 16
+_FEW_POINTS = 40
+"""Up to this many, a loop costs less than the NumPy calls for a batch."""
 _REMEMBERED_KEYS = 100_000
 """Past this many evicted keys, any key may be one of the forgotten."""
 
 
 def expand_runs(starts: Int64s, lengths: Int64s) -> Int64s:
     """The positions start .. start + length of each pair, end to end."""
-    positions: Int64s = np.repeat(starts - (lengths.cumsum() - lengths), lengths)
+    positions: Int64s = (starts + lengths - lengths.cumsum()).repeat(lengths)
     return positions + np.arange(len(positions))
 
 
@@ -57,6 +60,10 @@ class PointStore(Store):
         return np.where(lengths > 0, self.rows[self.by_slot["start"][slots] + lengths - 1], ABSENT)
 
     # One key at a time
+
+    def _latest_of(self, slot: int) -> int:
+        start, stop = self.span(slot)
+        return int(self.rows.item(stop - 1)) if start < stop else ABSENT
 
     def span(self, slot: int) -> tuple[int, int]:
         """Where the key's run lies in `times` and `rows`."""
@@ -124,7 +131,7 @@ class PointStore(Store):
     def insert(self, slot: int, at: int, time: int, row: int) -> None:
         start, stop = self.span(slot)
         if stop - start == self.by_slot["room"].item(slot):
-            self.make_room(np.array([slot]), np.array([1]))
+            self._grow(slot, start, stop)
             moved_to, stop = self.span(slot)
             at += moved_to - start
         for column, value in ((self.times, time), (self.rows, row)):
@@ -135,6 +142,26 @@ class PointStore(Store):
         self._points += 1
         if self.journals:
             self.note([slot], [row])
+
+    def _grow(self, slot: int, start: int, stop: int) -> None:
+        """`make_room` for one more point."""
+        room = self.by_slot["room"][slot] = (stop - start + 1) * 3 // 2
+        if self._used + room > len(self.times):
+            self._repack()
+            return
+        for column in (self.times, self.rows):
+            column[self._used : self._used + stop - start] = column[start:stop]
+        self.by_slot["start"][slot] = self._used
+        self._used += room
+
+    def _add_one(self, slot: int, time: int, row: int) -> None:
+        if self.append(slot, time, row, None) or self.is_below_cut(slot, time):
+            return
+        first, last = self.between(slot, time, time)
+        if first < last and self.replaces:
+            self.replace(slot, first, row)
+        else:
+            self.insert(slot, last, time, row)
 
     def replace(self, slot: int, at: int, row: int) -> int:
         """Returns the heap row that was there."""
@@ -163,21 +190,26 @@ class PointStore(Store):
     # Many keys at once
 
     def add(self, slots: Int64s, times: Int64s, rows: Int64s) -> Int64s:
-        """Add points in order of arrival. Returns the slots that got any."""
+        """Add points in order of arrival. Returns the slots that may have got any, each once."""
+        if len(slots) <= _FEW_POINTS and not self.journals:
+            given = slots.tolist()
+            deque(map(self._add_one, given, times.tolist(), rows.tolist()), maxlen=0)
+            return np.array(list(set(given)), np.int64)
         cuts = self.by_slot["cut"][slots]
-        taken = np.flatnonzero((times > cuts) | ((times == cuts) & ((cuts == NEVER_CUT) | (not self.replaces))))
+        taken = ((times > cuts) | (cuts == NEVER_CUT) if self.replaces else times >= cuts).nonzero()[0]
         if len(taken) == 0:
             return taken
         # Sorting slot and position as one number is a stable sort by slot, and several times faster.
         order = np.sort((slots[taken] << 32) | taken) & 0xFFFFFFFF
         slots, times = slots[order], times[order]
-        firsts = np.flatnonzero(np.diff(slots, prepend=ABSENT))
-        touched, counts = slots[firsts], np.diff(firsts, append=len(slots))
+        bounds = np.concatenate([_EDGE, slots[1:] != slots[:-1], _EDGE]).nonzero()[0]
+        firsts = bounds[:-1]
+        touched, counts = slots[firsts], bounds[1:] - firsts
         self.make_room(touched, counts)
         starts, lengths = self.by_slot["start"][touched], self.by_slot["length"][touched]
         indexes = expand_runs(starts + lengths, counts)
         self.times[indexes], self.rows[indexes] = times, rows[order]
-        self.by_slot["length"][touched] += counts
+        self.by_slot["length"][touched] = lengths + counts
         self._points += len(indexes)
         if self.journals:
             self.note(touched, rows[order])
@@ -261,9 +293,11 @@ class PointStore(Store):
         return firsts, lasts - firsts
 
     def evict_oldest(self, slots: Int64s, counts: Int64s) -> None:
-        slots, counts = slots[counts > 0], counts[counts > 0]
+        if len(over := (counts > 0).nonzero()[0]) == 0:
+            return
+        slots, counts = slots[over], counts[over]
         self.removals += len(slots)
-        self.has_cut |= len(slots) > 0
+        self.has_cut = True
         if self.journals:
             self.note(slots, left=self.rows[expand_runs(self.by_slot["start"][slots], counts)])
         starts = self.by_slot["start"][slots] + counts

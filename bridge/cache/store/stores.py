@@ -13,6 +13,11 @@ from bridge.cache.store.key_table import ABSENT, KeyTable
 from bridge.streams import Int64s, Key
 
 
+def _has_absent(numbers: Int64s) -> bool:
+    """The cheapest test that NumPy has for a short array."""
+    return len(numbers) > 0 and numbers.item(numbers.argmin()) == ABSENT
+
+
 class Store(ABC):
     """Rows in a heap, and arrays by key slot that point into it.
 
@@ -43,8 +48,8 @@ class Store(ABC):
     def slots_for(self, keys: Sequence[Key], column: pa.Array | None = None) -> Int64s:
         """The slot of each key, new if need be. `column` holds the same keys."""
         slots = self.keys.find(keys) if column is None else self.keys.find_batch(keys, column)
-        new = (slots == ABSENT).nonzero()[0]
-        if len(new):
+        if _has_absent(slots):
+            new = (slots == ABSENT).nonzero()[0]
             unknown = list(map(keys.__getitem__, new.tolist()))
             self.keys.add(list(dict.fromkeys(unknown)))
             slots[new] = self.keys.find(unknown)
@@ -55,6 +60,8 @@ class Store(ABC):
 
     def forget(self, slots: Int64s) -> None:
         """Drop these keys and all their rows. Each slot is given once."""
+        if len(slots) == 0:
+            return
         self.removals += len(slots)
         for journal in self.journals:
             journal.note_forgotten(slots)
@@ -76,6 +83,15 @@ class Store(ABC):
         """The heap row that is each key's latest, or ABSENT."""
 
     @abstractmethod
+    def _latest_of(self, slot: int) -> int:
+        """`latest` for one slot."""
+
+    def latest_row(self, key: Key) -> pa.RecordBatch | None:
+        """The key's latest row, without a copy. None if it has none."""
+        number = self._latest_of(self.keys.slot_of.get(key, ABSENT))
+        return None if number == ABSENT else self.heap.row(number)
+
+    @abstractmethod
     def compact(self) -> None:
         """Give back the memory of dead rows, if it is worth the copy. Heap rows are renumbered."""
 
@@ -91,12 +107,16 @@ class TickerStore(Store):
     def latest(self, slots: Int64s) -> Int64s:
         return self.by_slot["row"][slots]
 
+    def _latest_of(self, slot: int) -> int:
+        return int(self.by_slot["row"].item(slot))
+
     def put(self, slots: Int64s, rows: Int64s) -> None:
         """Upsert in order. The row ABSENT deletes."""
         self.by_slot["row"][slots] = rows  # NumPy assigns in order, so the last of a repeated slot stays
         if self.journals:
             self.note(slots)
-        if len(deleted := slots[rows == ABSENT]):
+        if _has_absent(rows):
+            deleted = slots[rows == ABSENT]
             self.forget(np.unique(deleted[self.latest(deleted) == ABSENT]))
 
     def compact(self) -> None:
@@ -129,7 +149,8 @@ class TailStore(TickerStore):
             self._first = len(self.heap) - count
             self.has_evicted = True
             rows = self.by_slot["row"]
-            self.forget(np.flatnonzero((rows != ABSENT) & (rows < self._first)))
+            # Read without its sign, ABSENT is above every row.
+            self.forget((rows.view(np.uint64) < self._first).nonzero()[0])
 
     def compact(self) -> None:
         if self.heap.is_wasteful(len(self)):
