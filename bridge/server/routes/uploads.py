@@ -2,13 +2,14 @@
 
 import os
 import tempfile
-from collections.abc import Callable
-from dataclasses import asdict
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Annotated, Any, Literal
 
 import msgspec
-from anyio import fail_after, from_thread, to_thread
+from anyio import CancelScope, Semaphore, current_time, from_thread, move_on_after, to_thread
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 from starlette.requests import ClientDisconnect
@@ -19,7 +20,7 @@ from bridge.files import Content, DataFile, FileLoad, FileOptions
 from bridge.host import Bridge, StreamLoads
 from bridge.kafka import StreamVersion
 from bridge.server.callers import Caller
-from bridge.server.http import Slots, TheBridge, TheCaller, json_response
+from bridge.server.http import TheBridge, TheCaller, json_response
 from bridge.server.routes.bodies import charset_of
 from bridge.server.routes.streams import described
 from bridge.server.shapes import PROBLEMS, Defined, Rejected, Shape, body_of
@@ -29,8 +30,9 @@ from bridge.wire import PUBLISHER_NAME
 router = APIRouter(prefix="/v1/streams/{stream}", tags=["events"], responses=PROBLEMS)
 MAX_FILE_BYTES = 1 << 30
 _MAX_UNPACKED_BYTES = 4 << 30
-_AT_ONCE = 4
-_SILENCE_SECONDS = 60
+_MAX_SPOOLED_BYTES = 4 << 30
+_AT_ONCE, _QUEUE_SECONDS = 4, 60
+_SILENCE_SECONDS, _SILENCE_WHEN_FULL = 60, 5
 _SAMPLE_ROWS = 8
 
 
@@ -67,6 +69,55 @@ class Uploaded(Shape):
     """The first good rows."""
 
 
+@dataclass(eq=False)
+class _Spool:
+    size: int = 0
+    silence: CancelScope | None = None
+    """Set while it waits for more of the body."""
+
+
+class _Uploads:
+    """Files that arrive share only room on disk, so one that stalls holds up no other. For one event loop."""
+
+    def __init__(self) -> None:
+        self._spools: set[_Spool] = set()
+        self._turns = Semaphore(_AT_ONCE)
+
+    @contextmanager
+    def spool(self) -> Iterator[_Spool]:
+        self._spools.add(spool := _Spool())
+        try:
+            yield spool
+        finally:
+            self._spools.discard(spool)
+
+    def grow(self, spool: _Spool, size: int) -> None:
+        """When room is short, those that have stalled give theirs up."""
+        spool.size += size
+        if self._is_overfull():
+            due_by = current_time() + _SILENCE_SECONDS - _SILENCE_WHEN_FULL
+            for other in list(self._spools):
+                if other.silence and other.silence.deadline <= due_by:
+                    other.silence.cancel()
+                    self._spools.remove(other)
+        if self._is_overfull():
+            raise Unavailable(f"{_MAX_SPOOLED_BYTES >> 30} GiB of files are waiting already; send this one again")
+
+    def _is_overfull(self) -> bool:
+        return sum(one.size for one in self._spools) > _MAX_SPOOLED_BYTES
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        with move_on_after(_QUEUE_SECONDS) as waiting:
+            await self._turns.acquire()
+        if waiting.cancelled_caught:
+            raise Unavailable(f"{_AT_ONCE} files are being read already; send this one again")
+        try:
+            yield
+        finally:
+            self._turns.release()
+
+
 @router.post("/files", response_model=Uploaded, openapi_extra=body_of("application/octet-stream"))
 async def publish_file(
     request: Request, bridge: TheBridge, caller: TheCaller, stream: str, upload: Annotated[Upload, Query()]
@@ -77,7 +128,8 @@ async def publish_file(
     dead letters.
     """
     if not hasattr(request.app.state, "uploads"):
-        request.app.state.uploads = Slots(_AT_ONCE, f"{_AT_ONCE} files are being read already; send this one again")
+        request.app.state.uploads = _Uploads()
+    uploads: _Uploads = request.app.state.uploads
 
     def check_wanted() -> None:
         if request.app.state.is_closing():
@@ -85,12 +137,13 @@ async def publish_file(
         if upload.dry_run and from_thread.run(request.is_disconnected):
             raise Unavailable("nobody waits for the answer")
 
-    with request.app.state.uploads:
+    with uploads.spool() as spool:
         existing = await to_thread.run_sync(_existing, bridge, stream, upload)
-        content = await _spooled(request, upload.filename)
+        content = await _spooled(request, upload.filename, uploads, spool)
         charset = charset_of(request.headers.get("content-type", ""))
         load = partial(_load, bridge, caller, upload, content, charset, existing or stream, check_wanted)
-        return json_response(await to_thread.run_sync(load))
+        async with uploads.turn():
+            return json_response(await to_thread.run_sync(load))
 
 
 def _existing(bridge: Bridge, name: str, upload: Upload) -> StreamVersion | None:
@@ -104,7 +157,7 @@ def _existing(bridge: Bridge, name: str, upload: Upload) -> StreamVersion | None
     return stream
 
 
-async def _spooled(request: Request, filename: str) -> Content:
+async def _spooled(request: Request, filename: str, uploads: _Uploads, spool: _Spool) -> Content:
     """The body in a file without a name, so that a crash leaves nothing behind."""
     too_large = TooLarge(f"the file is larger than {MAX_FILE_BYTES >> 20:,} MiB; use `kbridge publish`")
     if int(request.headers.get("content-length", 0)) > MAX_FILE_BYTES:
@@ -112,17 +165,21 @@ async def _spooled(request: Request, filename: str) -> Content:
     if request.headers.get("content-type", "").lower().startswith("multipart/"):
         raise BadRequest("send the file itself as the body, not a form: with curl, --data-binary @FILE")
     try:
-        with tempfile.TemporaryFile() as spool:
-            parts = request.stream()
+        with tempfile.TemporaryFile() as file:
+            parts, part = request.stream(), None
             while True:
-                with fail_after(_SILENCE_SECONDS):
+                with move_on_after(_SILENCE_SECONDS) as spool.silence:
                     part = await anext(parts, None)
+                if spool.silence.cancel_called:
+                    raise TimeoutError
+                spool.silence = None
                 if part is None:
-                    spool.flush()
-                    return Content(os.dup(spool.fileno()), files.suffix_of(filename), _MAX_UNPACKED_BYTES)
-                if spool.tell() + len(part) > MAX_FILE_BYTES:
+                    file.flush()
+                    return Content(os.dup(file.fileno()), files.suffix_of(filename), _MAX_UNPACKED_BYTES)
+                if spool.size + len(part) > MAX_FILE_BYTES:
                     raise too_large
-                await to_thread.run_sync(spool.write, part)
+                uploads.grow(spool, len(part))
+                await to_thread.run_sync(file.write, part)
     except (TimeoutError, ClientDisconnect):
         raise BadRequest("the file stopped arriving, and none of it was published; send it again") from None
     except OSError as error:

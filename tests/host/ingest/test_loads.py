@@ -1,11 +1,15 @@
 """A file that is published again: mended, unchanged, or as a new export under its old name."""
 
 import base64
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 
 import pytest
 
+from bridge.server.routes import uploads
 from tests.cli.in_process import command
 from tests.client.publishing.outside import Relay, values
+from tests.support import eventually
 
 FIELDS = {"k": "string", "v": "int"}
 
@@ -217,3 +221,39 @@ def test_a_proxys_limit_makes_the_pieces_smaller(bridge, kafka, name, publish):
     assert "a proxy" in bridge.letters(name)[1]["reason"]
     assert "Published 1 row" in publish(text)[1]
     assert (values(kafka, name), originals(bridge, name)) == ([*range(3000), 3001, 3000], ["t3001,bad"])
+
+
+@pytest.fixture
+def stall(bridge, name):
+    """Starts an upload that sends all but the last byte of its text."""
+    with ExitStack() as sockets:
+
+        def start(text):
+            connection = sockets.enter_context(closing(HTTPConnection("127.0.0.1", bridge.port, timeout=60)))
+            connection.request("POST", f"/v1/streams/{name}/files", text[:-1], {"Content-Length": str(len(text))})
+            return connection
+
+        yield start
+
+
+def test_stalled_uploads_hold_up_no_other_and_may_still_finish(bridge, kafka, name, upload, stall):
+    stalled = [stall(table(at)) for at in range(8)]
+    assert upload(table(100)) == [1, 0, 0]
+    for connection in stalled:
+        connection.send(b"\n")
+    assert [connection.getresponse().status for connection in stalled] == [200] * 8
+    assert sorted(values(kafka, name)) == [*range(8), 100]
+
+
+def test_a_stalled_upload_gives_up_its_room_when_another_needs_it(kafka, name, upload, stall, monkeypatch):
+    monkeypatch.setattr(uploads, "_MAX_SPOOLED_BYTES", len(table(1)))
+    monkeypatch.setattr(uploads, "_SILENCE_WHEN_FULL", 60)
+    sizes, grow = [], uploads._Uploads.grow
+    monkeypatch.setattr(uploads._Uploads, "grow", lambda *given: [grow(*given), sizes.append(given[2])])
+    stalled = stall(table(1))
+    eventually(lambda: sum(sizes) == len(table(1)) - 1)
+    assert "waiting already" in upload(table(2))
+    monkeypatch.setattr(uploads, "_SILENCE_WHEN_FULL", 0)
+    eventually(lambda: upload(table(2)) == [1, 0, 0])
+    assert b"stopped arriving" in stalled.getresponse().read()
+    assert values(kafka, name) == [2]
