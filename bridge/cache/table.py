@@ -1,7 +1,9 @@
 """A collector's rows by position. Finding some costs what they are, not what the table is."""
 
+import time
 from abc import ABC, abstractmethod
 from bisect import bisect_left
+from collections import deque
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +14,8 @@ from bridge.cache.selection import Selection
 from bridge.cache.store import ABSENT, NEVER_CUT, NOTHING, Journal, PointStore, Ranks, Store, TailStore, expand_runs
 from bridge.errors import BadRequest
 from bridge.streams import Int64s, Key
+
+_KEYS_PER_TURN = 20_000
 
 
 class TableRows(NamedTuple):
@@ -44,15 +48,15 @@ class RowIndex(ABC):
 
 class _TickerIndex(RowIndex):
     def __init__(self, store: Store, selection: Selection) -> None:
-        self._store, self._keys = store, store.keys.sorted()
-        self._low = 0 if selection.low is None else self._keys.bisect_left(selection.low)
-        self.size = (len(self._keys) if selection.high is None else self._keys.bisect_left(selection.high)) - self._low
+        self._store = store
+        self._low, high = store.keys.span(selection.low, selection.high)
+        self.size = high - self._low
 
     def _read(self, first: int, stop: int) -> TableRows:
-        return _latest(self._store, self._store.keys.find(self._keys[self._low + first : self._low + stop]))
+        return _latest(self._store, self._store.keys.slots_between(self._low + first, self._low + stop))
 
     def rows_below(self, key: Key) -> int:
-        return min(self.size, max(0, self._keys.bisect_left(key) - self._low))
+        return min(self.size, max(0, self._store.keys.order.count_below(key) - self._low))
 
 
 class _HistoryIndex(RowIndex):
@@ -118,7 +122,8 @@ def _points(store: PointStore, slots: Int64s, starts: Int64s, counts: Int64s, fi
 
 
 class Table:
-    """While one is open the store keeps what viewers need. Hold `lock` for all but `version` and `close`."""
+    """While one is open the store keeps what viewers need. Hold `lock` for all but `version`, `sort_ahead` and
+    `close`."""
 
     def __init__(self, collector: Collector) -> None:
         self._collector, self._hub = collector, collector._hub
@@ -170,6 +175,40 @@ class Table:
             self.start(ranks.journal)
         ranks.refresh()
         return _HistoryIndex(store, selection, ranks)
+
+    def slots(self, selection: Selection) -> Int64s:
+        """Of the selection's keys that have a row, in any order."""
+        keys = self.store.keys
+        if selection.keys is not None:
+            slots = keys.find(selection.keys)
+        elif selection.takes_all:
+            slots = np.arange(len(keys.key_at))
+        else:
+            slots = keys.slots_between(*keys.span(selection.low, selection.high), in_order=False)
+        held: Int64s = slots[self.store.latest(slots) != ABSENT]
+        return held
+
+    def ids(self, selection: Selection) -> Int64s:
+        """Of all the selection's points or events, in any order."""
+        store = self.store
+        if isinstance(store, PointStore) and selection.keys is None:
+            slots = self.slots(selection)
+            return store.heap.ids(
+                store.rows[expand_runs(store.by_slot["start"][slots], store.by_slot["length"][slots])]
+            )
+        index = self.row_index(selection)
+        return index.read(0, index.size).ids
+
+    def sort_ahead(self, selection: Selection) -> None:
+        """Before a whole table is read in order. It takes the lock itself, in turns with ingest."""
+        if selection.keys is not None or isinstance(self.store, TailStore):
+            return
+        with self.lock:
+            first, stop = self.store.keys.span(selection.low, selection.high)
+        for start in range(first + _KEYS_PER_TURN, stop, _KEYS_PER_TURN):
+            with self.lock:
+                deque(self.store.keys.order.between(start - _KEYS_PER_TURN, start), maxlen=0)
+            time.sleep(0.0001)  # a lock does not go to the thread that has waited longest
 
     def close(self) -> None:
         with self.lock:

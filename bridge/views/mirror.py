@@ -39,7 +39,9 @@ class Mirror:
         self._span = self._tail_span()
         self._id_at = NOTHING
         if selection.by_key:
-            self._id_at = self._latest(np.arange(len(table.store.keys.key_at)))
+            store, slots = table.store, table.slots(selection)
+            self._id_at = np.full(len(store.keys.key_at), ABSENT)
+            self._id_at[slots] = store.heap.ids(store.latest(slots))
         self.size = len(self.row_keys())
         if self._span is None:
             table.start(self._journal)
@@ -52,8 +54,7 @@ class Mirror:
         """All of them. The mirror must have advanced since the collector's lock was taken."""
         if self._selection.by_key:
             return np.flatnonzero(self._id_at != ABSENT)
-        layout = self._table.row_index(self._selection)
-        return np.sort(layout.read(0, layout.size).ids)
+        return np.sort(self._table.ids(self._selection))
 
     def ids(self, row_keys: Int64s) -> Int64s:
         return self._id_at[row_keys] if self._selection.by_key else row_keys

@@ -126,6 +126,8 @@ class ViewSet(Closing):
         self, selection: Selection, ranges: Ranges | None = None, *, reverse: bool = False
     ) -> tuple[ViewUpdate, TableState]:
         """The table, or these positions of it, once. `added` holds the rows' positions."""
+        if ranges is None:
+            self._table.sort_ahead(selection)
         with self._lock, self._table.lock:
             self._table.require_held(selection)
             state, layout = self._current_state(), self._table.row_index(selection)

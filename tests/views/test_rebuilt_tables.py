@@ -8,7 +8,7 @@ import pytest
 
 from bridge.cache import Collector, Limits
 from bridge.cache.selection import lowest_key, select
-from bridge.cache.store import heap, journal, ranks
+from bridge.cache.store import heap, journal, ranks, sorted_keys
 from bridge.streams import parse_definition
 from bridge.views import dictionaries
 from bridge.views.barrage import BarrageOptions
@@ -37,6 +37,8 @@ def small_thresholds(monkeypatch):
     """So that a short run rewrites the heap, splits buckets, nets journals out and replaces dictionaries."""
     monkeypatch.setattr(heap, "_SLACK_BYTES", 500)
     monkeypatch.setattr(ranks, "BUCKET_KEYS", 2)
+    monkeypatch.setattr(sorted_keys, "BUCKET_KEYS", 2)
+    monkeypatch.setattr(sorted_keys, "RUN_KEYS", 5)
     monkeypatch.setattr(journal, "_SLACK", 200)
     monkeypatch.setattr(dictionaries, "_SMALL", 4)
 

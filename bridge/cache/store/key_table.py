@@ -5,9 +5,9 @@ from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
-from sortedcontainers import SortedList
 
 from bridge.cache.store.key_lookup import KeyLookup
+from bridge.cache.store.sorted_keys import SortedKeys
 from bridge.streams import Int64s, Key
 
 ABSENT = -1
@@ -22,8 +22,7 @@ class KeyTable:
         self.slot_of: dict[Key, int] = {}
         self.key_at: list[Key] = []
         self._free: list[int] = []
-        self._sorted: SortedList[Key] = SortedList()
-        self._unsorted: set[Key] = set()
+        self.order = SortedKeys()
         self._lookup = KeyLookup()
         self._added = 0
         """Since the last batch. New keys cost more through the lookup than through the dict."""
@@ -56,15 +55,15 @@ class KeyTable:
         slots += range(len(self.key_at), len(self.key_at) + len(keys) - reused)
         self.key_at += keys[reused:]
         self.slot_of.update(zip(keys, slots, strict=True))
-        self._unsorted.update(keys)
+        self.order.add(keys)
         self._added += len(keys)
 
     def remove(self, slots: list[int]) -> None:
-        key_at, slot_of, unsorted = self.key_at, self.slot_of, self._unsorted
-        for slot in slots:
-            key, key_at[slot] = key_at[slot], None
-            del slot_of[key]
-            (unsorted if key in unsorted else self._sorted).remove(key)
+        keys = list(map(self.key_at.__getitem__, slots))
+        for slot, key in zip(slots, keys, strict=True):
+            self.key_at[slot] = None
+            del self.slot_of[key]
+        self.order.remove(keys)
         self._free += slots
         self._lookup.forget(slots)
 
@@ -72,11 +71,12 @@ class KeyTable:
         return np.fromiter(self.slot_of.values(), np.int64, len(self))
 
     def in_order(self, after: Key | None = None) -> Iterator[Key]:
-        return self.sorted().irange(after, None, inclusive=(False, True))
+        return self.order.between(0 if after is None else self.order.count_below(after, inclusive=True), len(self))
 
-    def sorted(self) -> SortedList[Key]:
-        """New keys are sorted in here, so intake never pays for order."""
-        if self._unsorted:
-            self._sorted.update(self._unsorted)
-            self._unsorted = set()
-        return self._sorted
+    def span(self, low: Key | None, high: Key | None) -> tuple[int, int]:
+        """The positions in order of the keys that are at or above `low`, and below `high`."""
+        below = self.order.count_below
+        return 0 if low is None else below(low), len(self) if high is None else below(high)
+
+    def slots_between(self, first: int, stop: int, *, in_order: bool = True) -> Int64s:
+        return np.fromiter(map(self.slot_of.__getitem__, self.order.between(first, stop, in_order=in_order)), np.int64)

@@ -1,8 +1,7 @@
 """How many rows of a history come before a key, without counting them all. The collector's lock must be held."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
-from itertools import islice
+from itertools import pairwise
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from bridge.cache.store.points import PointStore
 from bridge.streams import Int64s, Key
 
 BUCKET_KEYS = 256
+_MOST_PARTS = 16
 
 
 def grown(array: Int64s, length: int, blank: int) -> Int64s:
@@ -19,7 +19,10 @@ def grown(array: Int64s, length: int, blank: int) -> Int64s:
 
 
 class Ranks:
-    """Keys are cut into buckets of neighbours, and each bucket's total of rows is kept up to date with the store."""
+    """Keys are cut into buckets of neighbours, and each bucket's total of rows is kept up to date with the store.
+
+    A bucket is split only when a reader comes to it.
+    """
 
     def __init__(self, store: PointStore, *, by_key: bool) -> None:
         self._store, self._by_key = store, by_key
@@ -34,7 +37,9 @@ class Ranks:
         self._rows, self._keys = np.zeros(1, np.int64), np.zeros(1, np.int64)
         self._bucket_of = np.full(len(self._store.by_slot["length"]), ABSENT)
         self._counted = np.zeros(len(self._bucket_of), np.int64)
-        self._split(0)
+        slots = np.flatnonzero(self._store.by_slot["length"])
+        self._bucket_of[slots], self._counted[slots] = 0, self.weights(slots)
+        self._count(slots, 1)
         self._ends = self._rows[self._order].cumsum()
 
     def weights(self, slots: Int64s) -> Int64s:
@@ -55,8 +60,6 @@ class Ranks:
         self._bucket_of[new] = self._order[[bisect_right(self._boundaries, key_at[slot]) for slot in new.tolist()]]
         self._counted[touched] = self.weights(touched)
         self._count(touched[self._bucket_of[touched] != ABSENT], 1)
-        for at in np.flatnonzero(self._keys[self._order] > 2 * BUCKET_KEYS)[::-1].tolist():
-            self._split(at)
         if len(self._order) > 4 * len(self._store.keys) // BUCKET_KEYS + 16:
             self._start_over()
         self._ends = self._rows[self._order].cumsum()
@@ -65,20 +68,28 @@ class Ranks:
         np.add.at(self._rows, self._bucket_of[slots], sign * self._counted[slots])
         np.add.at(self._keys, self._bucket_of[slots], sign)
 
-    def _keys_from(self, at: int, below: Key | None) -> Iterator[Key]:
-        return self._store.keys.sorted().irange(self._boundaries[at - 1] if at else None, below, (True, False))
+    def _span(self, at: int) -> tuple[int, int]:
+        low, high = self._boundaries[at - 1] if at else None, self._boundaries[at : at + 1]
+        return self._store.keys.span(low, high[0] if high else None)
 
-    def _split(self, at: int) -> None:
-        keys = list(self._keys_from(at, self._boundaries[at] if at < len(self._boundaries) else None))
-        boundaries, old = keys[BUCKET_KEYS::BUCKET_KEYS], self._order[at]
+    def _split_if_large(self, at: int) -> bool:
+        keys, old = self._store.keys, self._order[at]
+        if self._keys[old] <= 2 * BUCKET_KEYS:
+            return False
+        first, stop = self._span(at)
+        firsts = range(first, stop, max(BUCKET_KEYS, (stop - first) // _MOST_PARTS))
+        boundaries = [next(keys.order.between(one, one + 1)) for one in firsts[1:]]
         buckets = np.append(old, len(self._rows) + np.arange(len(boundaries)))
         self._boundaries[at:at] = boundaries
         self._order = np.insert(self._order, at + 1, buckets[1:])
         self._rows, self._keys = (np.pad(one, (0, len(boundaries))) for one in (self._rows, self._keys))
         self._rows[old] = self._keys[old] = 0
-        slots = self._store.keys.find(keys)
-        self._bucket_of[slots], self._counted[slots] = buckets[np.arange(len(keys)) // BUCKET_KEYS], self.weights(slots)
-        self._count(slots, 1)
+        for bucket, (low, high) in zip(buckets, pairwise([*firsts, stop]), strict=True):
+            slots = keys.slots_between(low, high, in_order=False)
+            self._bucket_of[slots], self._counted[slots] = bucket, self.weights(slots)
+            self._count(slots, 1)
+        self._ends = self._rows[self._order].cumsum()
+        return True
 
     def __len__(self) -> int:
         return int(self._ends[-1])
@@ -87,15 +98,20 @@ class Ranks:
         return int(self._ends[at - 1]) if at else 0
 
     def rows_below(self, key: Key) -> int:
-        at = bisect_right(self._boundaries, key)
-        return self._before(at) + int(self.weights(self._store.keys.find(list(self._keys_from(at, key)))).sum())
+        while self._split_if_large(at := bisect_right(self._boundaries, key)):
+            pass
+        keys = self._store.keys
+        slots = keys.slots_between(self._span(at)[0], keys.order.count_below(key))
+        return self._before(at) + int(self.weights(slots).sum())
 
     def covering(self, first: int, stop: int) -> tuple[Int64s, int]:
         """Slots in order of key that hold at least these rows, and how many rows come before them."""
-        at = int(self._ends.searchsorted(first, "right"))
-        keys, parts, reached = self._keys_from(at, None), [], self._before(at)
+        while self._split_if_large(at := int(self._ends.searchsorted(first, "right"))):
+            pass
+        position, parts, reached = self._span(at)[0], [], self._before(at)
         while reached < stop:
-            parts.append(self._store.keys.find(list(islice(keys, BUCKET_KEYS))))
+            parts.append(self._store.keys.slots_between(position, position + BUCKET_KEYS))
+            position += BUCKET_KEYS
             assert len(parts[-1]), "the totals of the buckets are not those of the store"
             reached += int(self.weights(parts[-1]).sum())
         return np.concatenate(parts), self._before(at)
