@@ -1,9 +1,11 @@
 """What client and server must spell alike."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
-import pyarrow as pa
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 ARROW = "application/vnd.apache.arrow.stream"
 PUBLISHER_NAME = r"^[A-Za-z0-9][A-Za-z0-9._@-]{0,199}$"
@@ -18,8 +20,10 @@ NOT_STARTED = "Kbridge-Not-Started"
 """The header of a refusal that came before anything was written, so that even an unnamed write may be sent again."""
 
 
-def arrow_stream(batch: pa.RecordBatch) -> pa.Buffer:
+def arrow_stream(batch: "pa.RecordBatch") -> "pa.Buffer":
     """The batch as a body of the type ARROW."""
+    import pyarrow as pa  # slow to import, and most commands never need it
+
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as writer:
         writer.write(batch)

@@ -1,12 +1,36 @@
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from functools import cached_property
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from bridge import __version__
-from bridge.cli import dead_letters, definitions, emitters, files, passwords, plugins, queries, serve
+from bridge.cli import dead_letters, emitters, passwords, plugins, queries, serve, writing
 from bridge.cli.common import say
 from bridge.errors import BridgeError
+
+
+def _reading_a_file(command: Callable[..., None]) -> type[TyperCommand]:
+    """Its flags come from the slow `bridge.files`, so it is built only once it is run or they are asked for."""
+
+    class Deferred(TyperCommand):
+        @cached_property
+        def _built(self) -> Any:
+            from bridge.cli.files import with_file_options
+
+            alone = typer.Typer(add_completion=False)
+            alone.command()(with_file_options(command))
+            return typer.main.get_command(alone)
+
+        params = property(lambda self: self._built.params, lambda self, unbuilt: None)
+
+        def invoke(self, ctx: Any) -> Any:
+            return self._built.invoke(ctx)
+
+    return Deferred
+
 
 app = typer.Typer(name="kbridge", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for panel, commands in {
@@ -19,12 +43,16 @@ for panel, commands in {
         emitters.emitters,
         passwords.hash_password,
     ),
-    "Write": (files.publish, definitions.define, definitions.validate, definitions.show),
+    "Write": (writing.publish, writing.define, writing.validate, writing.show),
     "Read": (queries.streams, queries.examine, queries.history, queries.tail, dead_letters.dead_letters),
     "Extend": (plugins.plugins, plugins.new_plugin),
 }.items():
     for command in commands:
-        app.command(rich_help_panel=panel)(command)
+        if "options" in command.__annotations__:
+            deferred = _reading_a_file(command)
+            app.command(command.__name__, cls=deferred, help=command.__doc__, rich_help_panel=panel)(lambda: None)
+        else:
+            app.command(rich_help_panel=panel)(command)
 
 
 def _print_version(asked: bool) -> None:

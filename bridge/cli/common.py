@@ -7,10 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.console import Console
+
+if TYPE_CHECKING:
+    from bridge.client import Client, JsonClient
 
 messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -36,6 +39,19 @@ OutputFormat = Annotated[Format, typer.Option("--format", help="How to print row
 Raw = Annotated[
     bool, typer.Option("--raw", help="In CSV, leave text as it is though a spreadsheet would run it as a formula.")
 ]
+
+
+def json_client(url: str | None, token: str | None) -> "JsonClient":
+    from bridge.client import JsonClient
+
+    return JsonClient(url, token)
+
+
+def full_client(url: str | None, token: str | None) -> "Client":
+    """It takes several times as long to import as the other."""
+    from bridge.client import Client
+
+    return Client(url, token=token)
 
 
 def visible(text: str) -> str:

@@ -4,16 +4,17 @@ import base64
 import shlex
 from collections import Counter
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from bridge.cli.common import Format, OutputFormat, Raw, StreamName, Token, Url, command_name, say
+from bridge.cli.common import Format, OutputFormat, Raw, StreamName, Token, Url, command_name, json_client, say
 from bridge.cli.output import Printer
-from bridge.client import Client, ClientRequest, stream_path
 from bridge.errors import BadRequest
-from bridge.files import CsvWriter
 from bridge.wording import counted
+
+if TYPE_CHECKING:
+    from bridge.client import JsonClient
 
 _IDS_SHOWN = 20
 
@@ -38,7 +39,7 @@ def dead_letters(
     """List what could not be stored or read, with the reason. As JSON Lines, originals are in base64."""
     if replay + bool(discard) + discard_all > 1:
         raise BadRequest("give only one of --replay, --discard and --discard-all")
-    with Client(url, token=token) as client:
+    with json_client(url, token) as client:
         if replay:
             _replay(client, stream, emitter)
         elif discard or discard_all:
@@ -47,25 +48,27 @@ def dead_letters(
             _list(client, stream, form, raw, emitter)
 
 
-def _pages(client: Client, method: str, path: str, **params: Any) -> Iterator[Any]:
+def _pages(client: "JsonClient", method: str, stream: str, route: str, **params: Any) -> Iterator[Any]:
+    from bridge.client import stream_path
+
     while True:
-        yield (page := client._run(client._calls.json(ClientRequest(method, path, params))))
+        yield (page := client.ask(method, f"{stream_path(stream)}/{route}", **params))
         if page["next"] is None:
             return
         params["cursor"] = page["next"]
 
 
-def _list(client: Client, stream: str, form: Format, raw: bool, emitter: str | None) -> None:
+def _list(client: "JsonClient", stream: str, form: Format, raw: bool, emitter: str | None) -> None:
     names = ["id", "time", "emitter", "origin", "reason", "original"]
-    printer = Printer(form, names, csv=CsvWriter(names, raw=raw))
-    for page in _pages(client, "GET", f"{stream_path(stream)}/dead-letters", limit=1000, emitter=emitter):
+    printer = Printer(form, names, raw=raw)
+    for page in _pages(client, "GET", stream, "dead-letters", limit=1000, emitter=emitter):
         for letter in page["letters"] if form is not Format.jsonl else ():
             letter["original"] = base64.b64decode(letter["original"]).decode(errors="backslashreplace")
         printer.write(page["letters"])
 
 
-def _replay(client: Client, stream: str, emitter: str | None) -> None:
-    pages = list(_pages(client, "POST", f"{stream_path(stream)}/dead-letters/replay", emitter=emitter))
+def _replay(client: "JsonClient", stream: str, emitter: str | None) -> None:
+    pages = list(_pages(client, "POST", stream, "dead-letters/replay", emitter=emitter))
     replayed, remaining = (sum(page[count] for page in pages) for count in ("replayed", "remaining"))
     where = f"into {stream}" if emitter is None else f"to the emitter {emitter}"
     say(f"Replayed {counted(replayed, 'dead letter')} {where}", "green" if replayed else None)
@@ -87,9 +90,9 @@ def _replay(client: Client, stream: str, emitter: str | None) -> None:
         raise typer.Exit(1)
 
 
-def _discard(client: Client, stream: str, ids: list[str], emitter: str | None) -> None:
+def _discard(client: "JsonClient", stream: str, ids: list[str], emitter: str | None) -> None:
     which = {"id": ids} if ids else {"all": True}
-    pages = _pages(client, "DELETE", f"{stream_path(stream)}/dead-letters", emitter=emitter, **which)
+    pages = _pages(client, "DELETE", stream, "dead-letters", emitter=emitter, **which)
     discarded = sum(page["discarded"] for page in pages)
     say(f"Discarded {counted(discarded, 'dead letter')} of {stream}", "green" if discarded else None)
     if discarded < len(ids):

@@ -6,9 +6,8 @@ from urllib.parse import quote
 
 import typer
 
-from bridge.cli.common import Format, OutputFormat, Token, Url, say
+from bridge.cli.common import Format, OutputFormat, Token, Url, json_client, say
 from bridge.cli.output import Printer
-from bridge.client import Client, ClientRequest
 from bridge.wording import counted
 
 
@@ -36,11 +35,11 @@ def emitters(
         raise typer.BadParameter(f"name the emitter to {order}")
     if (order is Order.rewind) != (to is not None):
         raise typer.BadParameter("rewind and --to go together")
-    request = ClientRequest("GET", "/v1/emitters")
-    if order is not None:
-        request = ClientRequest("POST", f"/v1/emitters/{quote(name or '', safe='')}/{order}", {"to": to})
-    with Client(url, token=token) as client:
-        answer = client._run(client._calls.json(request))
+    with json_client(url, token) as client:
+        if order is None:
+            answer = client.ask("GET", "/v1/emitters")
+        else:
+            answer = client.ask("POST", f"/v1/emitters/{quote(name or '', safe='')}/{order}", to=to)
     if order is None:
         for one in answer if form is not Format.jsonl else ():
             one["trouble"] = "; ".join(filter(None, [one["error"], *one["warnings"]]))

@@ -1,4 +1,4 @@
-"""The command that publishes a file, and the options of all that read one."""
+"""Publishing a file, and saying how it goes. Slow to import."""
 
 import base64
 import functools
@@ -17,7 +17,7 @@ import typer
 from pydantic import ValidationError
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from bridge.cli.common import Token, Url, command_name, messages, rereadable, say
+from bridge.cli.common import command_name, messages, rereadable, say
 from bridge.client import Client, stream_path
 from bridge.documents import explain
 from bridge.errors import BadRequest, Refusal, Unavailable, UnknownStream
@@ -35,13 +35,6 @@ from bridge.files import (
 from bridge.streams import StreamDefinition
 from bridge.wording import counted
 
-Source = Annotated[Path, typer.Argument(metavar="FILE", help="A file, or - for standard input.", allow_dash=True)]
-KeyFields = Annotated[
-    list[str] | None, typer.Option("--key", metavar="FIELD", help="A field of the key. May be repeated.")
-]
-TimeField = Annotated[
-    str | None, typer.Option("--time", metavar="FIELD", help="With a key, makes the stream a history.")
-]
 _SHOWN_REFUSALS = 20
 _MAX_LETTER_BYTES = 1 << 20
 
@@ -75,27 +68,19 @@ def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-@with_file_options
-def publish(
-    file: Source,
-    stream: Annotated[str, typer.Option(help="The stream. If it is new, it is defined from the file.")],
-    key: KeyFields = None,
-    time: TimeField = None,
-    again: Annotated[bool, typer.Option("--again", help="Publish the file even if it was published before.")] = False,
-    mended: Annotated[
-        bool,
-        typer.Option("--mended", help="Send only the rows that an earlier load refused, and any added at the end."),
-    ] = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show what is inferred and refused, and publish nothing.")
-    ] = False,
-    url: Url = None,
-    token: Token = None,
-    *,
+def publish_file(
+    client: Client,
+    file: Path,
+    stream: str,
+    key: list[str] | None,
+    time: str | None,
     options: FileOptions,
+    *,
+    again: bool,
+    mended: bool,
+    dry_run: bool,
 ) -> None:
-    """Publish a file's rows, each exactly once: an interrupted load resumes, and the same file again adds nothing."""
-    with rereadable(file) as path, Client(url, token=token) as client:
+    with rereadable(file) as path:
         data = DataFile(path, options)
         definition = _existing(client, stream, key, time, optional=dry_run)
         exists = definition is not None

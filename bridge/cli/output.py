@@ -2,23 +2,35 @@
 
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from msgspec.json import encode
 from rich.cells import cell_len
 
 from bridge.cli.common import Format, say, visible
-from bridge.files import CsvWriter
-from bridge.streams import dump_json
+
+if TYPE_CHECKING:
+    from bridge.streams import StreamDefinition
 
 
 class Printer:
     """Takes rows of JSON values, in as many parts as they come."""
 
     def __init__(
-        self, form: Format, names: Sequence[str], numbers: Iterable[str] = (), csv: CsvWriter | None = None
+        self,
+        form: Format,
+        names: Sequence[str],
+        numbers: Iterable[str] = (),
+        *,
+        raw: bool = False,
+        definition: "StreamDefinition | None" = None,
     ) -> None:
-        """`numbers` names the columns that a table aligns to the right."""
-        self._form, self._names, self._csv = form, names, csv or CsvWriter(names)
+        """`numbers` names the columns that a table aligns to the right. `raw` and `definition` are for CSV."""
+        self._form, self._names = form, names
+        if form is Format.csv:
+            from bridge.files import CsvWriter
+
+            self._csv = CsvWriter(names, definition, raw=raw)
         self._is_number = [name in set(numbers) for name in names]
         self._widths = [cell_len(visible(name)) for name in names]
         self._has_header = False
@@ -27,7 +39,7 @@ class Printer:
         if self._form is Format.csv:
             text = self._as_csv(rows)
         elif self._form is Format.jsonl:
-            text = "".join(f"{dump_json(row).decode()}\n" for row in rows)
+            text = "".join(f"{encode(row).decode()}\n" for row in rows)
         else:
             text = "".join(f"{line}\n" for line in self._table([list(map(row.get, self._names)) for row in rows]))
         self._has_header = True
@@ -61,4 +73,4 @@ class Printer:
 
 
 def _text(value: Any) -> str:
-    return "" if value is None else value if isinstance(value, str) else dump_json(value).decode()
+    return "" if value is None else value if isinstance(value, str) else encode(value).decode()

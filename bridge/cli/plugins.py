@@ -13,7 +13,6 @@ import typer
 
 from bridge.cli.common import Format, say, visible
 from bridge.cli.serve import ConfigFile
-from bridge.documents import did_you_mean
 from bridge.errors import ConfigError
 from bridge.wording import counted
 
@@ -71,6 +70,7 @@ def plugins(
     """List the installed plugins, or show one's settings."""
     from bridge.cli.output import Printer
     from bridge.config import SETTING_COLUMNS, plugin_description, plugin_settings, plugin_summary
+    from bridge.documents import did_you_mean
     from bridge.plugin import Plugins, in_file
 
     installed = Plugins()

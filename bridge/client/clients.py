@@ -1,7 +1,6 @@
 """The two clients. Errors are those of `bridge.errors`."""
 
 import asyncio
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Generic, Self, TypeVar, Unpack
@@ -9,39 +8,13 @@ from typing import Any, Generic, Self, TypeVar, Unpack
 import httpx2
 
 from bridge.client import live
-from bridge.client.calls import Call, Calls, ClientRequest, Outcome
+from bridge.client.calls import Calls
+from bridge.client.connection import Call, ClientRequest, Outcome, run_call
 from bridge.client.results import Receipt, Result
 from bridge.closing import Closing
 from bridge.streams import Key, Rows, StreamDefinition
 
 _Http = TypeVar("_Http", httpx2.Client, httpx2.AsyncClient)
-_TIMEOUT = httpx2.Timeout(120, connect=10)
-
-
-def _arguments(calls: Calls, request: ClientRequest) -> dict[str, Any]:
-    return {
-        "method": request.method,
-        "url": calls.url + request.path,
-        "params": {name: value for name, value in request.params.items() if value is not None},
-        "content": request.content,
-        "headers": {**calls.headers, **request.headers},
-    }
-
-
-def run_call(calls: Calls, http: httpx2.Client, call: Call[Outcome]) -> Outcome:
-    answer: Any = None
-    while True:
-        try:
-            step = call.send(answer)
-        except StopIteration as end:
-            return end.value  # type: ignore[no-any-return]
-        if not isinstance(step, ClientRequest):
-            time.sleep(step)
-            continue
-        try:
-            answer = http.request(**_arguments(calls, step))
-        except httpx2.TransportError as error:
-            answer = error
 
 
 class _BaseClient(Generic[_Http]):
@@ -62,8 +35,8 @@ class _BaseClient(Generic[_Http]):
             patience: For how many seconds to repeat a call that is safe to repeat while the bridge is away.
             ca: The PEM file of a private certificate authority. By default KBRIDGE_CA.
         """
-        self._calls = calls = Calls(url, token, patience, ca=ca)
-        self._http: _Http = self._http_type(timeout=_TIMEOUT, trust_env=calls.uses_proxy, verify=calls.tls or True)
+        self._calls = Calls(url, token, patience, ca=ca)
+        self._http: _Http = self._http_type(**self._calls.http_options())
 
 
 class Client(Closing, _BaseClient[httpx2.Client]):
@@ -178,6 +151,6 @@ class AsyncClient(_BaseClient[httpx2.AsyncClient]):
                 await asyncio.sleep(step)
                 continue
             try:
-                answer = await self._http.request(**_arguments(self._calls, step))
+                answer = await self._http.request(**self._calls.arguments(step))
             except httpx2.TransportError as error:
                 answer = error

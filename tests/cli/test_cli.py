@@ -10,9 +10,9 @@ import sys
 
 import pytest
 
-from tests.bridges import KBRIDGE
+from tests.bridges import KBRIDGE, kbridge
 from tests.cli.in_process import command
-from tests.support import shared
+from tests.support import eventually, shared
 
 
 @pytest.fixture
@@ -209,3 +209,19 @@ def test_the_command_starts_without_the_server_or_kafkas_client():
     program = "import sys, bridge.cli; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert not {"confluent_kafka", "fastapi", "bridge.server", "bridge.host"} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "needs_arrow"), [(["--help"], False), (["status"], False), (["streams"], False), (["examine"], True)]
+)
+def test_a_command_imports_only_what_it_needs(bridge, name, arguments, needs_arrow):
+    if arguments == ["examine"]:
+        bridge.define(name)
+        bridge.post(name, [{"k": "a", "v": 1}])
+        arguments = [*arguments, name]
+    eventually(bridge.is_ready)
+    done = kbridge(*arguments, env={"KBRIDGE_URL": bridge.url, "PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert (done.returncode, "typer" in imported) == (0, True)
+    assert not imported & {"pandas", "fastapi", "confluent_kafka", "bridge.files", "bridge.client.publishing.store"}
+    assert needs_arrow or not imported & {"pyarrow", "numpy"}

@@ -15,7 +15,8 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync import client as blocking
 
 from bridge.backoff import Backoff
-from bridge.client.calls import Calls, error_of, stream_path
+from bridge.client.calls import Calls
+from bridge.client.connection import error_of, stream_path
 from bridge.closing import Closing
 from bridge.errors import BridgeError, Unavailable
 from bridge.streams import StreamDefinition, parse_definition, parse_json

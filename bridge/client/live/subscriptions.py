@@ -11,7 +11,8 @@ from functools import cached_property, partial
 from typing import Any, Literal, TypedDict
 
 from bridge.cache import Event, removal
-from bridge.client.calls import Calls, as_json, as_text, error_of, key_list
+from bridge.client.calls import Calls, as_json, as_text, key_list
+from bridge.client.connection import error_of
 from bridge.client.live.json_events import events_of, rows_of
 from bridge.client.live.sockets import AsyncSocket, ConnectionState, Socket
 from bridge.client.results import Result

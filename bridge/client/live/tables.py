@@ -10,7 +10,8 @@ from typing import Any, TypedDict, Unpack
 
 import pyarrow as pa
 
-from bridge.client.calls import Calls, as_json, as_text, error_of, key_list
+from bridge.client.calls import Calls, as_json, as_text, key_list
+from bridge.client.connection import error_of
 from bridge.client.live.sockets import AsyncSocket, ConnectionState, Socket
 from bridge.client.results import Result
 from bridge.errors import BadRequest, Unavailable

@@ -1,6 +1,7 @@
 """Judging a definition by the registry's own rules, without defining it."""
 
-from bridge.client.calls import Call, Calls, definition_of
+from bridge.client.calls import Calls, definition_of
+from bridge.client.connection import Call
 from bridge.errors import DifferentDefinition
 from bridge.streams import StreamDefinition
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bridge.client.calls import Call, Calls
+from bridge.client.calls import Calls
+from bridge.client.connection import Call
 from bridge.client.publishing.failover import Failover
 from bridge.client.publishing.failures import Failure, left_out
 from bridge.client.publishing.runs import Run

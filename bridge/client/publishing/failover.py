@@ -10,8 +10,8 @@ from functools import cached_property
 import httpx2
 
 from bridge.backoff import Backoff
-from bridge.client.calls import RETRY_DELAYS, Call, Calls, Outcome
-from bridge.client.clients import run_call
+from bridge.client.calls import Calls
+from bridge.client.connection import RETRY_DELAYS, Call, Outcome, run_call
 from bridge.errors import BadRequest, BridgeError, Forbidden, Unauthenticated, Unavailable
 
 _TIMEOUT = httpx2.Timeout(30, connect=5)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from bridge.client.calls import Outcome
+from bridge.client.connection import Outcome
 from bridge.client.publishing.delivery import RunWriter
 from bridge.client.publishing.failover import Failover, Stopped
 from bridge.client.publishing.failures import Failures, Undelivered
