@@ -52,8 +52,10 @@ class Heap:
         if stop > self._stamps.shape[1]:
             stamps, self._stamps = self._stamps, np.empty((len(self._stamps), stop * 3 // 2), np.int64)
             self._stamps[:, :first] = stamps[:, :first]
+        assert events.sequence is not None
         self._stamps[0, first:stop] = events.sequence
         if len(self._stamps) > 1:
+            assert events.arrival is not None
             self._stamps[1, first:stop] = events.arrival
         self._push(rows)
         self._slack = _SLACK_BATCHES * (self.nbytes - before)

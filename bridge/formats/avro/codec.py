@@ -28,8 +28,15 @@ class StreamCodec:
         value_id: int,
         key_id: int | None,
         schema: Callable[[int | UUID], Type | str | None],
+        refresh: Callable[[], object] = lambda: None,
     ) -> None:
-        """`schema` gives the type under an id or GUID, or why it has none. Without `key_id`, a key is plain UTF-8."""
+        """`schema` gives the type under an id or GUID, or why it has none. Without `key_id`, a key is plain UTF-8.
+
+        `refresh` brings `schema` up to date. A batch of garbage names thousands of unknown ids, and needs it once.
+        """
+        self._refresh = refresh
+        self._unknown: set[int | UUID] = set()
+        """What the batch in hand names, and the registry lacked after the batch was read."""
         self.definition = definition
         self._value_id, self._key_id, self._schema = value_id, key_id, schema
         self._row = streams.row_type(definition)
@@ -60,6 +67,7 @@ class StreamCodec:
 
     def decode(self, messages: Messages) -> Decoded:
         """Never raises for what a message holds. An upsert's key is read from its value."""
+        self._unknown.clear()
         messages = self._with_prefixes(messages) if messages.headers else messages
         values, faults = pa.array(messages.values, pa.binary()), dict[int, str]()
         if not values.null_count and not messages.headers:
@@ -91,10 +99,20 @@ class StreamCodec:
         if (header[0], len(header)) != (1, 17):
             return header if len(header) == _FRAME else b"\xff"
         if (guid := UUID(bytes=header[1:])) not in self._guids:
-            if self._schema(guid) is None:
+            if self._type_of(guid) is None:
                 return _frame(_FIRST_GUID_ID - 1)
             self._guids.append(guid)
         return _frame(_FIRST_GUID_ID + self._guids.index(guid))
+
+    def _type_of(self, reference: int | UUID) -> Type | str | None:
+        if reference in self._unknown:
+            return None
+        if (found := self._schema(reference)) is None and not self._unknown:
+            self._refresh()
+            found = self._schema(reference)
+        if found is None:
+            self._unknown.add(reference)
+        return found
 
     def _as_rows(self, columns: Sequence[pa.Array]) -> pa.RecordBatch:
         return pa.RecordBatch.from_arrays(columns, schema=self.definition.arrow_schema)
@@ -152,14 +170,16 @@ class StreamCodec:
         ids = _schema_ids(framed)
         distinct = np.unique(ids).tolist() if len(ids) and ids.min() != ids.max() else ids[:1].tolist()
         records, valid = [pa.nulls(0, reader.arrow)], [positions[:0]]
-        for schema_id in distinct:
+        writers = {schema_id: self._writer(schema_id, reader) for schema_id in distinct}
+        if reasons := {schema_id: why for schema_id, why in writers.items() if isinstance(why, str)}:
+            pairs = zip(positions.tolist(), ids.tolist(), strict=True)
+            faults.update({at: reasons[schema_id] for at, schema_id in pairs if schema_id in reasons})
+        for schema_id, writer in writers.items():
+            if isinstance(writer, str):
+                continue
             some, places = framed, positions
             if len(distinct) > 1:
                 some, places = framed.filter(ids == schema_id), positions[ids == schema_id]
-            writer = self._writer(schema_id, reader)
-            if isinstance(writer, str):
-                faults.update(dict.fromkeys(places.tolist(), writer))
-                continue
             values, broken = decode(writer, some, skip=_FRAME)
             faults.update({int(places[at]): reason for at, reason in broken.items()})
             if writer.kind not in ("record", "union"):  # a key of one field, framed without a record around it
@@ -186,7 +206,7 @@ class StreamCodec:
         if schema_id == _FIRST_GUID_ID - 1:
             return "the schema GUID in its header is not in the registry"
         guid_at = schema_id - _FIRST_GUID_ID
-        writer = self._schema(self._guids[guid_at] if 0 <= guid_at < len(self._guids) else schema_id)
+        writer = self._type_of(self._guids[guid_at] if 0 <= guid_at < len(self._guids) else schema_id)
         if writer is None:
             return f"schema {schema_id} is not in the registry"
         if isinstance(writer, str):

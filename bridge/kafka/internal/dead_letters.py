@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from bridge.formats import Messages
@@ -82,7 +82,7 @@ class DeadLetters:
         """Adds `letters`, in place of any with the same ids, and removes those in `without`."""
         fitted = list(map(self._fitted, letters))
         values: dict[bytes | None, bytes | None] = {one.id.encode(): None for one in without}
-        values |= {one.id.encode(): DEAD_LETTER.write(asdict(one)) for one in fitted}
+        values |= {one.id.encode(): DEAD_LETTER.write(vars(one)) for one in fitted}
         return {self.topic: Messages(list(values), list(values.values()))} if values else {}
 
     def _fitted(self, letter: DeadLetter) -> DeadLetter:

@@ -74,10 +74,12 @@ class Registry:
 
     def codec(self, stream: StreamVersion) -> StreamCodec:
         def type_of(reference: int | UUID) -> Type | str | None:
-            schema = self.schema(reference)
+            schema = (self.external or self.catalog).schema(reference)
             return None if schema is None else schema.fault or schema.type
 
-        return StreamCodec(stream.definition, stream.value_id, stream.key_id, type_of)
+        return StreamCodec(
+            stream.definition, stream.value_id, stream.key_id, type_of, lambda: self.external or self.sync()
+        )
 
     def schema(self, reference: int | UUID) -> Schema | None:
         if self.external:

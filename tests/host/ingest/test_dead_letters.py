@@ -2,12 +2,14 @@ import base64
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from types import SimpleNamespace
 
 import pyarrow as pa
 
+from bridge.formats import Messages
 from bridge.kafka.internal.dead_letters import DeadLetter
 from bridge.kafka.internal.records import DEAD_LETTER
-from bridge.streams import Events
+from bridge.streams import Events, check_all
 from tests.cli.in_process import command
 from tests.plugins.landed import log_stream, values
 from tests.support import eventually
@@ -215,3 +217,22 @@ def test_rows_of_a_new_version_are_no_letters_for_a_cache_that_has_yet_to_see_it
         assert bridge.post(name, [{"k": "a", "v": 5_000_000_000}]).status_code == 200
     assert bridge.rows(name) == [{"k": "a", "v": 5_000_000_000}]
     assert bridge.letters(name) == []
+
+
+def test_a_batch_of_unknown_schemas_reads_the_registry_once_and_still_learns_of_a_new_one(bridge, name):
+    registry, syncs = bridge.bridge.services.registry, []
+    bridge.client.define(log_stream(name))
+    stale = registry.catalog
+    bridge.client.define(log_stream(name, note="string?") | {"version": "1.1.0"})
+    newer = registry.find(name)
+    lagging = SimpleNamespace(catalog=stale, external=None)
+    lagging.sync = lambda: [syncs.append(1), setattr(lagging, "catalog", registry.catalog)]
+    codec = type(registry).codec(lagging, stale.find(name))
+    unknown = [b"\0" + number.to_bytes(4) + b"any" for number in range(10**6, 10**6 + 500)]
+    guids = {at: [("__value_schema_id", b"\x01" + at.to_bytes(16))] for at in range(100)}
+    good = registry.codec(newer).encode(check_all(newer.definition, [{"k": "a", "v": 1}]).events).values
+    decoded = codec.decode(Messages([None] * 501, unknown + good, guids))
+    assert (decoded.events.rows.to_pylist(), len(decoded.faults), len(syncs)) == ([{"k": "a", "v": 1}], 500, 1)
+    assert decoded.faults[499] == "schema 1000499 is not in the registry"
+    codec.decode(Messages([None] * 500, unknown))
+    assert len(syncs) == 2
