@@ -19,6 +19,7 @@ SECTIONS = [
     "emitting",
     "views",
     "restart",
+    "stalls",
 ]
 
 

@@ -4,6 +4,7 @@ import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import repeat
 from typing import Any
@@ -56,10 +57,10 @@ def publish(ingest: Ingest, stream: StreamVersion, batches: list[pa.RecordBatch]
         ingest.publish(stream, CheckedBatch.of(stream.definition, batch), origin="benchmark")
 
 
-def hold_compaction_off(cluster: Cluster, topic: str, contract: str) -> None:
+def hold_compaction_off(cluster: Cluster, topic: str, contract: str, partitions: int = 1) -> None:
     """It would shorten a ticker's log, at a moment of the broker's choosing."""
     if contract == "ticker":
-        cluster.ensure_topic(topic, 1, {"cleanup.policy": "compact", "min.compaction.lag.ms": 86_400_000})
+        cluster.ensure_topic(topic, partitions, {"cleanup.policy": "compact", "min.compaction.lag.ms": 86_400_000})
 
 
 def filled_topic(
@@ -71,15 +72,22 @@ def filled_topic(
     """The name of a stream, of its topic, and of a namespace that has no other."""
     name = fresh_name()
     with write_path(settings, name) as (cluster, registry, ingest):
-        hold_compaction_off(cluster, name, contract)
-        publish(ingest, registry.define(definition(name, contract))[0], batches)
+        defined = definition(name, contract)
+        hold_compaction_off(cluster, name, contract, defined.partitions or 1)
+        publish(ingest, registry.define(defined)[0], batches)
     return name
 
 
 def run(settings: Settings) -> None:
     for workload in chosen(settings):
-        _produce(settings, workload)
-        _consume(settings, workload)
+        for one in (workload, replace(workload, title=f"{workload.title}, six partitions", partitions=6)):
+            _produce(settings, one)
+            _consume(settings, one)
+
+
+def _has_peers(settings: Settings, workload: Workload) -> bool:
+    """They are written for one partition."""
+    return peers.are_wanted(settings) and workload.partitions == 1
 
 
 def to_kafka(cluster: Cluster, registry: Registry, ingest: Ingest, workload: Workload, clock: Clock) -> None:
@@ -90,9 +98,10 @@ def to_kafka(cluster: Cluster, registry: Registry, ingest: Ingest, workload: Wor
 
 
 def expect_written(cluster: Cluster, topic: str, workload: Workload, frame_bytes: int = 5) -> None:
-    expect(cluster.offsets(topic, 1, "end"), {0: workload.records})
+    expect(sum(cluster.offsets(topic, workload.partitions, "end").values()), workload.records)
     with closing(Consumer({"bootstrap.servers": cluster.address, **BARE_CONSUMER})) as consumer:
-        expect(digest_of(_values(consumer, topic, workload.records), frame_bytes), workload.digest)
+        values = _values(consumer, topic, workload.records, workload.partitions)
+        expect(digest_of(values, frame_bytes, in_order=workload.partitions == 1), workload.digest)
 
 
 def _check_and_delete(cluster: Cluster, topic: str, workload: Workload, frame_bytes: int = 5) -> None:
@@ -101,8 +110,8 @@ def _check_and_delete(cluster: Cluster, topic: str, workload: Workload, frame_by
     cluster.delete_topics([topic])
 
 
-def _values(consumer: Consumer, topic: str, records: int) -> Iterator[list[bytes]]:
-    consumer.assign([TopicPartition(topic, 0, 0)])
+def _values(consumer: Consumer, topic: str, records: int, partitions: int) -> Iterator[list[bytes]]:
+    consumer.assign([TopicPartition(topic, partition, 0) for partition in range(partitions)])
     while records > 0:
         values = [message.value() for message in consumer.consume(min(10_000, records), 1)]
         records -= len(values)
@@ -144,7 +153,7 @@ def _produce(settings: Settings, workload: Workload) -> None:
             "bare produce": partial(bare, False),
             "bare produce_batch": partial(bare, True),
         }
-        if peers.are_wanted(settings):
+        if _has_peers(settings, workload):
             dicts = (row for batch in workload.batches for row in python_rows(definition.fields, batch))
             fastavro.writer(rows, avro_schema(definition), dicts)
             rows.flush()
@@ -183,7 +192,7 @@ def _consume(settings: Settings, workload: Workload) -> None:
             "kbridge": partial(to_cache, settings, name, held),
             "bare consume": partial(bare_consume, settings, name, workload.records),
         }
-        if peers.are_wanted(settings):
+        if _has_peers(settings, workload):
             contenders["Quix Streams"] = partial(_by_peer, peers.script(peers.QUIX, "quix_consume.py"), job, held)
             if java := peers.kafka_streams():
                 contenders["Kafka Streams"] = partial(_by_peer, java, job, held)
@@ -197,9 +206,9 @@ def _consume(settings: Settings, workload: Workload) -> None:
 
 def bare_consume(settings: Settings, topic: str, records: int, clock: Clock) -> None:
     with closing(Consumer({"bootstrap.servers": settings.kafka, **BARE_CONSUMER})) as consumer:
-        consumer.list_topics(topic)  # connects, as for the bare producer
+        partitions = len(consumer.list_topics(topic).topics[topic].partitions)  # connects, as for the bare producer
         with clock():
-            count = sum(map(len, _values(consumer, topic, records)))
+            count = sum(map(len, _values(consumer, topic, records, partitions)))
     expect(count, records)
 
 

@@ -4,7 +4,7 @@ import subprocess
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -41,19 +41,21 @@ class Workload:
     title: str
     fields: dict[str, Any]
     batches: list[pa.RecordBatch]
+    partitions: int = 1
 
     @property
     def records(self) -> int:
         return sum(map(len, self.batches))
 
     def definition(self, name: str, contract: str = "history") -> StreamDefinition:
-        return _definition(name, contract, self.fields)
+        return replace(_definition(name, contract, self.fields), partitions=self.partitions)
 
     @cached_property
     def digest(self) -> int:
         """Of all rows as Avro, by the codec that the codec's benchmark compares with fastavro."""
         codec = StreamCodec(self.definition("any"), 1, None, lambda schema_id: None)
-        return digest_of(codec.encode(Events(batch)).values for batch in self.batches)
+        values = (codec.encode(Events(batch)).values for batch in self.batches)
+        return digest_of(values, in_order=self.partitions == 1)
 
     def held(self, contract: str) -> list[int]:
         """How many rows a cache has in the end, and the sum of their sizes."""
@@ -63,8 +65,10 @@ class Workload:
         return [len(table), pc.sum(table.columns[-1]).as_py()]
 
 
-def digest_of(batches: Iterable[list[bytes]], frame_bytes: int = 5) -> int:
+def digest_of(batches: Iterable[list[bytes]], frame_bytes: int = 5, *, in_order: bool = True) -> int:
     """A frame names a schema's id, which differs between writers."""
+    if not in_order:
+        return sum(zlib.crc32(value[frame_bytes:]) for values in batches for value in values)
     digest = 0
     for values in batches:
         digest = zlib.crc32(b"".join([value[frame_bytes:] for value in values]), digest)
