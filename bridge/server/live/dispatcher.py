@@ -67,8 +67,8 @@ class Sleeper(Generic[State]):
                 dispatcher.start()
 
     def wake_when_free(self, lock: CollectorLock) -> None:
-        lock.observers[self._on_release] = None
         self._awaited = lock
+        lock.observers[self._on_release] = None
         if not lock.is_held:
             self._on_release()
 
