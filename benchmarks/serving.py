@@ -3,10 +3,9 @@
 import gc
 import multiprocessing
 import os
-import subprocess
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from multiprocessing.connection import Connection
 
@@ -59,7 +58,11 @@ def _json_over_http(settings: Settings) -> None:
         define = lambda name: ours.client.define(trades_definition(name, "ticker"))  # noqa: E731
         contenders = {"kbridge": partial(post, ours.url, ours.process.pid, define, partial(ours.rows, limit=1))}
         if peers.are_wanted(settings):
-            theirs = running.enter_context(_fastapi(settings))
+            job = {
+                "schema": avro_schema(definition),
+                "producer": {"bootstrap.servers": settings.kafka, **BARE_PRODUCER},
+            }
+            theirs = running.enter_context(peers.serving(peers.FASTAPI, "fastapi_avro.py", job))
             contenders["FastAPI with AvroSerializer"] = partial(
                 post, *theirs, lambda name: cluster.ensure_topic(name, 1, {}), lambda name: None
             )
@@ -82,19 +85,6 @@ def _arrow_over_http(settings: Settings) -> None:
             expect_written(cluster, name, workload)
 
         race("Arrow over HTTP to queryable ticker", workload.records, settings.runs, {"Client.publish": publish})
-
-
-@contextmanager
-def _fastapi(settings: Settings) -> Iterator[tuple[str, int]]:
-    producer = {"bootstrap.servers": settings.kafka, **BARE_PRODUCER}
-    job = {"schema": avro_schema(trades_definition("trades")), "producer": producer}
-    command = peers.script(peers.FASTAPI, "fastapi_avro.py")
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env={}) as server:
-        try:
-            print(peers.as_input(job), file=server.stdin, flush=True)
-            yield f"http://127.0.0.1:{int(server.stdout.readline())}", server.pid
-        finally:
-            server.kill()
 
 
 def _delay(settings: Settings) -> None:

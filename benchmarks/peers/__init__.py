@@ -8,6 +8,8 @@ import json
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +82,18 @@ def kafka_streams() -> list[Any] | None:
 
 def as_input(job: dict[str, Any]) -> str:
     return json.dumps(job | {"gc": GARBAGE_THRESHOLDS})
+
+
+@contextmanager
+def serving(requirements: str, name: str, job: dict[str, Any]) -> Iterator[tuple[str, int]]:
+    """The URL and process id of a peer that prints its port, and then serves."""
+    command = script(requirements, name)
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env={}) as server:
+        try:
+            print(as_input(job), file=server.stdin, flush=True)
+            yield f"http://127.0.0.1:{int(server.stdout.readline())}", server.pid
+        finally:
+            server.kill()
 
 
 def run(command: list[Any], job: dict[str, Any], clock: Clock) -> Any:

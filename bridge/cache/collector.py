@@ -359,6 +359,18 @@ def version_of(collector: Collector) -> int:
     return collector._hub.received + collector._hub.store.removals
 
 
+def latest_if_free(collector: Collector, keys: list[str], limit: int) -> Page | None:
+    """`latest` for an event loop. None if it would wait for the lock, or search a plain stream's tail."""
+    hub, wanted = collector._hub, collector._keys(keys)
+    if isinstance(hub.store, TailStore) or not collector._lock.try_acquire():
+        return None
+    try:
+        queries.require_held(hub, wanted)
+        return queries.latest_page(hub, wanted, None, limit)
+    finally:
+        collector._lock.__exit__()
+
+
 def _checked(limit: int) -> int:
     if limit < 1:
         raise BadRequest("limit must be 1 or more")

@@ -192,6 +192,13 @@ class Bridge:
             raise BadRequest(f"{name!r} is worked out from {entry.stream!r} by a collector; publish to that")
         return self.services.registry.find(name)
 
+    def known(self, name: str) -> StreamVersion | None:
+        """`writable` for an event loop: None where that would ask Kafka or raise."""
+        if not self._connected.is_set():
+            return None
+        catalog = self.services.registry.catalog
+        return catalog.by_name.get(name) or catalog.streams.get(name)
+
     def acknowledge_loss(self, name: str) -> list[str]:
         """Ends the reports of what the topics of all the stream's versions have lost, and returns them."""
         name, services = self.writable(name).definition.name, self.services

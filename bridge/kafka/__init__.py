@@ -8,8 +8,9 @@ from bridge.kafka.internal import (
     DEMAND, DISCARDED, Controls, ControlState, DeadLetter, DeadLetters, NamedWriters, Position, TopicState,
 )
 from bridge.kafka.merging import MergingReader
+from bridge.kafka.producers import ExclusiveProducer
 from bridge.kafka.reader import BATCH_SIZE, Gap, LogTruncated, Reader, TopicReplaced, has_reached, lag_behind
 from bridge.kafka.received import Fingerprint, Received, bad_rows_of, origin_of
 from bridge.kafka.registry import LEVELS, MAX_REFERENCES, Catalog, ExternalRegistry, Registry, Schema, StreamVersion
 from bridge.kafka.settings import KafkaSettings, SettingsWithPaths, check_settings, without_aliases
-from bridge.kafka.writer import ExclusiveProducer, Writer
+from bridge.kafka.writer import SMALL_WRITE, Writer

@@ -15,8 +15,10 @@ from bridge.host import Bridge
 from bridge.server.access import Gate, Guard, bounded_protocol, server_context
 from bridge.server.console import router as console_router
 from bridge.server.http import problem_response
-from bridge.server.routes import ROUTERS, RequestMetrics, WriteQueue, plugin_router
+from bridge.server.routes import HOT_ROUTES, ROUTERS, RequestMetrics, plugin_router
+from bridge.server.short_way import ShortWay
 from bridge.server.sockets import PATIENCE_SECONDS, SocketProtocol
+from bridge.server.writes import WriteQueue
 
 _DRAIN_SECONDS = 5
 UNTAKEN_SECONDS = 120
@@ -41,7 +43,8 @@ def create_app(
         app.include_router(plugin_router(bridge))
         app.state.guard = guard = guard or Guard(bridge.setup.config)
         app.state.requests, app.state.connections = RequestMetrics(bridge), ()
-        app.add_middleware(Gate, app, bridge, guard, on_loopback)
+        short_ways = {route: ShortWay(route, bridge) for route in HOT_ROUTES}
+        app.add_middleware(Gate, app, bridge, guard, on_loopback, short_ways)
     return app
 
 

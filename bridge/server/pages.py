@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 from fastapi import Response
 
-from bridge.cache import Page
+from bridge.cache import Page, latest_if_free
 from bridge.errors import BadRequest, Unavailable
 from bridge.host import Bridge, Cache
 from bridge.kafka import Offsets
@@ -66,6 +66,14 @@ def latest_page(cache: Cache, keys: list[str] | None, *, cursor: str | None, lim
     page = cache.collector.latest(keys, after=after, limit=limit)
     position = page.next if is_tail or page.next is None else json_keys(definition, [page.next])[0]
     return _answer(cache, page, "rows", position)
+
+
+def point_read(bridge: Bridge, stream: str, keys: list[str], write_token: str | None) -> Answer | None:
+    """The latest rows of a few keys, on one page. None where that would mean waiting."""
+    if (written := offsets_of(write_token)) is None or (cache := bridge.ready_cache(stream, written)) is None:
+        return None
+    page = latest_if_free(cache.collector, keys, len(keys))
+    return None if page is None else _answer(cache, page, "rows", None)
 
 
 def history_page(

@@ -3,7 +3,7 @@
 from bridge.streams.classes import as_mapping
 from bridge.streams.definition import RESERVED_FIELDS, Contract, StreamDefinition, key_fields, version_order, zone_of
 from bridge.streams.events import (
-    BEGIN, END, LISTING, MODE, REMOVE, SNIP, TX, Events, Flag, Int64s, concat_events, flag_names,
+    BEGIN, END, FEW_ROWS, LISTING, MODE, REMOVE, SNIP, TX, Events, Flag, Int64s, concat_events, flag_names,
 )
 from bridge.streams.evolution import obstacles, resolve
 from bridge.streams.forms import (
@@ -17,7 +17,7 @@ from bridge.streams.keys import (
 from bridge.streams.names import from_avro_name, to_topic_name
 from bridge.streams.types import (
     BINARY, INTEGERS, MAX_FIELDS, MAX_NESTING, MAX_PRECISION, NESTED, NUMERIC, PER_SECOND, TEMPORAL, TEXT, TIMES_OF_DAY,
-    TIMESTAMPS, EpochUnit, Field, Type, as_guessed, as_integers, integer_bounds, walk,
+    TIMESTAMPS, EpochUnit, Field, Type, arrow_schema, as_guessed, as_integers, integer_bounds, walk,
 )
 from bridge.streams.values import (
     BOOLEAN_WORDS, CODE, NON_FINITE, ZONE_NAME, Refused, Rows, as_entry_lists, check_all, check_column, check_rows,

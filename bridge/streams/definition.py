@@ -50,6 +50,10 @@ class StreamDefinition:
         self._check_key_and_time()
         self._check_options()
 
+    def __hash__(self) -> int:
+        """Cheap however many fields there are, since much is cached by definition."""
+        return hash((self.name, self.version))
+
     @property
     def id(self) -> str:
         """`name:version`."""

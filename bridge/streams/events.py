@@ -12,6 +12,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 Int64s = NDArray[np.int64]
+FEW_ROWS = 12
+"""Up to this many, a loop over rows costs less than the fixed cost of working by columns."""
 
 
 class Flag(IntFlag):

@@ -1,6 +1,7 @@
 """Events as Kafka messages: Confluent framing, keys, tombstones and headers."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from uuid import UUID
 
 import numpy as np
@@ -10,8 +11,9 @@ from bridge import streams
 from bridge.formats.avro.buffers import offsets_of, windows_over
 from bridge.formats.avro.decoding import decode
 from bridge.formats.avro.encoding import encode
+from bridge.formats.avro.few_rows import RowCodec
 from bridge.formats.messages import FLAGS_HEADER, TIME_HEADER, Decoded, Messages, headers_of
-from bridge.streams import Events, Flag, Int64s, StreamDefinition, Type
+from bridge.streams import FEW_ROWS, Events, Flag, Int64s, StreamDefinition, Type
 
 _FRAME_PARTS = np.dtype([("magic", "u1"), ("id", ">u4")])
 _FRAME = _FRAME_PARTS.itemsize
@@ -45,8 +47,19 @@ class StreamCodec:
         self._guids: list[UUID] = []
         self._unreadable: dict[tuple[int, bool], str | None] = {}
 
+    @cached_property
+    def _by_row(self) -> RowCodec | None:
+        return RowCodec(self._row, _frame(self._value_id)) if RowCodec.suits(self._row) else None
+
+    @cached_property
+    def _keys_by_row(self) -> RowCodec | None:
+        return RowCodec(self._key, _frame(self._key_id)) if self._key_id is not None else None
+
     def encode(self, events: Events) -> Messages:
         rows, flags = events.rows, events.flags
+        if len(rows) <= FEW_ROWS and flags is None and self._by_row:
+            framed = self._keys_by_row and self._keys_by_row.encode(rows.select(self.definition.key))
+            return Messages(framed or self._encode_keys(rows).to_pylist(), self._by_row.encode(rows))
         removed = np.zeros(0, bool) if flags is None else (flags & streams.REMOVE) != 0
         upserts = rows.filter(~removed) if removed.any() else rows
         encoded = (self._encode_keys(rows), encode(self._row.fields, upserts.columns, _frame(self._value_id)))
@@ -58,7 +71,7 @@ class StreamCodec:
         return Messages(keys, values, headers_of(self.definition, events), size_bound)
 
     def _encode_keys(self, rows: pa.RecordBatch) -> pa.Array:
-        columns = rows.select(self.definition.key).columns
+        columns = list(map(rows.column, self.definition.key))
         if not columns:
             return pa.nulls(len(rows), pa.binary())
         if self._key_id is None:
@@ -68,6 +81,9 @@ class StreamCodec:
     def decode(self, messages: Messages) -> Decoded:
         """Never raises for what a message holds. An upsert's key is read from its value."""
         self._unknown.clear()
+        is_few = len(messages) <= FEW_ROWS and not messages.headers
+        if is_few and self._by_row and (few := self._by_row.decode(messages.values)) is not None:
+            return Decoded(Events(few), np.arange(len(few)), {})
         messages = self._with_prefixes(messages) if messages.headers else messages
         values, faults = pa.array(messages.values, pa.binary()), dict[int, str]()
         if not values.null_count and not messages.headers:

@@ -2,5 +2,5 @@
 
 from bridge.host.ingest.checked_batch import CheckedBatch
 from bridge.host.ingest.dead_letters import discard_letters, replay_letters
-from bridge.host.ingest.ingest import Ingest, dead_letter_of
+from bridge.host.ingest.ingest import Ingest, WriteResult, dead_letter_of
 from bridge.host.ingest.loads import StreamLoads

@@ -4,16 +4,18 @@ import logging
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from bridge.errors import BadRequest, Refusal, Unavailable
 from bridge.files import BadRow
-from bridge.formats import Messages
+from bridge.formats import Messages, StreamCodec
 from bridge.host.ingest.checked_batch import CheckedBatch
 from bridge.host.ingest.topics import Topics
 from bridge.kafka import (
+    SMALL_WRITE,
     Cluster,
     Controls,
     DeadLetter,
@@ -39,7 +41,7 @@ class WriteResult:
     rejected: list[Refusal] = field(default_factory=list)
     last_sequence: int | None = None
     offsets: Offsets | None = None
-    """Past all that was written. None if Kafka went away before it could be asked."""
+    """Past all that was written, perhaps only in the partitions written to. None if Kafka did not tell."""
 
 
 class Ingest:
@@ -52,8 +54,10 @@ class Ingest:
         self._lock = threading.Lock()
         self._written: dict[str, Offsets] = {}
         self._unlocated: set[str] = set()
-        self.counts: dict[str, Counter[str]] = {}
-        """By stream name, the `accepted`, `duplicates` and `dead_letters` of writes that Kafka has acknowledged."""
+        self.counts: dict[str, dict[str, int]] = {}
+        """By stream name, the `accepted`, `duplicates` and `dead_letters` of writes that Kafka has acknowledged.
+        Replaced for a new name, so that others may read it without the lock."""
+        self._codecs: dict[str, StreamCodec] = {}
 
     def close(self) -> None:
         self.named.close()
@@ -99,13 +103,13 @@ class Ingest:
         ]
         kept += refused_rows
         if publisher is None:
-            end = None
-            if self.topics.partitions(stream) == 1 and not kept:
-                end = self._writer.write_and_locate(stream.topic, messages)
+            ends = None
+            if 0 < len(messages) <= SMALL_WRITE and not kept:
+                ends = self.start(stream, messages).result()
             else:
                 self._writer.write({stream.topic: messages, **self.dead_letters.as_write([one for _, one in kept])})
             self.count(stream.definition.name, accepted=len(messages), dead_letters=len(kept))
-            offsets = self.locate(stream) if end is None else self._note(stream, {0: end})
+            offsets = self.locate(stream) if ends is None else self._note(stream, ends)
             return WriteResult(len(messages), 0, rejected, None, offsets)
         if stamp:
             messages = _stamped(messages, publisher, numbers)
@@ -131,6 +135,17 @@ class Ingest:
         self.count(stream.definition.name, accepted=accepted, duplicates=duplicates, dead_letters=len(kept))
         return WriteResult(accepted, duplicates, rejected, position.sequence, self.locate(stream))
 
+    def start(self, stream: StreamVersion, messages: Messages) -> Future[Offsets | None]:
+        """Starts a small write without waiting. Pass its result to `acknowledge` before you answer."""
+        return self._writer.start(stream.topic, messages)
+
+    def acknowledge(self, stream: StreamVersion, count: int, ends: Offsets | None) -> Offsets | None:
+        """Makes later queries wait for the write. Asks nothing of Kafka."""
+        self.count(stream.definition.name, accepted=count)
+        if ends is None:
+            self._unlocated.add(stream.topic)
+        return None if ends is None else self._note(stream, ends)
+
     def last_sequence(self, stream: StreamVersion, publisher: str) -> int | None:
         return self.named.position(self.topics.position_scope(stream), publisher).sequence
 
@@ -143,17 +158,19 @@ class Ingest:
         self._writer.write(self.dead_letters.as_write(letters, without))
 
     def count(self, name: str, **amounts: int) -> None:
-        """Replaces `counts`, so that others may read it without the lock."""
         with self._lock:
-            totals = Counter(self.counts.get(name))
-            totals.update(amounts)
-            self.counts = self.counts | {name: totals}
+            if name not in self.counts:
+                self.counts = self.counts | {name: dict.fromkeys(("accepted", "duplicates", "dead_letters"), 0)}
+            for what, amount in amounts.items():
+                self.counts[name][what] += amount
 
     def encode(
         self, stream: StreamVersion, batch: CheckedBatch, overhead: int = _MESSAGE_OVERHEAD
     ) -> tuple[CheckedBatch, Messages]:
         """Rows that Kafka would refuse for their size join the bad ones before anything is written."""
-        codec, limit = self._registry.codec(stream), self._cluster.max_message_bytes
+        if (codec := self._codecs.get(stream.tag)) is None:
+            codec = self._codecs[stream.tag] = self._registry.codec(stream)
+        limit = self._cluster.max_message_bytes
         messages = codec.encode(batch.events)
         oversized = messages.larger_than(limit - overhead)
         if not oversized:
@@ -184,7 +201,8 @@ class Ingest:
     def _note(self, stream: StreamVersion, end: Offsets) -> Offsets:
         with self._lock:
             known = self._written.get(stream.topic, {})
-            self._written[stream.topic] = known = {one: max(offset, known.get(one, 0)) for one, offset in end.items()}
+            known = known | {one: offset for one, offset in end.items() if offset >= known.get(one, 0)}
+            self._written[stream.topic] = known
         return known
 
     def written(self, stream: StreamVersion, *, by_anyone: bool = False) -> Offsets:

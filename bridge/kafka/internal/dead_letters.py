@@ -9,8 +9,8 @@ from bridge.formats import Messages
 from bridge.kafka.cluster import Cluster, Topic
 from bridge.kafka.internal.log import COMPACTED
 from bridge.kafka.internal.records import DEAD_LETTER
+from bridge.kafka.producers import Write
 from bridge.kafka.reader import Reader
-from bridge.kafka.writer import Write
 
 _MAX_TEXT = 1000
 _ENVELOPE_BYTES = 10_000

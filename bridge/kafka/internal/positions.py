@@ -14,7 +14,7 @@ from bridge.formats import Messages
 from bridge.kafka.cluster import Cluster
 from bridge.kafka.internal.log import COMPACTED, InternalLog
 from bridge.kafka.internal.records import POSITION
-from bridge.kafka.writer import FENCED, ExclusiveProducer, Write
+from bridge.kafka.producers import FENCED, ExclusiveProducer, Write
 
 _MAX_IDLE = 32
 _MAX_ACTIVE = 32

@@ -1,8 +1,10 @@
 """What every HTTP request and WebSocket passes before it reaches a route."""
 
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import cached_property, lru_cache
+from typing import Any
 
 from fastapi import FastAPI, Response
 from fastapi.concurrency import run_in_threadpool
@@ -21,13 +23,24 @@ from bridge.server.access.guard import Guard
 from bridge.server.access.needs import ANYWHERE, KNOWN, NEEDS, UNLISTED, Need, Parameters, on_stream
 from bridge.server.callers import NOBODY, Caller
 from bridge.server.http import current_caller, json_response, problem_of
+from bridge.server.short_way import ShortWay
 from bridge.wire import NOT_STARTED
 
 
 class Gate:
     """Finds the route as the router will, so that the two cannot differ on what a path means."""
 
-    def __init__(self, app: ASGIApp, routes_of: FastAPI, bridge: Bridge, guard: Guard, on_loopback: bool) -> None:
+    def __init__(
+        self,
+        app: ASGIApp,
+        routes_of: FastAPI,
+        bridge: Bridge,
+        guard: Guard,
+        on_loopback: bool,
+        short_ways: Mapping[Any, ShortWay],
+    ) -> None:
+        """`short_ways` are by their routes' functions."""
+        self._short_ways = short_ways
         self._app, self._routes_of, self._bridge, self._guard = app, routes_of, bridge, guard
         self._settings, self._on_loopback = bridge.setup.config.http, on_loopback
         self._publishers = {
@@ -53,7 +66,7 @@ class Gate:
 
     async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         look_up = self._look_up_cached if len(scope["path"]) < 500 else self._look_up
-        route, need, parameters = look_up(scope["type"], scope.get("method", "WS"), scope["path"])
+        route, need, parameters, short_way = look_up(scope["type"], scope.get("method", "WS"), scope["path"])
         send = self._measuring(send, route, parameters.get("stream", ""))
         with ExitStack() as held:
             try:
@@ -66,6 +79,9 @@ class Gate:
             if caller.authorization and scope["path"] in self._publishers:
                 # A plugin may store the headers that it is given.
                 scope["headers"] = [header for header in scope["headers"] if header[0] != b"authorization"]
+            if short_way is not None:
+                scope["path_params"] = parameters
+                return await short_way(scope, receive, send, self._app)
             return await self._app(scope, receive, agreeing_on_protocol(scope, send))
 
     def _measuring(self, send: Send, route: str, stream: str) -> Send:
@@ -78,14 +94,15 @@ class Gate:
 
         return measure
 
-    def _look_up(self, kind: str, method: str, path: str) -> tuple[str, Need, Parameters]:
+    def _look_up(self, kind: str, method: str, path: str) -> tuple[str, Need, Parameters, ShortWay | None]:
         scope = {"type": kind, "method": method, "path": path}
         for route in self._routes:
             match, found = route.matches(scope)
             if match is Match.FULL:
                 name = f"{method.replace('HEAD', 'GET')} {route.path}"
-                return name, NEEDS.get(name) or self._publishers.get(route.path or "", UNLISTED), found["path_params"]
-        return "none", KNOWN, {}
+                need = NEEDS.get(name) or self._publishers.get(route.path or "", UNLISTED)
+                return name, need, found["path_params"], self._short_ways.get(found.get("endpoint"))
+        return "none", KNOWN, {}, None
 
     async def _admit(self, scope: Scope, need: Need, parameters: Parameters) -> Caller:
         headers, address = Headers(scope=scope), (scope.get("client") or ["unknown"])[0]

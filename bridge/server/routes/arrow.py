@@ -16,26 +16,26 @@ _MAX_VALUES = 64 << 20
 _HEADER, _DICTIONARY_DATA, _NODES, _BUFFERS, _COMPRESSION = 2, 1, 1, 2, 3
 
 
-def read_table(body: bytes) -> pa.Table:
+def read_table(body: bytes, most_bytes: int = _MAX_BYTES, most_values: int = _MAX_VALUES) -> pa.Table:
+    def require_within(size: int, values: int) -> None:
+        if size > most_bytes or values > most_values:
+            most = f"{most_bytes >> 20} MiB or {most_values:,} values"
+            raise TooLarge(f"unpacked, the body is over {most}; send it in parts")
+
     try:
         sizes = [
             _unpacked_size(message) for message in pa.ipc.MessageReader.open_stream(body) if message.type != "schema"
         ]
-        _require_within(sum(size for size, _ in sizes), sum(values for _, values in sizes))
+        require_within(sum(size for size, _ in sizes), sum(values for _, values in sizes))
         table = pa.ipc.open_stream(body).read_all()
         table.validate(full=True)
         if any(map(_may_share_values, table.schema.types)):
             chunks = (chunk for column in table.columns for chunk in column.chunks)
-            _require_within(sum(map(_expanded_size, chunks)), len(table))
-        _require_within(0, len(table))
+            require_within(sum(map(_expanded_size, chunks)), len(table))
+        require_within(0, len(table))
     except (pa.ArrowException, OSError, UnicodeError, *FlatTable.FAULTS) as error:
         raise UnreadableInput(f"the body is not a valid Arrow IPC stream: {error}") from None
     return table
-
-
-def _require_within(size: int, values: int) -> None:
-    if size > _MAX_BYTES or values > _MAX_VALUES:
-        raise TooLarge(f"unpacked, the body is over {_MAX_BYTES >> 20} MiB or {_MAX_VALUES:,} values; send it in parts")
 
 
 def _unpacked_size(message: pa.ipc.Message) -> tuple[int, int]:

@@ -4,20 +4,25 @@ import re
 from dataclasses import replace
 from email.message import Message
 from functools import lru_cache, partial
+from typing import Any
+
+import pyarrow as pa
 
 from bridge.errors import BadRequest, TooLarge, UnreadableInput
 from bridge.files import REPEATABLE, DataFile, FileOptions, JsonColumns
 from bridge.host import CheckedBatch
+from bridge.kafka import SMALL_WRITE
 from bridge.server.http import validated
 from bridge.server.routes.arrow import read_table
 from bridge.streams import StreamDefinition, parse_json, unwrapped, walk
-from bridge.wire import ARROW
+from bridge.wire import ARROW, REFUSED
 
 JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/x-jsonlines", "application/jsonlines")
 _AS_FILES = {"text/csv": "csv", "text/tab-separated-values": "tsv", **dict.fromkeys(JSON_LINES, "jsonl")}
 _GIVES_SPELLING = re.compile(r';\s*(time[-_]format=|type="[^"]*=)', re.IGNORECASE)
 _FLAG = re.compile(rf"(?<![^ (])--({'|'.join(FileOptions.model_fields).replace('_', '-')})\b")
 _SHORTCUT_PAYS_FROM = 30_000
+_HARMLESS = ("", "charset=utf-8")
 _shortcut = lru_cache(256)(JsonColumns)
 
 
@@ -47,14 +52,36 @@ def check_body(definition: StreamDefinition, body: bytes, content_type: str) -> 
     columns = _shortcut(definition).of_array(body) if len(body) >= _SHORTCUT_PAYS_FROM else None
     if columns is not None and not (batch := CheckedBatch.of(definition, columns)).bad:
         return batch
-    has_decimals = any(type_.kind == "decimal" for member in definition.fields for type_ in walk(member.type))
+    return CheckedBatch.of(definition, _json_rows(definition, body))
+
+
+def few_rows(definition: StreamDefinition, body: bytes, content_type: str) -> list[Any] | pa.Table | None:
+    """The unchecked rows of a small body of plain JSON or Arrow. None for any other, and for one that is wrong."""
+    media_type, _, parameters = content_type.lower().partition(";")
+    if len(body) >= _SHORTCUT_PAYS_FROM or media_type.strip() in _AS_FILES or parameters.strip() not in _HARMLESS:
+        return None
     try:
-        rows = parse_json(body, exact=has_decimals)
+        most = 2 * len(body)  # or a compressed body could hold the event loop
+        rows = read_table(body, most, most) if media_type.strip() == ARROW else _json_rows(definition, body)
+    except (UnreadableInput, TooLarge):
+        return None
+    has_notes = isinstance(rows, pa.Table) and REFUSED in (rows.schema.metadata or ())
+    return None if has_notes or len(rows) > SMALL_WRITE else rows
+
+
+@lru_cache(4096)
+def _has_decimals(definition: StreamDefinition) -> bool:
+    return any(type_.kind == "decimal" for member in definition.fields for type_ in walk(member.type))
+
+
+def _json_rows(definition: StreamDefinition, body: bytes) -> list[Any]:
+    try:
+        rows = parse_json(body, exact=_has_decimals(definition))
     except ValueError as error:
         raise UnreadableInput(
             f"the body is not JSON: {error}. For other forms set Content-Type: {JSON_LINES[0]}, text/csv or {ARROW}"
         ) from None
-    return CheckedBatch.of(definition, unwrapped(definition, rows if isinstance(rows, list) else [rows]))
+    return unwrapped(definition, rows if isinstance(rows, list) else [rows])
 
 
 def _check_as_file(definition: StreamDefinition, body: bytes, content_type: str, format_: str) -> CheckedBatch:

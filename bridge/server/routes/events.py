@@ -1,56 +1,28 @@
 """Publishing."""
 
-import asyncio
 import logging
 from collections.abc import Callable
 from dataclasses import asdict
 from datetime import UTC, datetime
 from functools import partial
-from types import MappingProxyType
 from typing import Annotated, Any, Literal
 
-from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Path, Query, Request, Response
 
 from bridge.errors import BadRequest, DifferentDefinition, Refusal, Unavailable
 from bridge.files import BadRow
-from bridge.host import Bridge, CheckedBatch, StreamLoads
-from bridge.kafka import DeadLetter
+from bridge.host import Bridge, CheckedBatch, StreamLoads, WriteResult
+from bridge.kafka import DeadLetter, StreamVersion
 from bridge.server import http
-from bridge.server.http import Slots, TheBridge
-from bridge.server.routes.bodies import JSON_LINES, check_body, media_type_of
+from bridge.server.http import TheBridge
+from bridge.server.routes.bodies import JSON_LINES, check_body, few_rows, media_type_of
 from bridge.server.routes.dead_letters import part_of_load, refused_by_sender
 from bridge.server.shapes import PROBLEMS, LastSequence, Published, body_of
-from bridge.wire import ARROW, DEFINITION_TAG, NOT_STARTED, PUBLISHER_NAME
+from bridge.server.writes import CutShort, NotStarted
+from bridge.wire import ARROW, DEFINITION_TAG, PUBLISHER_NAME
 
 router = APIRouter(prefix="/v1/streams/{stream}", tags=["events"], responses=PROBLEMS)
 _log = logging.getLogger("bridge")
-
-
-class _CutShort(Unavailable):
-    """The server stopped before Kafka answered."""
-
-
-class _NotStarted(Unavailable):
-    headers = MappingProxyType({NOT_STARTED: "true"})
-
-
-class WriteQueue:
-    """Writes have their own threads, so that a stalled Kafka cannot starve queries."""
-
-    def __init__(self) -> None:
-        when_full = "too many writes are waiting, and this one was not started; send it again"
-        self._threads, self._slots = CapacityLimiter(16), Slots(256, when_full, _NotStarted)
-
-    async def run(self, request: Request, write: Callable[[bytes], dict[str, Any]]) -> Response:
-        try:
-            with self._slots:
-                body = await http.read_body(request, http.MAX_BODY_BYTES)
-                return http.json_response(await to_thread.run_sync(write, body, limiter=self._threads))
-        except asyncio.CancelledError:
-            if not request.app.state.is_closing():
-                raise
-            raise _CutShort("the bridge is stopping, and Kafka has not acknowledged this write; send again") from None
 
 
 def publish_body(
@@ -70,7 +42,7 @@ def publish_body(
     try:
         target = bridge.writable(stream)
     except Unavailable as error:
-        raise _NotStarted(str(error)) from None
+        raise NotStarted(str(error)) from None
     if tag not in (None, target.tag):
         raise DifferentDefinition(f"the rows were made for another definition than {target.definition.id}")
     batch = check_body(target.definition, body, content_type)
@@ -92,7 +64,26 @@ def publish_body(
             stamp=stamp,
             refused_rows=refused,
         )
-    offsets = None if receipt.offsets is None else [receipt.offsets[one] for one in sorted(receipt.offsets)]
+    return _answer(target, receipt)
+
+
+async def _publish_small(
+    request: Request, bridge: Bridge, stream: str, on_read: Callable[[int], None], body: bytes
+) -> dict[str, Any] | None:
+    """Stays on the event loop. None for all that is large, unusual or wrong, with nothing written."""
+    target = bridge.known(stream)
+    if target is None or request.headers.get(DEFINITION_TAG) not in (None, target.tag):
+        return None
+    if not (rows := few_rows(target.definition, body, request.headers.get("content-type", ""))):
+        return None
+    on_read(len(rows))
+    receipt = await request.app.state.writes.together(bridge.services.ingest, target, rows, len(body))
+    return None if receipt is None else _answer(target, receipt)
+
+
+def _answer(target: StreamVersion, receipt: WriteResult) -> dict[str, Any]:
+    ends = receipt.offsets
+    offsets = [ends.get(one, 0) for one in range(max(target.partitions, max(ends) + 1))] if ends else None
     return {
         "accepted": receipt.accepted,
         "duplicates": receipt.duplicates,
@@ -142,9 +133,10 @@ async def publish(
         tag=request.headers.get(DEFINITION_TAG),
         on_checked=rows.append,
     )
+    if_small = None if publisher or stamp else partial(_publish_small, request, bridge, stream, rows.append)
     try:
-        response: Response = await request.app.state.writes.run(request, write)
-    except _CutShort:
+        response: Response = await request.app.state.writes.run(request, write, if_small)
+    except CutShort:
         count = f"{rows[0]:,} undelivered rows" if rows else "an undelivered write"
         _log.warning("stopping with %s for %r; the sender is told to send again", count, stream)
         raise

@@ -9,12 +9,13 @@ from fastapi.concurrency import run_in_threadpool
 from bridge.errors import BadRequest
 from bridge.host import Bridge, Stripes
 from bridge.server.http import Int64, TheBridge, refuse_unknown_parameters
-from bridge.server.pages import cache_after, history_page, latest_page
+from bridge.server.pages import cache_after, history_page, latest_page, point_read
 from bridge.server.shapes import PROBLEMS, RowsPage
 from bridge.server.striped import StripedQuery, gather
 
 router = APIRouter(prefix="/v1/streams/{stream}", tags=["queries"], responses=PROBLEMS)
 _PAGING = ("key", "limit", "cursor", "int64", "write_token", "partition")
+_MOST_KEYS_ON_LOOP = 32
 _KEY_HELP = "A key of several fields is a JSON array."
 Limit = Annotated[int, Query(ge=1, le=100_000)]
 Cursor = Annotated[str | None, Query(description="The `next` of the page before. It works on any replica.")]
@@ -38,6 +39,9 @@ async def latest_rows(
 ) -> Response:
     """The latest row of each key, in order of key. Under the stream contract, the recent events, oldest first."""
     refuse_unknown_parameters(request, *_PAGING)
+    is_point_read = len(key or ()) <= min(limit, _MOST_KEYS_ON_LOOP) and not cursor and not partition
+    if key and is_point_read and (answer := point_read(bridge, stream, key, write_token)):
+        return answer.response(request.headers.get("accept", ""), int64)
     read_page = partial(latest_page, cursor=cursor, limit=limit)
     query = StripedQuery("rows", key, limit, write_token, partition or [], {"cursor": cursor}, read_page)
     return await _answer(request, bridge, stream, query, int64)

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bridge.streams.events import FEW_ROWS
 from bridge.streams.types import BINARY, TIMES_OF_DAY, TIMESTAMPS, Field, Type
 from bridge.streams.values.columns import as_entry_lists
 
@@ -89,10 +90,12 @@ def _json_leaf(array: pa.Array, type_: Type, longs_as_text: bool) -> list[Any]:
         return [None if number is None else f"{number:f}" for number in array.to_pylist()]
     if kind in ("float", "double"):
         # By way of text, a float keeps its shortest spelling: 0.1, not 0.10000000149011612.
-        array = array if kind == "double" else array.cast(pa.string()).cast(pa.float64())
-        if array.null_count or not np.isfinite(array.to_numpy()).all():
-            return [_json_number(number) for number in array.to_pylist()]
-    elif kind in TIMESTAMPS:
+        numbers: list[Any] = (array if kind == "double" else array.cast(pa.string()).cast(pa.float64())).to_pylist()
+        return numbers if not array.null_count and math.isfinite(sum(numbers)) else list(map(_json_number, numbers))
+    if kind in TIMESTAMPS and len(array) <= FEW_ROWS and not array.null_count:
+        moments = np.datetime_as_string(array.to_numpy(), "ns" if "nanos" in kind else "us").tolist()
+        return [moment + "Z" for moment in moments] if type_.arrow.tz else list(moments)
+    if kind in TIMESTAMPS:
         spelt = array.view(pa.timestamp(array.type.unit)).cast(pa.timestamp("ns" if "nanos" in kind else "us"))
         array = pc.binary_replace_slice(spelt.cast(pa.string()), 10, 11, "T")
         if type_.arrow.tz:

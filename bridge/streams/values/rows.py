@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
 from typing import Any, TypeAlias
 
@@ -14,10 +15,10 @@ from bridge.documents import did_you_mean
 from bridge.errors import Refusal, RowsRefused
 from bridge.streams.classes import as_mapping
 from bridge.streams.definition import RESERVED_FIELDS, StreamDefinition, zone_of
-from bridge.streams.events import LISTING, REMOVE, Events, Flag, Int64s
+from bridge.streams.events import FEW_ROWS, LISTING, REMOVE, Events, Flag, Int64s
 from bridge.streams.types import Field, Type
 from bridge.streams.values.columns import check_column
-from bridge.streams.values.scalars import shown, stored_default
+from bridge.streams.values.scalars import Checker, Refused, checker, shown, stored_default
 
 Rows: TypeAlias = Iterable[Any] | pa.RecordBatch | pa.Table
 """Dicts, dataclasses or pydantic models, or anything that Arrow takes as a table, such as a data frame."""
@@ -42,8 +43,28 @@ class Checked:
 
 def check_rows(definition: StreamDefinition, rows: Rows, *, text: bool = False) -> Checked:
     """With `text`, the columns are cells of a text file: numbers are spelt out, and null is an empty cell."""
+    if type(rows) is list and len(rows) <= FEW_ROWS and not text and (few := _all_good(definition, rows)):
+        return few
     source = _ArrowRows(rows) if hasattr(rows, "__arrow_c_stream__") else _DictRows(rows)
     return _Check(definition, source, text).run()
+
+
+def _all_good(definition: StreamDefinition, rows: list[Any]) -> Checked | None:
+    """By the rule for a record. None if any row is bad or is more than its fields, which the columns then judge."""
+    if not all(type(row) is dict and row.keys().isdisjoint(RESERVED_FIELDS) for row in rows):
+        return None
+    check, struct = _row_rule(definition, id(definition))
+    try:
+        batch = pa.RecordBatch.from_struct_array(pa.array(list(map(check, rows)), struct))
+    except Refused:
+        return None
+    return Checked(Events(batch), np.arange(len(rows)), [], None)
+
+
+@lru_cache(maxsize=4096)
+def _row_rule(definition: StreamDefinition, identity: int) -> tuple[Checker, pa.DataType]:
+    """Cached by identity too, since equal definitions may differ in which types were guessed."""
+    return checker(Type("record", fields=definition.fields), zone_of(definition)), pa.struct(definition.arrow_schema)
 
 
 def check_all(definition: StreamDefinition, rows: Rows) -> Checked:

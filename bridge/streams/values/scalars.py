@@ -9,6 +9,7 @@ import math
 import re
 import uuid
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Context, Decimal, Inexact, InvalidOperation
 from enum import Enum
@@ -40,7 +41,8 @@ _CLOCK = r"(\d\d):(\d\d)(?::(\d\d)(?:[.,](\d{1,30}))?)?"
 _TIME = re.compile(_CLOCK, re.ASCII)
 _ZONE = rf"([Zz]|UTC|[+-]\d\d(?::?[0-5]\d)?){ZONE_NAME}"
 _INSTANT = re.compile(rf"(\d{{4}})-(\d\d)-(\d\d)(?:[Tt ]{_CLOCK} ?(?:{_ZONE})?)?", re.ASCII)
-_EPOCH = datetime(1970, 1, 1)
+_USUAL_INSTANT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,6})?Z", re.ASCII)
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 _NANOS = 10**9
 
 
@@ -95,7 +97,8 @@ def _checker_without_null(type_: Type, zone: tzinfo, text: bool) -> Checker:
         check = _NESTED_CHECKERS[kind](type_, zone)
         return (lambda cell: check(_json_cell(cell, kind))) if text else check
     if kind in types.INTEGERS:
-        return lambda value: _integer(value, type_, text)
+        low, high = types.integer_bounds(type_)
+        return lambda value: value if type(value) is int and low <= value <= high else _integer(value, type_, text)
     if kind in types.TIMESTAMPS:
         return lambda value: _timestamp(value, type_, zone)
     if kind in types.TIMES_OF_DAY:
@@ -303,6 +306,9 @@ def instant_nanos(value: Any, zone: tzinfo | None, end_of_day: bool = False) -> 
     A value without an offset is read in `zone`, or as it stands if that is None. With `end_of_day`, a bare date
     means its last nanosecond.
     """
+    if type(value) is str and _USUAL_INSTANT.fullmatch(value):
+        with suppress(ValueError):
+            return (datetime.fromisoformat(value[:-1]) - _EPOCH) // _MICROSECOND * 1000
     if not (parts := _wall_clock(value)):
         return None
     wall, nanos, offset = parts
@@ -310,7 +316,7 @@ def instant_nanos(value: Any, zone: tzinfo | None, end_of_day: bool = False) -> 
         wall, nanos = wall.replace(hour=23, minute=59, second=59), _NANOS - 1
     if offset is None:
         offset = timedelta() if zone is None else _zone_offset(wall, zone, value)
-    return (wall - _EPOCH - offset) // timedelta(microseconds=1) * 1000 + nanos
+    return (wall - _EPOCH - offset) // _MICROSECOND * 1000 + nanos
 
 
 def _timestamp(value: Any, type_: Type, zone: tzinfo) -> int:

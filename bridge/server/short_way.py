@@ -1,0 +1,40 @@
+"""The hot routes' own functions, called without the router, which would cost more than their work."""
+
+from inspect import signature
+from typing import Any
+
+from fastapi import Request
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from bridge.errors import BridgeError
+from bridge.host import Bridge
+from bridge.server.http import problem_response
+
+
+class ShortWay:
+    """For an `async` route that takes `request`, `bridge`, and parameters of the path and the query.
+
+    pydantic checks the parameters against the same annotations as the router would. A request that fails that check
+    is passed on to the router, so that its error is worded as any other.
+    """
+
+    def __init__(self, route: Any, bridge: Bridge) -> None:
+        self._call = TypeAdapter(route, config=ConfigDict(arbitrary_types_allowed=True)).validate_python
+        self._lists = {name for name, one in signature(route).parameters.items() if "list[" in str(one.annotation)}
+        self._bridge = bridge
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send, router: ASGIApp) -> None:
+        request = Request(scope, receive)
+        query = request.query_params
+        given = {name: query.getlist(name) if name in self._lists else value for name, value in query.items()}
+        try:
+            answer = self._call({**given, **scope["path_params"], "request": request, "bridge": self._bridge})
+        except ValidationError:
+            await router(scope, receive, send)
+            return
+        try:
+            response = await answer
+        except BridgeError as error:
+            response = await problem_response(request, error)
+        await response(scope, receive, send)
