@@ -13,6 +13,8 @@ SECTIONS = [
     "pipeline",
     "small_requests",
     "serving",
+    "latency",
+    "subscribers",
     "collectors",
     "growth",
     "publishing",

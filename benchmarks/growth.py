@@ -55,10 +55,10 @@ def _against_first(timings: list[Timing], fixed_cpu: float = 0) -> None:
 
 
 @contextmanager
-def serving(settings: Settings, namespace: str):
-    """`kbridge serve` with default settings and an empty data directory."""
+def serving(settings: Settings, namespace: str, **config):
+    """`kbridge serve` with default settings apart from `config`, and an empty data directory."""
     with tempfile.TemporaryDirectory() as directory:
-        (Path(directory) / "bridge.json").write_text(json.dumps({"namespace": namespace}))
+        (Path(directory) / "bridge.json").write_text(json.dumps({"namespace": namespace, **config}))
         with ServeProcess(Path(directory), "bridge.json", "--kafka", settings.kafka) as server:
             yield server
 
