@@ -1,6 +1,7 @@
 """Passing a batch on to the ticker and stream agents that want it. The collector's lock must be held."""
 
 from collections.abc import Container, Iterable, Sequence
+from functools import cache
 from itertools import compress
 
 import numpy as np
@@ -56,8 +57,12 @@ def offer_to_tickers(hub: Hub, keys: list[Key], before: Int64s, after: Int64s) -
     both = np.flatnonzero(changed & (before != ABSENT) & (after != ABSENT))
     if len(both):
         changed[both] = ~hub.store.heap.same_rows(before[both], after[both])
-    hub.unannounced.update(dict.fromkeys(pick(keys, np.flatnonzero(changed))))
-    notify_committed(hub)
+    changed_keys = dict.fromkeys(pick(keys, np.flatnonzero(changed)))
+    if hub.rules is not None:
+        hub.unannounced.update(changed_keys)
+        notify_committed(hub)
+    elif changed_keys:
+        notify_tickers(hub, list(changed_keys))
 
 
 def notify_committed(hub: Hub) -> None:
@@ -72,18 +77,21 @@ def notify_tickers(hub: Hub, keys: list[Key]) -> None:
     """Tell ticker agents what these keys are now."""
     rows = hub.store.latest(hub.store.keys.find(keys))
     # A wildcard's rows are read when they are pulled, unless a tail may have moved on by then.
-    named = np.flatnonzero((rows != ABSENT) & (isinstance(hub.store, TailStore) | among(keys, hub.watchers)))
-    block = EventBlock(hub.definition, hub.store.heap.take(rows[named]))
-    named_keys, of_all = pick(keys, named), hub.watchers.get(ALL, {})
-    unread: dict[Key, Event | None] = dict.fromkeys(keys)
-    unread |= {key: removal(key, None) for key in pick(keys, np.flatnonzero(rows == ABSENT))}
+    is_read = (rows != ABSENT) & (isinstance(hub.store, TailStore) or among(keys, hub.watchers))
+    removals = {key: removal(key, None) for key in pick(keys, np.flatnonzero(rows == ABSENT))}
+    read_keys, of_all = pick(keys, np.flatnonzero(is_read)), hub.watchers.get(ALL, {})
+    block = EventBlock(hub.definition, hub.store.heap.take(rows[is_read])) if read_keys else None
+
+    @cache
+    def news_for(render: Render) -> dict[Key, Event | None]:
+        events = block.events(read_keys, [0] * len(read_keys), render) if block else []
+        return dict.fromkeys(keys) | removals | dict(zip(read_keys, events, strict=True))
+
     for agent in of_all:
         if type(agent) is TickerAgent:
-            read = block.events(named_keys, [0] * len(named_keys), agent._options.render)
-            news = unread | dict(zip(named_keys, read, strict=True))
+            news = news_for(agent._options.render)
             agent._offer(news if agent._filter is None else dict(compress(news.items(), map(agent._filter, news))))
-    position_of = dict(zip(named_keys, range(len(named_keys)), strict=True))
-    for _, key in _named(hub, keys):
+    for key in filter(hub.watchers.__contains__, keys):
         for agent in hub.watchers[key]:
             if type(agent) is TickerAgent and agent not in of_all:
-                agent._offer({key: unread[key] or block.event(position_of[key], key, 0, agent._options.render)})
+                agent._offer_one(key, news_for(agent._options.render)[key])

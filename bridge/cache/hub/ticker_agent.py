@@ -25,6 +25,10 @@ class TickerAgent(Agent):
             self._queue.update(news)
             self._wake()
 
+    def _offer_one(self, key: Key, event: Event | None) -> None:
+        self._queue[key] = event
+        self._wake()
+
     def _added(self, key: Key, from_time: int) -> None:
         held = self._hub.store.keys
         for one in filter(self._accepts, held.in_order()) if key is ALL else [key] if key in held.slot_of else []:
