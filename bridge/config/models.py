@@ -34,6 +34,8 @@ class EmitterEntry(EmitterSettings, PluginEntry):
 class CacheSettings(StrictModel):
     """What the cache keeps of a stream. Kafka keeps everything regardless."""
 
+    enabled: bool = True
+    """Whether the stream has a cache. Without one it can be written and emitted, but not queried or subscribed to."""
     store_everything: bool | list[str] = True
     """Which keys are held without a subscriber: all, none, or those that match these globs."""
     max_points: Annotated[int, Field(ge=1)] | None = None
@@ -50,6 +52,9 @@ class CacheSettings(StrictModel):
     """Whether subscribers are told when Kafka received each event."""
     striped: bool = False
     """Whether the stream's partitions are spread over the replicas, and not held whole on each."""
+
+
+_DEFAULT_CACHE = CacheSettings()
 
 
 class ReplicaSettings(StrictModel):
@@ -102,6 +107,5 @@ class Config(AccessSections):
 
     def cache_of(self, stream: str) -> CacheSettings:
         matching = (settings for glob, settings in self.cache.items() if glob == stream or fnmatchcase(stream, glob))
-        return CacheSettings().model_copy(
-            update={name: getattr(one, name) for one in matching for name in one.model_fields_set}
-        )
+        given = {name: getattr(one, name) for one in matching for name in one.model_fields_set}
+        return _DEFAULT_CACHE.model_copy(update=given) if given else _DEFAULT_CACHE

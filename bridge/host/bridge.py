@@ -4,12 +4,13 @@ import threading
 import time
 from collections.abc import Mapping
 from functools import partial
+from operator import is_not
 from pathlib import Path
 from typing import Any, Self, cast
 
 from bridge.config import Setup
 from bridge.errors import BadRequest, BridgeError, ConfigError, DifferentDefinition, Unavailable
-from bridge.host.caching import Cache, Caches, CheckpointWriter, Feed, Stripes
+from bridge.host.caching import Cache, Caches, CheckpointWriter, Feed, Stripes, Uncached
 from bridge.host.emitting import RunningEmitter
 from bridge.host.ingest import Ingest
 from bridge.host.publishing import DemandAnnouncer, RunningPublisher
@@ -23,7 +24,8 @@ from bridge.streams import StreamDefinition
 
 _SYNC_SECONDS = 0.5
 _PluginJob = RunningPublisher | RunningEmitter | Feed
-_Job = _PluginJob | Stripes | CheckpointWriter
+_Holder = Feed | Stripes | Uncached
+_Job = _PluginJob | _Holder | CheckpointWriter
 
 
 class Bridge:
@@ -45,6 +47,8 @@ class Bridge:
         self._directory: ReplicaDir | None = None
         self._caches: Caches | None = None
         self._connected = threading.Event()
+        self._reconciled: tuple[object, object] = (None, None)
+        """The setup and the catalog that the supervisor has last acted on."""
         self._supervisor = Supervisor(self._wanted, self.timeouts.shutdown.total_seconds())
         self._main = Worker("the bridge", self._run)
 
@@ -80,8 +84,7 @@ class Bridge:
 
     def _close_clients(self, worker: Worker) -> None:
         if self._services is not None:
-            self._services.ingest.close()
-            self._services.registry.close()
+            self._services.close()
         self._writer.close()
 
     def wait_until_connected(self, timeout: float) -> bool:
@@ -100,7 +103,7 @@ class Bridge:
             while not worker.stopping.is_set() and self.fatal is None:
                 self.services.registry.sync()
                 self.services.ingest.controls.catch_up()
-                self._supervisor.reconcile()
+                self._reconcile()
                 worker.made_progress()
                 worker.stopping.wait(_SYNC_SECONDS)
         except (Unavailable, ConfigError):  # the settings were checked, so a client that cannot be made may be later
@@ -125,7 +128,7 @@ class Bridge:
             if name in registry.catalog.by_name:
                 self.fatal = ConfigError(f"collectors.{name}: a stream has that name; give the collector another")
                 return
-        self._supervisor.reconcile()
+        self._reconcile()
         self._connected.set()
 
     @property
@@ -134,14 +137,23 @@ class Bridge:
 
     # What runs
 
+    def _reconcile(self) -> None:
+        assert self._services is not None
+        basis = (self.setup, self._services.registry.catalog)
+        if not self._supervisor.is_settled or any(map(is_not, basis, self._reconciled)):
+            self._supervisor.reconcile()
+            self._reconciled = basis
+
+    def _wanted_cache(self, topic: str) -> JobSpec[_Job]:
+        assert self._services is not None and self._caches is not None
+        settings = self.setup.config.cache_of(self._services.registry.catalog.by_topic[topic].definition.name)
+        return JobSpec(partial(self._caches.of_topic, topic, settings, self.setup.plugins), settings)
+
     def _wanted(self) -> dict[tuple[str, str], JobSpec[_Job]]:
         """All that the configuration and the registry ask for, by kind and name."""
         services, caches, setup = self._services, self._caches, self.setup
         assert services is not None and caches is not None
-        wanted: dict[tuple[str, str], JobSpec[_Job]] = {}
-        for topic, stream in services.registry.catalog.by_topic.items():
-            settings = setup.config.cache_of(stream.definition.name)
-            wanted["cache", topic] = JobSpec(partial(caches.of_topic, topic, settings, setup.plugins), settings)
+        wanted = {("cache", topic): self._wanted_cache(topic) for topic in services.registry.catalog.by_topic}
         for one in setup.configured:
             if one.kind == "publisher":
                 inbox = self.inboxes.setdefault(one.name, Inbox())
@@ -160,15 +172,16 @@ class Bridge:
     def _running(self, kind: str) -> dict[str, Any]:
         return {name: job for (its_kind, name), job in self._supervisor.running.items() if its_kind == kind}
 
-    def _held(self, kind: str, name: str) -> Feed | Stripes:
+    def _held(self, topic: str) -> _Holder:
         """A stream that was defined a moment ago gets its cache now."""
-        if (kind, name) not in self._supervisor.running:
-            self._supervisor.reconcile()
-        return cast(Feed | Stripes, self._supervisor.running[kind, name])
+        name = ("cache", topic)
+        job = self._supervisor.running.get(name) or self._supervisor.add(name, partial(self._wanted_cache, topic))
+        return cast(_Holder, job)
 
     def _feeds(self) -> list[Feed]:
         held = self._running("cache").values()
-        return [feed for one in held for feed in (one.feeds.values() if isinstance(one, Stripes) else [one])]
+        striped = [feed for one in held if isinstance(one, Stripes) for feed in one.feeds.values()]
+        return [one for one in held if isinstance(one, Feed)] + striped
 
     def _plugins(self) -> list[_PluginJob]:
         return [job for kind in ("publisher", "emitter", "collector") for job in self._running(kind).values()]
@@ -184,7 +197,7 @@ class Bridge:
         if definition.name in self.setup.config.collectors:
             raise DifferentDefinition(f"{definition.name!r} is the name of a collector; choose another")
         stream, is_new = self.services.registry.define(definition)
-        self._held("cache", stream.topic)
+        self._held(stream.topic)
         return stream, is_new
 
     def writable(self, name: str) -> StreamVersion:
@@ -208,11 +221,16 @@ class Bridge:
     def is_derived(self, name: str) -> bool:
         return name.partition(":")[0] in self.setup.config.collectors
 
-    def _holder(self, name: str) -> Feed | Stripes:
+    def _holder(self, name: str) -> _Holder:
         registry = self.services.registry
-        if self.is_derived(name):
-            return self._held("collector", name.partition(":")[0])
-        return self._held("cache", registry.find(name).topic)
+        if not self.is_derived(name):
+            return self._held(registry.find(name).topic)
+        if (key := ("collector", name.partition(":")[0])) not in self._supervisor.running:
+            self._supervisor.reconcile()
+        return cast(Feed, self._supervisor.running[key])
+
+    def is_held_whole(self, name: str) -> bool:
+        return isinstance(self._holder(name), Feed)
 
     def stripes(self, name: str, *, required: bool = False) -> Stripes | None:
         """None if every replica holds the stream whole."""
@@ -228,6 +246,11 @@ class Bridge:
         """The feed of a stream, of a configured collector, or of a partition of a striped stream that is held here."""
         if isinstance(holder := self._holder(name), Feed):
             return holder
+        if isinstance(holder, Uncached):
+            raise BadRequest(
+                f"{name!r} has no cache, so it cannot be queried or subscribed to. "
+                "Remove `enabled: false` from its settings under `cache`"
+            )
         if partition is None:
             raise BadRequest(
                 f"{name!r} is striped, so no replica holds it whole, as viewports and Flight tables need. "
@@ -276,7 +299,7 @@ class Bridge:
             # A stream that is itself named `kafka` goes by its id.
             one.definition.id if one.definition.name == "kafka" else one.definition.name: problem
             for topic, one in self.services.registry.catalog.by_topic.items()
-            if (problem := self._held("cache", topic).problem())
+            if (problem := self._held(topic).problem())
         }
         return found | ({"kafka": self._main.error} if self._main.error else {})
 

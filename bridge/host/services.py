@@ -1,20 +1,26 @@
 """What caches, publishers and emitters share once the bridge has reached Kafka."""
 
-from dataclasses import dataclass
-
 from bridge.config import Timeouts
 from bridge.errors import UnknownStream
+from bridge.host.end_watch import EndWatch
 from bridge.host.ingest import Ingest
+from bridge.host.pool import Pool
 from bridge.host.worker import NotYet
-from bridge.kafka import Cluster, Registry, StreamVersion
+from bridge.kafka import Cluster, Registry, SharedFetchers, StreamVersion
 
 
-@dataclass(frozen=True)
 class Services:
-    cluster: Cluster
-    registry: Registry
-    ingest: Ingest
-    timeouts: Timeouts
+    def __init__(self, cluster: Cluster, registry: Registry, ingest: Ingest, timeouts: Timeouts) -> None:
+        self.cluster, self.registry, self.ingest, self.timeouts = cluster, registry, ingest, timeouts
+        self.pool = Pool()
+        self.fetchers = SharedFetchers(cluster)
+        self.ends = EndWatch(cluster, timeouts.stale.total_seconds())
+
+    def close(self) -> None:
+        self.ends.worker.stopping.set()
+        self.fetchers.close()
+        self.ingest.close()
+        self.registry.close()
 
     def stream_to_read(self, name: str) -> StreamVersion:
         """The highest version on the named stream's topic, which reads all that is there. Raises NotYet."""

@@ -20,6 +20,7 @@ from bridge.kafka import (
     Reader,
     Received,
     Registry,
+    Sharing,
     StreamVersion,
     Topic,
     bad_rows_of,
@@ -52,7 +53,7 @@ class Decoder:
 
     def is_outdated(self) -> bool:
         """Whether the stream has a newer version. Ask after `events`, which learns of any that wrote its messages."""
-        return self._newest is not None and self._newest() != self.stream
+        return self._newest is not None and (newest := self._newest()) is not self.stream and newest != self.stream
 
     def events(self, received: Received) -> Events:
         decoded = self._format.decode(received.messages)
@@ -99,30 +100,36 @@ class StreamReader(Closing):
         start: Offsets,
         decoder: Decoder,
         fingerprints: dict[int, Fingerprint] | None = None,
+        sharing: Sharing | None = None,
     ) -> None:
         """`fingerprints` are of the last messages before `start`. `read` raises LogTruncated if Kafka has others."""
         self.decoder = decoder
         self.positions = dict(start)
         """Past all that `read` has returned. Replaced and never changed."""
         reader = MergingReader if decoder.stream.has_moved_keys(topic.partitions) else Reader
-        self._reader = reader(cluster, topic, start, fingerprints=fingerprints)
+        self.source = reader(cluster, topic, start, fingerprints=fingerprints, sharing=sharing)
         self._undecoded: Received | None = None
 
     def close(self) -> None:
-        self._reader.close()
+        self.source.close()
+
+    @property
+    def is_idle(self) -> bool:
+        """As `Reader.is_idle`."""
+        return self._undecoded is None and self.source.is_idle
 
     def has_reached(self, offsets: Offsets) -> bool:
         """Only once it is known that Kafka still has what was read."""
-        return has_reached(self.positions, offsets) and not self._reader.is_verifying
+        return has_reached(self.positions, offsets) and not self.source.is_verifying
 
     def read(self, timeout: float, limit: int = BATCH_SIZE) -> Fetched:
         """After Unavailable, the next call tries the same messages again. Also raises NewVersion and TopicReplaced."""
-        received = self._undecoded = self._undecoded or self._reader.read(timeout, limit)
-        if gaps := self._reader.gaps:
-            self._reader.gaps = []
+        received = self._undecoded = self._undecoded or self.source.read(timeout, limit)
+        if gaps := self.source.gaps:
+            self.source.gaps = []
             return Fetched(gaps=gaps)
         events = self.decoder.events(received) if received else None
         if self.decoder.is_outdated():
             raise NewVersion
-        self._undecoded, self.positions = None, dict(self._reader.positions)
+        self._undecoded, self.positions = None, dict(self.source.positions)
         return Fetched(events, received=received)

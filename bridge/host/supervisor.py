@@ -38,14 +38,32 @@ class Supervisor(Generic[_Name, _Job]):
         self._lock = threading.Lock()
         self._is_closed = False
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether no job that was told to stop is still waited for."""
+        return not self._deadlines
+
+    def add(self, name: _Name, spec: Callable[[], JobSpec[_Job]]) -> _Job:
+        """Starts one job that is newly wanted, unless it runs, and looks at no other. Raises as `reconcile` does."""
+        with self._lock:
+            self._require_open()
+            if name not in self.running:
+                make, self._settings[name] = spec()
+                self.running = self.running | {name: make()}
+                self.running[name].worker.start()
+            return self.running[name]
+
+    def _require_open(self) -> None:
+        if self._is_closed:
+            raise Unavailable("the bridge is stopping")
+
     def reconcile(self) -> None:
         """Waits for no job, so a replacement may need a later call. Raises Unavailable once closed."""
         with self._lock:
-            if self._is_closed:
-                raise Unavailable("the bridge is stopping")
+            self._require_open()
             wanted, now = self._wanted(), time.monotonic()
             for name, job in self.running.items():
-                if name not in wanted or wanted[name].settings != self._settings[name]:
+                if name not in wanted or not _is_same(wanted[name].settings, self._settings[name]):
                     job.worker.stopping.set()
                     self._deadlines.setdefault(job.worker, now + self._grace_seconds)
             self._deadlines = {one: end for one, end in self._deadlines.items() if one.is_alive and now < end}
@@ -68,3 +86,7 @@ class Supervisor(Generic[_Name, _Job]):
         for worker in workers:
             worker.stopping.set()
         return workers
+
+
+def _is_same(one: object, other: object) -> bool:
+    return one is other or one == other

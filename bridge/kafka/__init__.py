@@ -2,15 +2,17 @@
 
 from confluent_kafka import murmur2 as partition_of
 
-from bridge.kafka.cluster import Cluster, Offsets, Topic
+from bridge.kafka.cluster import Cluster, Offsets, Topic, TopicEnd
+from bridge.kafka.fetcher import BATCH_SIZE
 from bridge.kafka.group import Assignment, GroupMember
 from bridge.kafka.internal import (
     DEMAND, DISCARDED, Controls, ControlState, DeadLetter, DeadLetters, NamedWriters, Position, TopicState,
 )
 from bridge.kafka.merging import MergingReader
 from bridge.kafka.producers import ExclusiveProducer
-from bridge.kafka.reader import BATCH_SIZE, Gap, LogTruncated, Reader, TopicReplaced, has_reached, lag_behind
+from bridge.kafka.reader import Gap, LogTruncated, Reader, TopicReplaced, has_reached, lag_behind
 from bridge.kafka.received import Fingerprint, Received, bad_rows_of, origin_of
 from bridge.kafka.registry import LEVELS, MAX_REFERENCES, Catalog, ExternalRegistry, Registry, Schema, StreamVersion
 from bridge.kafka.settings import KafkaSettings, SettingsWithPaths, check_settings, without_aliases
+from bridge.kafka.shared_fetchers import SharedFetchers, Sharing
 from bridge.kafka.writer import SMALL_WRITE, Writer

@@ -2,11 +2,11 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from confluent_kafka import (
     Consumer,
@@ -20,7 +20,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, OffsetSpec, ResourceType
 from confluent_kafka.cimpl import NewTopic
 
-from bridge.errors import BadRequest, Unavailable
+from bridge.errors import BadRequest, BridgeError, Unavailable
 from bridge.kafka.settings import ClientSettings, new_client
 
 Offsets = dict[int, int]
@@ -41,6 +41,8 @@ _COORDINATOR_MOVED = {
     KafkaError._TRANSPORT,
 }
 _REFRESH_SECONDS = 0.5
+_TOPICS_PER_REQUEST = 100
+"""librdkafka's work grows with the square of a request's topics."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,13 @@ class Topic:
     id: str
     """Differs once a topic has been deleted and made again."""
     partitions: int
+
+
+class TopicEnd(NamedTuple):
+    topic: Topic | None
+    """None if there is no such topic."""
+    offsets: Offsets
+    """Where it ends for readers, so before any open transaction."""
 
 
 class Cluster:
@@ -87,13 +96,49 @@ class Cluster:
     def describe(self, name: str) -> Topic | None:
         (answer,) = self._admin.describe_topics(TopicCollection([name]), request_timeout=self.timeout).values()
         try:
-            found = self._await(answer, f"describe the topic {name!r}", KafkaError.UNKNOWN_TOPIC_OR_PART)
-        except KafkaException:
-            return None
+            return self._described(name, answer)
         except Unavailable:
             self._refresh_metadata(name)
             raise
+
+    def _described(self, name: str, answer: Future[Any]) -> Topic | None:
+        try:
+            found = self._await(answer, f"describe the topic {name!r}", KafkaError.UNKNOWN_TOPIC_OR_PART)
+        except KafkaException:
+            return None
         return Topic(name, str(found.topic_id), len(found.partitions))
+
+    def ends(self, names: Sequence[str], timeout: float) -> dict[str, TopicEnd | BridgeError]:
+        """Of many topics, in two round trips of at most `timeout` each. One topic's error leaves the others alone."""
+        found: dict[str, TopicEnd | BridgeError] = {}
+        descriptions: dict[str, Future[Any]] = {}
+        for some in _portions(names):
+            descriptions |= self._admin.describe_topics(TopicCollection(some), request_timeout=timeout)
+        topics: list[Topic] = []
+        for name, answer in descriptions.items():
+            try:
+                if (topic := self._described(name, answer)) is None:
+                    found[name] = TopicEnd(None, {})
+                elif all(one.leader for one in answer.result().partitions):
+                    topics.append(topic)
+                else:  # librdkafka would keep the whole request waiting for it
+                    raise self.unavailable(f"find the offsets of {name!r}", "a partition has no leader")
+            except BridgeError as error:
+                found[name] = error
+        answers: dict[str, dict[int, Future[Any]]] = {topic.name: {} for topic in topics}
+        for portion in _portions(topics):
+            places = (TopicPartition(one.name, partition) for one in portion for partition in range(one.partitions))
+            request, level = dict.fromkeys(places, OffsetSpec.latest()), IsolationLevel.READ_COMMITTED
+            for place, one in self._admin.list_offsets(request, isolation_level=level, request_timeout=timeout).items():
+                answers[place.topic][place.partition] = one
+        for topic in topics:
+            try:
+                found[topic.name] = TopicEnd(topic, self._listed(topic.name, answers[topic.name]))
+            except BridgeError as error:
+                found[topic.name] = error
+        if failed := [name for name, one in found.items() if isinstance(one, Unavailable)]:
+            self._refresh_metadata(failed[0] if len(failed) == 1 else None)
+        return found
 
     def id(self) -> str:
         """Asked for only once, since it never changes."""
@@ -177,12 +222,8 @@ class Cluster:
             request = {TopicPartition(topic, partition): spec for partition in range(partitions)}
             answers = self._admin.list_offsets(request, isolation_level=level, request_timeout=self.timeout)
             try:
-                doing = f"find the offsets of {topic!r}"
-                found = {place.partition: self._await(answer, doing).offset for place, answer in answers.items()}
-                # When no broker answers, librdkafka reports success with an invalid offset.
-                if min(found.values()) < (-1 if isinstance(at, int) else 0):
-                    raise self.unavailable(doing, "no answer")
-                return found
+                by_partition = {place.partition: answer for place, answer in answers.items()}
+                return self._listed(topic, by_partition, least=-1 if isinstance(at, int) else 0)
             except Unavailable:
                 # A new partition, or one whose leader has just moved, refuses for a moment.
                 self._refresh_metadata(topic)
@@ -190,7 +231,15 @@ class Cluster:
                     raise
                 time.sleep(0.05)
 
-    def _refresh_metadata(self, topic: str) -> None:
+    def _listed(self, topic: str, answers: Mapping[int, Future[Any]], least: int = 0) -> Offsets:
+        doing = f"find the offsets of {topic!r}"
+        found = {partition: self._await(answer, doing).offset for partition, answer in answers.items()}
+        # When no broker answers, librdkafka reports success with an invalid offset.
+        if min(found.values()) < least:
+            raise self.unavailable(doing, "no answer")
+        return found
+
+    def _refresh_metadata(self, topic: str | None) -> None:
         """After a failure, the admin client would go on asking the leader and controller that it knew."""
         with suppress(KafkaException):
             self._admin.list_topics(topic, timeout=min(self.timeout, _REFRESH_SECONDS))
@@ -244,6 +293,10 @@ class Cluster:
     def _note_error(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self._last_error = error.str()
+
+
+def _portions(items: Sequence[_Result]) -> list[list[_Result]]:
+    return [list(items[at : at + _TOPICS_PER_REQUEST]) for at in range(0, len(items), _TOPICS_PER_REQUEST)]
 
 
 def _ask_coordinator(consumer: Consumer, places: list[TopicPartition], deadline: float) -> list[TopicPartition]:

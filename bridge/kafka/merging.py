@@ -6,8 +6,10 @@ from collections import Counter
 from confluent_kafka import Message
 
 from bridge.kafka.cluster import Cluster, Offsets, Topic
-from bridge.kafka.reader import BATCH_SIZE, Reader
+from bridge.kafka.fetcher import BATCH_SIZE
+from bridge.kafka.reader import Reader
 from bridge.kafka.received import Fingerprint, Received
+from bridge.kafka.shared_fetchers import Sharing
 
 
 class MergingReader(Reader):
@@ -17,14 +19,23 @@ class MergingReader(Reader):
     """
 
     def __init__(
-        self, cluster: Cluster, topic: Topic, start: Offsets, fingerprints: dict[int, Fingerprint] | None = None
+        self,
+        cluster: Cluster,
+        topic: Topic,
+        start: Offsets,
+        fingerprints: dict[int, Fingerprint] | None = None,
+        sharing: Sharing | None = None,
     ) -> None:
-        super().__init__(cluster, topic, start, fingerprints=fingerprints)
+        super().__init__(cluster, topic, start, fingerprints=fingerprints, sharing=sharing)
         self._waiting: list[tuple[int, int, int, Message]] = []
         """Time, partition, offset and message, sorted."""
         self._counts: Counter[int] = Counter()
         self._times = dict.fromkeys(start, -1)
         """The highest timestamp that each partition has had so far."""
+
+    @property
+    def is_idle(self) -> bool:
+        return super().is_idle and not self._count_ready()
 
     def read(self, timeout: float, limit: int = BATCH_SIZE) -> Received | None:
         if not self._count_ready():
@@ -38,12 +49,12 @@ class MergingReader(Reader):
         count = min(limit, self._count_ready())
         ready, self._waiting = self._waiting[:count], self._waiting[count:]
         self._counts.subtract(partition for _, partition, _, _ in ready)
-        self._pause({partition for partition, waiting in self._counts.items() if waiting >= BATCH_SIZE})
+        self._supply.pause({partition for partition, waiting in self._counts.items() if waiting >= BATCH_SIZE})
         received = Received(self.topic, [message for *_, message in ready]) if ready else None
         self.positions |= received.next_offsets() if received else {}
         self.positions |= {one: offset for one, offset in self._fetched.items() if not self._counts[one]}
         return received
 
     def _count_ready(self) -> int:
-        behind = [time for partition, time in self._times.items() if not self._has_fetched_all(partition)]
+        behind = [time for one, time in self._times.items() if self._fetched[one] != self._ends.get(one)]
         return bisect_left(self._waiting, (min(behind) + 1,)) if behind else len(self._waiting)

@@ -5,14 +5,16 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
+from confluent_kafka import KafkaError, Message
 
 from bridge.closing import Closing
 from bridge.errors import Unavailable
 from bridge.kafka.cluster import Cluster, Offsets, Topic
+from bridge.kafka.fetcher import BATCH_SIZE
 from bridge.kafka.received import Fingerprint, Received
+from bridge.kafka.shared_fetchers import Sharing
+from bridge.kafka.supply import Supply
 
-BATCH_SIZE = 20_000
 _log = logging.getLogger("bridge.kafka")
 
 
@@ -39,20 +41,11 @@ class Gap:
         return f"offsets {self.start} to {self.stop - 1} of partition {self.partition} were deleted before being read"
 
 
-def consume(consumer: Consumer, timeout: float, limit: int) -> tuple[list[Message], list[Message]]:
-    """Messages and error events. Returns as soon as there is any, with all that is ready by then."""
-    raw = consumer.consume(limit, 0) or consumer.consume(1, timeout)
-    if len(raw) == 1 and limit > 1:
-        raw += consumer.consume(limit - 1, 0)
-    if not any(map(Message.error, raw)):
-        return raw, []
-    return [one for one in raw if not one.error()], [one for one in raw if one.error()]
-
-
 class Reader(Closing):
     """Reads all partitions of a topic, outside any consumer group. For one thread at a time.
 
-    After an outage it reads each partition's last message again, and raises LogTruncated unless that is still there.
+    After any break, such as an outage, it reads each partition's last message again, and raises LogTruncated unless
+    that is still there.
     """
 
     def __init__(
@@ -62,9 +55,10 @@ class Reader(Closing):
         start: Offsets | None = None,
         group_id: str | None = None,
         fingerprints: dict[int, Fingerprint] | None = None,
+        sharing: Sharing | None = None,
     ) -> None:
         """`group_id` is only for ACLs: the reader joins no group and commits nothing. `fingerprints` are of the last
-        messages before `start`, and are verified first."""
+        messages before `start`, and are verified first. Without `sharing`, it has a consumer of its own."""
         self.topic = topic
         self.positions = dict(start or cluster.offsets(topic.name, topic.partitions, "start"))
         """Past all that was returned, and past transaction markers and compacted stretches behind it."""
@@ -72,24 +66,42 @@ class Reader(Closing):
         self.error: str | None = None
         """The last error that the consumer reported. It goes on trying by itself."""
         self._cluster, self._fetched, self._last = cluster, dict(self.positions), dict(fingerprints or {})
-        self._unverified = {partition: {last.offset: last} for partition, last in self._last.items()}
+        self._unverified: dict[int, Fingerprint] = {}
         self._out_of_range: set[int] = set()
-        self._settings = {"enable.partition.eof": True, **({"group.id": group_id} if group_id else {})}
-        self._connect()
-
-    def _connect(self) -> None:
-        errors = set[int]()
-        self._consumer = self._cluster.consumer("reader", self._settings | {"error_cb": lambda e: errors.add(e.code())})
-        self._consumer.assign(list(map(self._resume_point, self._fetched)))
-        self._errors, self._has_answered, self._paused = errors, False, set[int]()
         self._ends: Offsets = {}
+        self._supply = Supply(cluster, topic, {"group.id": group_id} if group_id else {}, sharing)
+        self._start()
+
+    def _start(self) -> None:
+        self._unverified, self._ends = dict(self._last), {}
+        self._supply.start(self._fetched | {partition: last.offset for partition, last in self._last.items()})
 
     def close(self) -> None:
-        self._consumer.close()
+        self._supply.close()
 
     @property
     def is_verifying(self) -> bool:
         return bool(self._unverified)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether to wait for `Sharing.on_ready`. On a shared consumer, `read` does not wait by itself."""
+        return self._supply.is_idle
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether nothing more is fetched until it has read what is waiting."""
+        return self._supply.backlog.is_cut_off
+
+    @property
+    def waiting(self) -> int:
+        """How many messages have been fetched and not yet read."""
+        return self._supply.backlog.messages
+
+    @property
+    def arrived(self) -> Offsets:
+        """Past those messages."""
+        return dict(self._supply.backlog.next)
 
     def read(self, timeout: float, limit: int = BATCH_SIZE) -> Received | None:
         received = self._fetch(timeout, limit)
@@ -109,29 +121,19 @@ class Reader(Closing):
     def _fetch(self, timeout: float, limit: int) -> Received | None:
         while self._out_of_range:
             self._recover(next(iter(self._out_of_range)))
-        raw, events = consume(self._consumer, timeout, limit)
+        if self._supply.has_ended:
+            self._start()
+        raw, events, passed = self._supply.take(timeout, limit)
         new = list(filter(self._is_new, raw)) if self._unverified else raw
-        received, before = Received(self.topic, new) if new else None, self._last
-        if received:
-            self._last = before | received.fingerprints
+        if received := Received(self.topic, new) if new else None:
+            self._last |= received.fingerprints
             self._fetched |= received.next_offsets()
         for event in events:
             self._note(event)
-        # The consumer's position passes a last commit marker sooner than the end of the partition is reported.
-        for one in self._consumer.position([TopicPartition(self.topic.name, one) for one in self._fetched]):
-            if one.partition not in self._out_of_range:
-                self._fetched[one.partition] = max(self._fetched[one.partition], one.offset)
-        if KafkaError._ALL_BROKERS_DOWN in self._errors and self._has_answered:
-            # This batch may be from before the outage or after it, so the message before it is verified too.
-            for partition, last in self._last.items():
-                self._unverified.setdefault(partition, {one.offset: one for one in (before.get(partition, last), last)})
-            # The old consumer would ignore a restored broker for ever, since its leader epochs have gone back.
-            old = self._consumer
-            self._connect()
-            old.close()
-        elif raw or events:
-            self._has_answered = True
-            self._errors.clear()
+        for partition in passed.keys() - self._out_of_range:
+            self._fetched[partition] = max(self._fetched[partition], passed[partition])
+        if self._out_of_range:
+            self._supply.end()
         return received
 
     def _note(self, event: Message) -> None:
@@ -141,7 +143,6 @@ class Reader(Closing):
             self._out_of_range.add(partition)
         elif error.code() != KafkaError._PARTITION_EOF:
             self.error = error.str()
-            _log.warning("reading %s: %s", self.topic.name, self.error)
         elif partition in self._unverified and offset < self._fetched[partition]:
             self._out_of_range.add(partition)
         else:
@@ -150,14 +151,13 @@ class Reader(Closing):
 
     def _is_new(self, message: Message) -> bool:
         """False for one that was read again to verify it."""
-        partition, found = message.partition() or 0, Fingerprint.of(message)
-        is_new = found.offset >= self._fetched[partition]
-        if expected := self._unverified.get(partition):
-            if not is_new and (expected.get(found.offset, found) != found or found.offset > max(expected)):
-                raise LogTruncated(self.topic.name, partition)
-            if found.offset >= max(expected):
-                del self._unverified[partition]
-        return is_new
+        if (expected := self._unverified.get(partition := message.partition() or 0)) is None:
+            return True
+        found = Fingerprint.of(message)
+        if found.offset < self._fetched[partition] and found != expected:
+            raise LogTruncated(self.topic.name, partition)
+        del self._unverified[partition]
+        return found != expected
 
     def _recover(self, partition: int) -> None:
         name, position = self.topic.name, self._fetched[partition]
@@ -170,29 +170,9 @@ class Reader(Closing):
             self.gaps.append(Gap(partition, position, start))
             _log.warning("%s: %s", name, self.gaps[-1])
         self._fetched[partition] = max(position, start)
-        self._unverified.pop(partition, None)
-        if (last := self._last.pop(partition, None)) and last.offset >= start:
-            self._last[partition], self._unverified[partition] = last, {last.offset: last}
-        self._consumer.incremental_unassign([TopicPartition(name, partition)])
-        self._consumer.incremental_assign([self._resume_point(partition)])
+        if partition in self._last and self._last[partition].offset < start:
+            del self._last[partition]
         self._out_of_range.remove(partition)
-
-    def _resume_point(self, partition: int) -> TopicPartition:
-        offset = min(self._unverified.get(partition, ()), default=self._fetched[partition])
-        return TopicPartition(self.topic.name, partition, offset)
-
-    def _has_fetched_all(self, partition: int) -> bool:
-        """As far as the broker's last answer shows."""
-        _, high = self._consumer.get_watermark_offsets(TopicPartition(self.topic.name, partition), cached=True)
-        return self._fetched[partition] == self._ends.get(partition) or 0 <= high <= self._fetched[partition]
-
-    def _pause(self, partitions: set[int]) -> None:
-        """Resumes all others."""
-        changes = {self._consumer.pause: partitions - self._paused, self._consumer.resume: self._paused - partitions}
-        for change, some in changes.items():
-            if some:
-                change([TopicPartition(self.topic.name, partition) for partition in some])
-        self._paused = partitions
 
 
 def has_reached(positions: Offsets, offsets: Offsets) -> bool:

@@ -6,3 +6,4 @@ from bridge.host.caching.checkpoints import CheckpointWriter
 from bridge.host.caching.feed import Feed
 from bridge.host.caching.replay import Replay
 from bridge.host.caching.stripes import HERE, Stripes
+from bridge.host.caching.uncached import Uncached

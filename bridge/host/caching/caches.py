@@ -12,6 +12,7 @@ from bridge.errors import Unavailable
 from bridge.host.caching.cache import Cache
 from bridge.host.caching.feed import Feed
 from bridge.host.caching.stripes import Stripes
+from bridge.host.caching.uncached import Uncached
 from bridge.host.services import Services
 from bridge.kafka import Offsets, StreamVersion, has_reached
 from bridge.plugin import Plugins
@@ -27,10 +28,12 @@ class Caches:
         self._services, self._on_cache, self._url, self._checkpoint_dir = services, on_cache, url, checkpoint_dir
         self._long_waits = threading.BoundedSemaphore(_MOST_LONG_WAITS)
 
-    def of_topic(self, topic: str, settings: CacheSettings, plugins: Plugins) -> Feed | Stripes:
+    def of_topic(self, topic: str, settings: CacheSettings, plugins: Plugins) -> Feed | Stripes | Uncached:
         def source() -> StreamVersion:
             return self._services.registry.catalog.by_topic[topic]
 
+        if not settings.enabled:
+            return Uncached(self._services, source)
         stream = source().definition
         plugin = plugins.get("collector", stream.contract)
         configured = Configured("collector", stream.name, stream.contract, plugin, stream.id, plugin.Config())

@@ -9,22 +9,35 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bridge.cache import Collector, Limits, is_watched
+from bridge.cache import Collector, Limits
 from bridge.config import CacheSettings, Configured
-from bridge.errors import Unavailable
+from bridge.errors import BridgeError, Unavailable
 from bridge.host.caching.cache import Cache, may_lack_deletes
 from bridge.host.caching.checkpoint_file import Unusable
 from bridge.host.caching.checkpoints import Checkpoint
+from bridge.host.caching.gathering import Gathering
 from bridge.host.caching.progress import Progress
+from bridge.host.end_watch import Look, Watch
+from bridge.host.pool import UNTIL_WOKEN, Steps
 from bridge.host.services import Services
-from bridge.host.stream_reader import Decoder, NewVersion, StreamReader
+from bridge.host.stream_reader import Decoder, Fetched, NewVersion, StreamReader
 from bridge.host.worker import Worker
-from bridge.kafka import LogTruncated, Offsets, StreamVersion, Topic, TopicReplaced, has_reached, lag_behind
+from bridge.kafka import (
+    BATCH_SIZE,
+    LogTruncated,
+    Offsets,
+    Sharing,
+    StreamVersion,
+    Topic,
+    TopicReplaced,
+    has_reached,
+    lag_behind,
+)
 from bridge.plugin import CollectorPlugin, Context, opened
 from bridge.streams import Events, StreamDefinition
 
 _CHECK_SECONDS = 1.0
-_GATHER_SECONDS, _FULL_BATCH = 0.1, 10_000
+_READ_SECONDS, _RETRY_SECONDS = 0.05, 0.2
 _log = logging.getLogger("bridge")
 
 
@@ -57,7 +70,8 @@ class Feed:
         self.settings, self.partition = settings, partition
         self.label = self.name if partition is None else f"partition {partition} of {self.name}"
         self._listing_timeout = services.timeouts.listing.total_seconds()
-        self.worker = Worker(f"the cache of {self.label}", self._run)
+        # A configured collector keeps one thread, since its plugin may block, or hold what belongs to a thread.
+        self.worker = Worker(f"the cache of {self.label}", self._run, pool=None if is_derived else services.pool)
         self.cache: Cache | None = None
         self.has_caught_up = False
         self._services, self._source, self._on_cache = services, source, on_cache
@@ -65,14 +79,14 @@ class Feed:
             Checkpoint(services, checkpoint_dir, settings, partition, self.label) if checkpoint_dir else None
         )
         self._changed = threading.Condition()
-        self._asked = threading.Event()
-        """Set by each query, and cleared once a second."""
+        self._gathering = Gathering(self.worker.wake)
         self._caught_up_at: float | None = None
         """The last moment as of which the cache is known to have held all that Kafka had."""
         self._outage: str | None = None
         self._progress = Progress(self.label)
         self._end: Offsets = {}
         self._messages = 0
+        self._next_eviction = self._next_release = 0.0
 
     # For other threads
 
@@ -85,7 +99,8 @@ class Feed:
         cache, caught_up_at = self.cache, self._caught_up_at
         if caught_up_at is None or cache is None:
             return self.worker.error or self._outage or str(self._progress)
-        if cache.source != self._source():
+        if cache.source is not (source := self._source()) and cache.source != source:
+            self.worker.wake()
             return "it is being read again for a new version"
         behind = time.monotonic() - caught_up_at
         if behind > self._services.timeouts.stale.total_seconds():
@@ -97,18 +112,16 @@ class Feed:
         return {one: offset for one, offset in offsets.items() if self.partition in (None, one)}
 
     def ready(self) -> Cache | None:
-        """The cache if it has no problem. Never waits."""
-        if not self._asked.is_set():
-            self._asked.set()
-        return self.cache if self.problem() is None else None
+        """The cache, if it has no problem and has applied what it had let gather. Never waits."""
+        owed, cache = self._gathering.ask(), self.cache
+        return cache if cache and self.problem() is None and has_reached(cache.positions, owed) else None
 
     def caught_up(self, offsets: Offsets, timeout: float) -> Cache:
         """The cache, once it has no problem and has passed `offsets`. Raises Unavailable."""
         offsets = self.own(offsets)
 
         def is_caught_up() -> bool:
-            self._asked.set()
-            return self.problem() is None and self.cache is not None and has_reached(self.cache.positions, offsets)
+            return (cache := self.ready()) is not None and has_reached(cache.positions, offsets)
 
         with self._changed:
             if self._changed.wait_for(is_caught_up, timeout) and self.cache is not None:
@@ -135,27 +148,28 @@ class Feed:
             **held,
         }
 
-    # On the feed's own thread
+    # The worker's steps
 
-    def _run(self, worker: Worker) -> None:
+    def _run(self, worker: Worker) -> Steps:
         try:
             while not worker.stopping.is_set():
                 try:
                     with suppress(NewVersion):
-                        self._build_and_follow(worker)
+                        yield from self._build_and_follow(worker)
                 except TopicReplaced as error:
                     self._services.ingest.forget(self._source().topic)
                     if isinstance(error, LogTruncated) and self.cache is not None:
                         self._services.ingest.topics.report_truncation(self.cache.source, self.cache.topic, str(error))
                     raise
                 finally:
+                    worker.set_urgent(False)
                     with self._changed:
                         self._caught_up_at = None
         finally:
             if worker.stopping.is_set() and self.cache is not None:
                 self.cache.collector.close()
 
-    def _build_and_follow(self, worker: Worker) -> None:
+    def _build_and_follow(self, worker: Worker) -> Steps:
         services, source = self._services, self._source()
         self._progress = Progress(self.label)
         plugin = self.configured.plugin(self.configured.config, Context(self.name, worker.stopping))
@@ -170,15 +184,22 @@ class Feed:
         decoder = Decoder(services.registry, source, with_arrival=needs_arrival, ingest=ingest, newest=self._source)
         decoder.unreadable = cache.unreadable
         self._progress.note(lag_behind(cache.positions, cache.target))
+        gathering = self._gathering
+        sharing = Sharing(services.fetchers, gathering.on_ready, gathering.is_awaited, self.is_derived)
         with (
             opened(plugin) as run,
-            StreamReader(services.cluster, cache.topic, cache.positions, decoder, cache.fingerprints) as reader,
+            StreamReader(
+                services.cluster, cache.topic, cache.positions, decoder, cache.fingerprints, sharing
+            ) as reader,
+            services.ends.watching(cache.topic.name, worker.wake) as watch,
+            gathering.of(cache.collector, reader.source),
         ):
             previous, self.cache, self._end = self.cache, cache, cache.target
             if previous is not None:
                 previous.collector.close()
             self._on_cache(cache)
-            self._follow(worker, cache, lambda events: run(plugin.collect(events, cache.collector)), reader)
+            self._next_eviction = self._next_release = time.monotonic() + _CHECK_SECONDS
+            yield from self._follow(cache, lambda events: run(plugin.collect(events, cache.collector)), reader, watch)
 
     def _starting_cache(self, source: StreamVersion, held: StreamDefinition) -> Cache:
         cluster, topic = self._services.cluster, self._services.ingest.topics.of(source)
@@ -210,53 +231,66 @@ class Feed:
             listing_timeout=self._listing_timeout,
         )
 
-    def _follow(self, worker: Worker, cache: Cache, collect: Callable[[Events], None], reader: StreamReader) -> None:
+    def _follow(self, cache: Cache, collect: Callable[[Events], None], reader: StreamReader, watch: Watch) -> Steps:
         """Returns when the cache must be built anew."""
         end: _TopicEnd | None = _TopicEnd(cache.target, time.monotonic(), time.time())
-        next_check = next_release = time.monotonic() + _CHECK_SECONDS
-        unapplied, received_at = None, 0.0
+        worker, unapplied, seen = self.worker, None, None
+        evicts = self.settings.stale_after or self.settings.max_age
         while not worker.stopping.is_set():
-            is_trickle = False
             try:
-                # A commit marker follows its rows closely and does not wake a poll, yet a query may be waiting for it.
-                timeout = 0.01 if time.monotonic() - received_at < 0.1 else 0.1
                 is_at_end = end is not None and reader.has_reached(end.offsets)
-                events, gaps, received = unapplied = unapplied or reader.read(0 if is_at_end else timeout)
-                if received:
-                    received_at, is_trickle = time.monotonic(), len(received) < _FULL_BATCH
-                with cache.lock:
-                    cache.is_half_applied = True
-                    if events:
-                        collect(events)
-                        self._messages += len(events)
-                    if received:
-                        cache.fingerprints = cache.fingerprints | received.fingerprints
-                    cache.gaps, cache.positions = [*cache.gaps, *gaps][-10:], reader.positions
-                    cache.is_half_applied, cache.unreadable, unapplied = False, reader.decoder.unreadable, None
-                self._progress.note(lag_behind(cache.positions, cache.target))
+                fetched = unapplied = unapplied or reader.read(0 if is_at_end else _READ_SECONDS)
+                self._apply(cache, collect, fetched, reader)
+                unapplied = None
+                self._keep_house(cache.collector)
+                if (look := watch.last) is not None and look is not seen:
+                    seen = look
+                    self._end = self._stable_end(cache, look)
+                    end, self._outage = end or _TopicEnd(self._end, look.monotonic, look.wall), None
                 if end and reader.has_reached(end.offsets):
                     if self._may_have_missed_deletes(cache):
                         _log.warning("%s was behind for longer than delete.retention.ms, and is read anew", self.label)
                         return
                     self._note_caught_up(worker, cache, end)
                     end = None
-                if (now := time.monotonic()) >= next_check:
-                    next_check = now + _CHECK_SECONDS
-                    self._asked.clear()
-                    self._evict_by_age(cache.collector)
-                    if now >= next_release:
-                        next_release = now + self._listing_timeout
-                        cache.collector.release_stalled()
-                    wall, self._end = time.time(), self._stable_end(cache)
-                    end = end or _TopicEnd(self._end, now, wall)
             except Unavailable as error:
                 self._outage = str(error)
-                worker.stopping.wait(0.2)
-            with self._changed:
-                self._changed.notify_all()
-            if is_trickle and self._caught_up_at is not None and not is_watched(cache.collector):
-                # A small batch costs as much as a thousand rows, so let rows gather while nobody is waiting for them.
-                self._asked.wait(_GATHER_SECONDS)
+                worker.set_urgent(False)
+                yield from worker.rest(_RETRY_SECONDS)
+                continue
+            finally:
+                with self._changed:
+                    self._changed.notify_all()
+            is_live = self._caught_up_at is not None and reader.source.waiting < BATCH_SIZE
+            worker.set_urgent(is_live)
+            if is_live and fetched.received and self._gathering.is_worthwhile(len(fetched.received)):
+                yield from self._gathering.wait(len(self._services.ends))
+            else:
+                yield 0 if not reader.is_idle else _CHECK_SECONDS if evicts else UNTIL_WOKEN
+
+    def _apply(self, cache: Cache, collect: Callable[[Events], None], fetched: Fetched, reader: StreamReader) -> None:
+        events, gaps, received = fetched
+        if not (received or gaps or cache.positions != reader.positions):
+            return
+        with cache.lock:
+            cache.is_half_applied = True
+            if events:
+                collect(events)
+                self._messages += len(events)
+            if received:
+                cache.fingerprints = cache.fingerprints | received.fingerprints
+            cache.gaps, cache.positions = [*cache.gaps, *gaps][-10:], reader.positions
+            cache.is_half_applied, cache.unreadable = False, reader.decoder.unreadable
+        if self._caught_up_at is None:
+            self._progress.note(lag_behind(cache.positions, cache.target))
+
+    def _keep_house(self, collector: Collector) -> None:
+        if (now := time.monotonic()) >= self._next_eviction:
+            self._next_eviction = now + _CHECK_SECONDS
+            self._evict_by_age(collector)
+        if now >= self._next_release:
+            self._next_release = now + self._listing_timeout
+            collector.release_stalled()
 
     def _may_have_missed_deletes(self, cache: Cache) -> bool:
         is_replay = self._caught_up_at is None and not self._progress.from_checkpoint
@@ -272,11 +306,12 @@ class Feed:
         self._caught_up_at, cache.complete_at, self._outage = end.monotonic, end.wall, None
         worker.made_progress()
 
-    def _stable_end(self, cache: Cache) -> Offsets:
-        cluster, topic = self._services.cluster, cache.topic
-        if cluster.describe(topic.name) != topic:
-            raise TopicReplaced(f"the topic {topic.name} was deleted, or its partitions were changed")
-        return self.own(cluster.offsets(topic.name, topic.partitions, "stable"))
+    def _stable_end(self, cache: Cache, look: Look) -> Offsets:
+        if isinstance(look.found, BridgeError):
+            raise type(look.found)(str(look.found))  # other feeds have the same one
+        if look.found.topic != cache.topic:
+            raise TopicReplaced(f"the topic {cache.topic.name} was deleted, or its partitions were changed")
+        return self.own(look.found.offsets)
 
     def _evict_by_age(self, collector: Collector) -> None:
         now, settings = time.time(), self.settings

@@ -38,13 +38,18 @@ class DemandAnnouncer:
         self._topic, self._writer, self._lease = demand_topic(cluster), writer, lease
         self._process = uuid.uuid4().hex
         self._changed = threading.Event()
+        self._unannounced: set[Distributor] = set()
         self._sources: dict[Distributor, tuple[Cache, dict[_KeyText, int | None]]] = {}
 
     def follow(self, cache: Cache) -> None:
         if cache.collector.definition.key == cache.source.definition.key:
             distributor = cache.collector.distributor("kafka")
             self._sources[distributor] = (cache, {})
-            distributor.set_listener(lambda _: self._changed.set())
+            distributor.set_listener(self._note_change)
+
+    def _note_change(self, distributor: Distributor) -> None:
+        self._unannounced.add(distributor)
+        self._changed.set()
 
     def _run(self, worker: Worker) -> None:
         next_renewal = 0.0
@@ -60,6 +65,9 @@ class DemandAnnouncer:
     def _announce(self, renews: bool) -> None:
         records: list[bytes | None] = []
         for distributor, (cache, wanted) in list(self._sources.items()):
+            if not (distributor in self._unannounced or (wanted and renews) or distributor.closed):
+                continue
+            self._unannounced.discard(distributor)
             definition, change = cache.collector.definition, distributor.retrieve()
             # A derived collector's times are its own, so it asks its source only for the present.
             times = change.added.values() if definition == cache.source.definition else [None] * len(change.added)

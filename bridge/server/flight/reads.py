@@ -30,7 +30,7 @@ async def readable(call: Call) -> list[StreamDefinition]:
     definitions = sorted((stream.definition for stream in catalog.streams.values()), key=version_order)
     definitions += [cache.collector.definition for feed in bridge.derived() if (cache := feed.cache)]
     by_name = {one.name: one for one in definitions if call.caller.may("read", one.name)}
-    return [by_name[name] for name in sorted(by_name) if bridge.stripes(name) is None]
+    return [by_name[name] for name in sorted(by_name) if bridge.is_held_whole(name)]
 
 
 def _info(layout: FlightLayout, descriptor: bytes, ticket: Ticket, rows: int) -> bytes:

@@ -11,7 +11,7 @@ from confluent_kafka.admin import NewPartitions
 
 from bridge.client import Client
 from bridge.errors import RowsRefused, UnknownStream
-from bridge.host.caching import feed as feed_module
+from bridge.host.caching import gathering
 from bridge.server.pages import offsets_of
 from bridge.streams import avro_schema
 from tests.bridges import RunningBridge
@@ -366,10 +366,10 @@ def test_an_unnamed_write_waits_for_a_bridge_that_is_starting_and_lands_once(bri
 
 
 def test_a_query_ends_the_wait_of_a_cache_that_gathers_small_writes(bridge, name, monkeypatch):
-    monkeypatch.setattr(feed_module, "_GATHER_SECONDS", 200)
+    monkeypatch.setattr(gathering, "_GATHER_SECONDS", 200)
     bridge.define(name)
     feed = bridge.bridge.feed(name)
-    eventually(lambda: feed.has_caught_up and not feed._asked.is_set())
+    eventually(lambda: feed.has_caught_up)
     bridge.post(name, {"k": "A", "v": 1})
     eventually(lambda: feed.cache.positions == {0: 1})
     bridge.post(name, {"k": "A", "v": 2})
