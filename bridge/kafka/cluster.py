@@ -267,6 +267,14 @@ class Cluster:
             raise self.unavailable(doing, failed[0].str())
         return {one.partition: (one.offset, one.metadata or "") for one in found if one.offset >= 0}
 
+    def forget_group(self, group: str) -> None:
+        """Closes the consumer that `committed` keeps for the group, unless it is in use."""
+        if group in self._offset_readers and (lock := self._offset_locks[group]).acquire(blocking=False):
+            consumer = self._offset_readers.pop(group, None)
+            lock.release()
+            if consumer is not None:
+                consumer.close()
+
     def _await(self, answer: Future[_Result], doing: str, *expected: int) -> _Result:
         try:
             result = answer.result(self.timeout + 1)

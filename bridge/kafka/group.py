@@ -7,14 +7,15 @@ import logging
 import threading
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, TopicPartition
 
 from bridge.kafka.cluster import Cluster, Offsets, Topic
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS, _SETTLED_POLL_SECONDS, _SETTLING_SECONDS = 0.05, 0.5, 3.0
+"""A member polls seldom once it has had its assignment for a while, and has nothing to commit."""
 _LONGEST_HANDOVER = 30.0
 _LEAVING_SECONDS = 1.0
 _log = logging.getLogger("bridge.kafka")
@@ -23,8 +24,9 @@ _log = logging.getLogger("bridge.kafka")
 class Assignment:
     """The partitions that a member has between two rebalances. It may have none."""
 
-    def __init__(self, partitions: frozenset[int]) -> None:
-        self.partitions = partitions
+    def __init__(self, partitions: frozenset[int], on_store: Callable[[], None]) -> None:
+        self.partitions, self._on_store = partitions, on_store
+        self.given_at = time.monotonic()
         self.revoked = threading.Event()
         """Set when the owner should finish its work on them."""
         self.is_lost = False
@@ -37,13 +39,16 @@ class Assignment:
     def store(self, offsets: Offsets, note: str) -> None:
         """Committed soon, and before the partitions move. Once they have moved, never."""
         self.stored = (dict(offsets), note)
+        self._on_store()
 
 
 class GroupMember:
     """In the group until `close`. Where the process has an instance id, it is a static member: after a crash it gets
     its partitions back at once, and need not wait for its old session to time out."""
 
-    def __init__(self, cluster: Cluster, group: str, topic: Topic, *, sticky: bool = False) -> None:
+    def __init__(
+        self, cluster: Cluster, group: str, topic: Topic, on_revoke: Callable[[], None], *, sticky: bool = False
+    ) -> None:
         """With `sticky`, as few partitions as possible move, and an assignment outlasts a rebalance that leaves it the
         same."""
         self.topic = topic
@@ -51,7 +56,7 @@ class GroupMember:
         """The last error, until a commit or a rebalance succeeds."""
         interval_ms = int(cluster.settings.get("max.poll.interval.ms", 300_000))
         self._handover_seconds = min(_LONGEST_HANDOVER, interval_ms / 2000)
-        self._cluster, self._group, self._sticky = cluster, group, sticky
+        self._cluster, self._group, self._sticky, self._on_revoke = cluster, group, sticky, on_revoke
         self._settings = {
             "heartbeat.interval.ms": 500,
             "partition.assignment.strategy": "cooperative-sticky" if sticky else "roundrobin",
@@ -62,7 +67,7 @@ class GroupMember:
         self._changed = threading.Condition()
         self._assignment: Assignment | None = None
         self._held: Assignment | None = None
-        self._closing = threading.Event()
+        self._closing, self._has_work = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"the group {group}", daemon=True)
         self._thread.start()
 
@@ -80,6 +85,7 @@ class GroupMember:
 
     def close(self) -> None:
         self._closing.set()
+        self._has_work.set()
         self._thread.join()
 
     def _join(self, identity: dict[str, str]) -> None:
@@ -91,7 +97,7 @@ class GroupMember:
         )
 
     def _run(self) -> None:
-        while not self._closing.wait(_POLL_SECONDS):
+        while self._await_next_poll():
             error = self._poll()
             if error is not None and (error.fatal() or error.code() == KafkaError._FATAL):
                 # As when a copied data directory has given two replicas one id.
@@ -108,6 +114,15 @@ class GroupMember:
         if self._is_static:
             self._leave()
         self._consumer.close()
+
+    def _await_next_poll(self) -> bool:
+        """False once it is closing."""
+        self._has_work.clear()
+        one = self._assignment
+        is_settled = one and one.stored == one.committed and time.monotonic() - one.given_at > _SETTLING_SECONDS
+        if is_settled and not self._closing.is_set() and not self._has_work.wait(_SETTLED_POLL_SECONDS):
+            return True
+        return not self._closing.wait(_POLL_SECONDS)
 
     def _poll(self) -> KafkaError | None:
         try:
@@ -134,7 +149,7 @@ class GroupMember:
         if self._assignment is None or self._assignment.partitions != self._partitions:
             self._end_assignment()
             with self._changed:
-                self._assignment = Assignment(self._partitions)
+                self._assignment = Assignment(self._partitions, self._has_work.set)
                 self._changed.notify_all()
 
     def _revoked(self, consumer: Consumer, places: list[TopicPartition]) -> None:
@@ -155,6 +170,7 @@ class GroupMember:
             assignment, self._assignment = self._assignment, None
         if assignment is not None:
             assignment.revoked.set()
+            self._on_revoke()
         return assignment
 
     def _commit(self, assignment: Assignment | None) -> None:

@@ -42,7 +42,7 @@ class Stripes:
         self.worker = Worker(f"the stripes of {self.name}", self._run, at_end=self._close)
         self.topic: Topic | None = None
         self._services, self._url, self._feed_of = services, url, feed_of
-        self._owner = PartitionOwner(services.cluster, f"stripes.{source().topic}", self.worker.stopping, sticky=True)
+        self._owner = PartitionOwner(services.cluster, f"stripes.{source().topic}", self.worker, sticky=True)
         self._supervisor = Supervisor(self._wanted_feeds, services.timeouts.shutdown.total_seconds())
         self._assigned: frozenset[int] = frozenset()
         self._holders: dict[int, str] = {}

@@ -31,6 +31,11 @@ class AckTracker:
     def is_holding(self) -> bool:
         return self._flush_at is not None
 
+    @property
+    def flush_in(self) -> float | None:
+        """Seconds, or None while nothing is held."""
+        return None if self._flush_at is None else max(0, self._flush_at - self._clock())
+
     def offer(self, batch: Delivery) -> list[Delivery]:
         """One call of `emit`. Returns the parts of the batch that are still to be offered, in order."""
         # A rejected row may come again, and must not then look newer than all that the sink has stored.

@@ -5,16 +5,19 @@ import threading
 import time
 
 from bridge.config import Configured, StartPoint, redact
-from bridge.errors import BadRequest, Unavailable
+from bridge.errors import BadRequest, BridgeError, Unavailable
 from bridge.host.emitting.instance import EmitterInstance
 from bridge.host.emitting.plan import Plan, lag_of, may_miss_deletes, offsets_at, plan_of
+from bridge.host.end_watch import Look
 from bridge.host.ownership import POLL_SECONDS, PartitionOwner
+from bridge.host.pool import UNTIL_WOKEN, Steps
 from bridge.host.services import Services
 from bridge.host.worker import NotYet, Worker
 from bridge.kafka import Assignment, Topic, has_reached
 from bridge.plugin import Stop
 
 _WATCH_SECONDS, _CLOCK_SKEW_SECONDS = 1.0, 5
+_QUIET_SECONDS, _WAITING_SECONDS = 5.0, 0.5
 _MISSED_DELETES = "it is further behind than Kafka keeps deletes (delete.retention.ms), so it may miss some"
 _log = logging.getLogger("bridge")
 
@@ -24,19 +27,20 @@ def _is_future(start: StartPoint) -> bool:
 
 
 class RunningEmitter:
-    """`worker` delivers. A second thread watches for pauses, rewinds and lag, since the sink may block."""
+    """`worker` delivers. A job in the pool watches for pauses, rewinds and lag, since the sink may block."""
 
     def __init__(self, services: Services, configured: Configured) -> None:
         self.configured = configured
         self.worker = Worker(f"the emitter {configured.name}", self._deliver, at_end=self._close)
         self.worker.details.update(position=None, lag=None, rejected=0, paused=False, warnings=[])
         self._services = services
-        self._owner = PartitionOwner(services.cluster, f"emitter.{configured.name}", self.worker.stopping)
-        self._watcher = Worker(f"the watch over the emitter {configured.name}", self._watch)
+        self._owner = PartitionOwner(services.cluster, f"emitter.{configured.name}", self.worker)
+        self._watcher = Worker(f"the watch over the emitter {configured.name}", self._watch, pool=services.pool)
         self._lock = threading.Lock()
         self._controls = services.ingest.controls
         self._plan: Plan | None = None
         """As last read from Kafka, by any thread."""
+        self._read_at = 0.0
         self._prepared: Plan | None = None
         """The one that the worker acts on."""
         if _is_future(configured.emitting.start):
@@ -76,10 +80,12 @@ class RunningEmitter:
         with self._lock:
             control = self._controls.of_emitter(self.configured.name)
             self.worker.details["paused"] = control.is_paused
-            last = self._plan
+            last, self._read_at = self._plan, time.monotonic()
             self._plan = plan_of(self._services, self.configured.stream, self._owner.group, control, last)
             if last is not None and last.control != control:
                 self.worker.hurry()
+            elif last != self._plan:
+                self.worker.wake()
             return self._plan
 
     def _warn(self, warning: str) -> None:
@@ -87,30 +93,64 @@ class RunningEmitter:
             _log.warning("%s: %s", self.worker.label, warning)
             self.worker.details["warnings"] = [*known[-9:], warning]
 
-    def _watch(self, watcher: Worker) -> None:
-        """A reader that hears nothing cannot tell an idle topic from a frozen Kafka, so this reports the outage."""
+    def _watch(self, watcher: Worker) -> Steps:
         while not watcher.stopping.is_set():
-            try:
-                self.refresh()
-                outage = {}
-            except Unavailable as error:
-                self.worker.details["lag"] = None
-                outage = {"state": "retrying", "error": redact(str(error))} if self.worker.state == "running" else {}
-            self.worker.overrides = outage
-            watcher.made_progress()
-            watcher.stopping.wait(_WATCH_SECONDS)
+            assert self._plan is not None
+            yield from self._watch_topic(watcher, self._plan.topic.name)
+
+    def _watch_topic(self, watcher: Worker, topic: str) -> Steps:
+        """Asks Kafka nothing of its own while the emitter has no lag, and nothing has changed."""
+        refreshed, failures = None, list[Look]()
+        with self._services.ends.watching(topic, lambda: None) as watch:
+            while not watcher.stopping.is_set() and self._plan is not None and self._plan.topic.name == topic:
+                look = watch.last
+                now = (look and look.found, self._orders(), self.worker.state)
+                if look is not None and isinstance(look.found, BridgeError):
+                    # One look may fail because a partition's leader has just moved.
+                    failures = [*failures[:1], look]
+                    if failures[0] is not look:
+                        self._note_outage(look.found)
+                elif now != refreshed or self.worker.details["lag"] != 0:
+                    try:
+                        self.refresh()
+                        refreshed, failures, self.worker.overrides = now, [], {}
+                    except Unavailable as error:
+                        self._note_outage(error)
+                else:
+                    failures = []
+                    if time.monotonic() - self._read_at > _QUIET_SECONDS:
+                        self._services.cluster.forget_group(self._owner.group)
+                watcher.made_progress()
+                yield _WATCH_SECONDS
+
+    def _note_outage(self, error: BridgeError) -> None:
+        """A reader that hears nothing cannot tell an idle topic from a frozen Kafka, so the watch reports it."""
+        self.worker.details["lag"] = None
+        is_running = self.worker.state == "running"
+        self.worker.overrides = {"state": "retrying", "error": redact(str(error))} if is_running else {}
+
+    def _orders(self) -> object:
+        """What this replica has read by now of the emitter's controls and its stream's versions."""
+        catalog, name, plan = self._services.registry.catalog, self.configured.stream, self._plan
+        stream = catalog.streams.get(name) or catalog.by_name.get(name)
+        return self._controls.last_read(self.configured.name), stream, plan and catalog.by_topic[plan.topic.name]
 
     # On the worker's thread
 
     def _deliver(self, worker: Worker) -> None:
         while not worker.stopping.is_set():
+            orders = self._orders()
             try:
                 self._owner.run(self._prepare, self._work, patience=4 * POLL_SECONDS)
+            except NotYet as reason:
+                worker.state, worker.error = "waiting", str(reason)
+                while orders == self._orders() and not worker.stopping.wait(_WAITING_SECONDS):
+                    pass
             except Stop as stop:
                 self._owner.leave()  # so that a replica which can deliver gets the partitions
                 worker.has_stopped(str(stop))
-                while self._plan == self._prepared and not worker.stopping.wait(POLL_SECONDS):
-                    pass
+                while self._plan == self._prepared and not worker.stopping.is_set():
+                    worker.sleep(UNTIL_WOKEN)
 
     def _prepare(self) -> Topic:
         worker = self.worker
@@ -148,3 +188,4 @@ class RunningEmitter:
         self._watcher.stopping.set()
         self._owner.leave()
         self._watcher.join(time.monotonic() + 3 * self._services.cluster.timeout)
+        self._services.cluster.forget_group(self._owner.group)

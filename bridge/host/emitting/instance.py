@@ -13,11 +13,11 @@ from bridge.host.ownership import PartitionOwner
 from bridge.host.services import Services
 from bridge.host.stream_reader import Decoder, NewVersion, StreamReader
 from bridge.host.worker import Worker
-from bridge.kafka import BATCH_SIZE, Assignment, LogTruncated, Offsets, has_reached
+from bridge.kafka import BATCH_SIZE, Assignment, LogTruncated, Offsets, Sharing, has_reached
 from bridge.plugin import Context, Delivery, Emitter, Stop, opened
 from bridge.streams import Events
 
-_READ_SECONDS = 0.05
+_READ_SECONDS, _IDLE_SECONDS = 0.05, 2.0
 
 
 class EmitterInstance:
@@ -49,7 +49,8 @@ class EmitterInstance:
         plugin = configured.plugin(configured.config, context)
         assert isinstance(plugin, Emitter)
         plugin.stream = self._filter.stream
-        with opened(plugin) as run, StreamReader(cluster, plan.topic, start, self._decoder) as reader:
+        sharing = Sharing(self._services.fetchers, worker.wake, catches_up_alone=True)
+        with opened(plugin) as run, StreamReader(cluster, plan.topic, start, self._decoder, sharing=sharing) as reader:
             acks = AckTracker(plugin, run, start, self._set_aside, time.monotonic)
             worker.has_started()
             if worker.state == "retrying" and has_reached(start, self._ends(assignment)):
@@ -77,7 +78,7 @@ class EmitterInstance:
             stop: Stop | None = None
             while goes_on():
                 try:
-                    self._read(reader)
+                    self._read(reader, acks.flush_in)
                 except NewVersion:
                     break
                 except Stop as error:
@@ -109,11 +110,14 @@ class EmitterInstance:
         positions = self._plan.positions(self._services.cluster, self._settings.start)
         return {partition: positions[partition] for partition in self._plan.share_of(assignment.partitions)}
 
-    def _read(self, reader: StreamReader) -> None:
-        due_in = self._accumulator.due_in(time.monotonic())
-        timeout = _READ_SECONDS if due_in is None else min(due_in, _READ_SECONDS)
+    def _read(self, reader: StreamReader, flush_in: float | None) -> None:
+        timeout = min(
+            one for one in (self._accumulator.due_in(time.monotonic()), flush_in, _IDLE_SECONDS) if one is not None
+        )
+        if reader.is_idle:
+            self._worker.sleep(timeout)
         try:
-            fetched = reader.read(timeout, min(BATCH_SIZE, self._accumulator.room))
+            fetched = reader.read(min(timeout, _READ_SECONDS), min(BATCH_SIZE, self._accumulator.room))
         except LogTruncated as error:
             raise Stop(f"{error}. {self._cure('TIME')}") from None
         for gap in fetched.gaps:

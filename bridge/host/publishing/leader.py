@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from bridge.config import Configured
-from bridge.host.ownership import PartitionOwner
+from bridge.host.ownership import POLL_SECONDS, PartitionOwner
 from bridge.host.publishing.instance import run_publisher
 from bridge.host.services import Services
 from bridge.host.worker import Worker
@@ -41,7 +41,7 @@ class LeaderElection(Worker):
     def __init__(self, services: Services, name: str, job: Callable[[Worker], None]) -> None:
         super().__init__(f"the publisher {name}", self._compete, at_end=lambda: self._owner.leave())
         self._services, self._publish = services, job
-        self._owner = PartitionOwner(services.cluster, f"publisher.{name}", self.stopping, sticky=True)
+        self._owner = PartitionOwner(services.cluster, f"publisher.{name}", self, sticky=True)
         self._leading: Worker | None = None
         self._assignment_due = 0.0
 
@@ -85,7 +85,7 @@ class LeaderElection(Worker):
             _log.info("%s moves to this replica", self.label)
         self._leading = leading = Worker(self.label, self._publish)
         leading.start()
-        self._owner.hold(assignment, lambda: leading.state != "stopped")
+        self._owner.hold(assignment, lambda: leading.state != "stopped", POLL_SECONDS)
         if leading.state == "stopped":
             raise _Resigned
         if not self.stopping.is_set():

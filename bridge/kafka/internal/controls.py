@@ -52,6 +52,9 @@ class Controls:
 
     def of_emitter(self, emitter: str) -> ControlState:
         self.catch_up()
+        return self.last_read(emitter)
+
+    def last_read(self, emitter: str) -> ControlState:
         return self._emitters.get(emitter, ControlState())
 
     def pause(self, emitter: str, is_paused: bool) -> None:
