@@ -23,6 +23,7 @@ SECTIONS = [
     "views",
     "restart",
     "stalls",
+    "many_streams",
 ]
 
 

@@ -123,7 +123,8 @@ class Bridge:
             self._caches = Caches(self._services, self._announcer.follow, self.url, self._checkpoint_dir)
         registry = self._services.registry
         for definition in self.setup.definitions:
-            registry.define(definition)
+            if not registry.catalog.is_defined(definition):
+                registry.define(definition)
         for name in self.setup.config.collectors:
             if name in registry.catalog.by_name:
                 self.fatal = ConfigError(f"collectors.{name}: a stream has that name; give the collector another")

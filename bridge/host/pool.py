@@ -14,7 +14,7 @@ from typing import Literal
 Steps = Iterator[float]
 """A job that yields between its steps, with the seconds that it sleeps unless it is woken."""
 UNTIL_WOKEN = math.inf
-_MOST_THREADS, _MOST_IDLE = 64, 2
+_MOST_THREADS, _MOST_IDLE = 64, 3
 _log = logging.getLogger("bridge")
 
 
@@ -80,7 +80,7 @@ class Pool:
 
     def _serve(self) -> None:
         with self._changed:
-            while self._tasks and self._idle <= _MOST_IDLE + 1:
+            while self._tasks and self._idle <= _MOST_IDLE:
                 now = time.monotonic()
                 while self._timers and self._timers[0][0] <= now:
                     due, _, task = heapq.heappop(self._timers)

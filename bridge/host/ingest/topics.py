@@ -20,13 +20,13 @@ class Topics:
         self.warnings: dict[str, str] = {}
         """By topic."""
         self._partitions: dict[str, int] = {}
-        self._lock = threading.Lock()
+        self._locks: dict[str, threading.Lock] = {}
 
     def of(self, stream: StreamVersion) -> Topic:
         """Asks Kafka. A topic that is gone is made again, and its loss is recorded."""
         topic = self._registry.topic_of(stream)
         if (state := self._controls.topics.get(topic.name)) is None or state.id != topic.id:
-            with self._lock:
+            with self._locks.setdefault(topic.name, threading.Lock()):
                 self._controls.catch_up()
                 self._record(topic := self._registry.topic_of(stream))
         if self._partitions.get(topic.name) != topic.partitions and stream.has_moved_keys(topic.partitions):

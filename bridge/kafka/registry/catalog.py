@@ -87,9 +87,11 @@ class Catalog:
     by_name: dict[str, StreamVersion] = field(default_factory=dict)
     by_topic: dict[str, StreamVersion] = field(default_factory=dict)
     """The highest version on each topic, as `by_name` has the highest of each name."""
+    twins: dict[str, str] = field(default_factory=dict)
+    """Each topic's name, under `_twin` of it."""
 
     def after(self, change: Change, is_inferred: bool = False) -> "Catalog":
-        copies = {name: dict(value) for name, value in vars(self).items() if isinstance(value, dict)}
+        copies = {name: value.copy() for name, value in vars(self).items() if isinstance(value, dict)}
         new = Catalog(self.changes + 1, **copies)
         for entry in change["schemas"]:
             if entry["id"] not in new.schemas:
@@ -102,7 +104,7 @@ class Catalog:
                 guessed = tuple(replace(one, type=as_guessed(one.type)) for one in definition.fields)
                 definition = replace(definition, fields=guessed)
             stream = StreamVersion(definition, entry["value_id"], entry["key_id"], is_inferred)
-            new.streams[stream.definition.id] = stream
+            new.streams[stream.definition.id], new.twins[_twin(stream.topic)] = stream, stream.topic
             for highest, name in ((new.by_name, stream.definition.name), (new.by_topic, stream.topic)):
                 highest[name] = max(stream, highest.get(name, stream), key=_version)
         new.levels.update((entry["subject"], entry["level"]) for entry in change["levels"])
@@ -140,6 +142,8 @@ class Catalog:
 
         An inferred version may have a double for an earlier long, since its maker has checked the stored values.
         """
+        if definition.name not in self.by_name:
+            return None
         siblings = sorted(
             (one for one in self.streams.values() if one.definition.name == definition.name), key=_version
         )
@@ -166,13 +170,11 @@ class Catalog:
     def new_topic(self, definition: StreamDefinition) -> str:
         suffix = f".v{version_order(definition)[0]}" if definition.name in self.by_name else ""
         topic = definition.topic or to_topic_name(definition.name) + suffix
-        for taken, owner in self.by_topic.items():
-            # Kafka cannot tell a dot from an underscore in its metrics, so it refuses such twins too.
-            if taken.replace(".", "_") == topic.replace(".", "_"):
-                raise DifferentDefinition(
-                    f"{definition.id} cannot have the topic {topic!r}, since {owner.definition.id} has {taken!r}. "
-                    "Give it another with `topic:`"
-                )
+        if owner := self.by_topic.get(self.twins.get(_twin(topic), "")):
+            raise DifferentDefinition(
+                f"{definition.id} cannot have the topic {topic!r}, since {owner.definition.id} has {owner.topic!r}. "
+                "Give it another with `topic:`"
+            )
         return topic
 
     def defining(
@@ -246,6 +248,11 @@ class Catalog:
         if found:
             raise DifferentDefinition(f"the schema is incompatible with {subject}: {'; '.join(found)}")
         return {"schemas": self._entries({subject: schema}), "streams": [], "levels": []}
+
+
+def _twin(topic: str) -> str:
+    """Kafka cannot tell a dot from an underscore in its metrics, so it refuses two topics that differ only so."""
+    return topic.replace(".", "_")
 
 
 def _version(stream: StreamVersion) -> tuple[int, ...]:

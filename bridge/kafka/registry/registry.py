@@ -1,22 +1,22 @@
 """Definitions and schemas, kept in a topic. Of two changes made to the same catalog, the first in the log wins."""
 
 import logging
-import threading
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
+from functools import cache, partial
 from uuid import UUID
 
-from bridge.errors import DifferentDefinition, StartError, TooLarge, Unavailable, UnknownStream
+from bridge.errors import DifferentDefinition, StartError
 from bridge.formats import Messages, StreamCodec
 from bridge.kafka.cluster import Cluster, Topic
 from bridge.kafka.internal import COMPACTED, FOR_EVER, REGISTRY, InternalLog
 from bridge.kafka.registry.catalog import Catalog, Change, IdSource, StreamVersion
+from bridge.kafka.registry.proposals import Proposals
 from bridge.kafka.registry.schema import Schema
 from bridge.kafka.writer import Writer
 from bridge.streams import StreamDefinition, Type, avro_schema, type_of_avro
 
-_MAX_ATTEMPTS = 100
 # A message's key rather than a field of its record, so that earlier releases can still read the log.
 _INFERRED = b"inferred"
 _log = logging.getLogger("bridge.registry")
@@ -28,7 +28,7 @@ class Registry:
         self.catalog = Catalog()
         """As last read. `sync` brings it up to date."""
         self._cluster, self._writer = cluster, writer
-        self._changing = threading.Lock()
+        self._proposals = Proposals(self.sync, self._write, cluster.max_message_bytes - 1000, 3 * cluster.timeout)
         self._log = InternalLog(cluster, "registry", FOR_EVER, self._apply)
         self._require_whole_log()
         self._require_same_ids(self.sync())
@@ -67,10 +67,8 @@ class Registry:
 
     def find(self, name_or_id: str) -> StreamVersion:
         """Says that a stream is unknown only after reading the registry to its end."""
-        try:
-            return self.catalog.find(name_or_id)
-        except UnknownStream:
-            return self.sync().find(name_or_id)
+        catalog = self.catalog
+        return catalog.streams.get(name_or_id) or catalog.by_name.get(name_or_id) or self.sync().find(name_or_id)
 
     def codec(self, stream: StreamVersion) -> StreamCodec:
         def type_of(reference: int | UUID) -> Type | str | None:
@@ -88,7 +86,9 @@ class Registry:
 
     def define(self, definition: StreamDefinition, *, is_inferred: bool = False) -> tuple[StreamVersion, bool]:
         """The stream, and whether it is new. Its topic exists on return."""
-        is_new = self._change(lambda catalog: self._defining(catalog, definition, is_inferred), is_inferred)
+        propose = partial(self._defining, definition, is_inferred, cache(partial(self._partitions_for, definition)))
+        # The first call asks Kafka about the topic, so that no other change waits for that.
+        is_new = propose(self.sync()) is not None and self._proposals.carry_out(propose, is_inferred)
         stream = self.catalog.streams[definition.id]
         self.topic_of(stream)
         return stream, is_new
@@ -98,31 +98,18 @@ class Registry:
         return self._cluster.ensure_topic(stream.topic, stream.partitions, _topic_settings(stream.definition))
 
     def register(self, subject: str, schema: Schema) -> None:
-        self._change(lambda catalog: catalog.registering(subject, schema))
+        self._proposals.carry_out(lambda catalog: catalog.registering(subject, schema))
 
     def set_level(self, subject: str | None, level: str) -> None:
         change: Change = {"schemas": [], "streams": [], "levels": [{"subject": subject, "level": level}]}
-        self._change(lambda catalog: None if catalog.levels.get(subject) == level else change)
+        self._proposals.carry_out(lambda catalog: None if catalog.levels.get(subject) == level else change)
 
-    def _change(self, propose: Callable[[Catalog], Change | None], is_inferred: bool = False) -> bool:
-        """Write what `propose` asks for until it asks for nothing. Returns whether it ever asked."""
-        if not self._changing.acquire(timeout=3 * self._cluster.timeout):
-            raise Unavailable("the registry is busy with other changes; try again")
-        try:
-            for attempt in range(_MAX_ATTEMPTS):
-                catalog = self.sync()
-                if (change := propose(catalog)) is None:
-                    return attempt > 0
-                catalog.after(change)  # a change that cannot be applied must never reach the log
-                record = REGISTRY.write({"basis": catalog.changes, **change})
-                if len(record) > self._cluster.max_message_bytes - 1000:
-                    raise TooLarge("the definition and its schema do not fit in one Kafka message")
-                self._writer.write({self._log.name: Messages([_INFERRED if is_inferred else None], [record])})
-        finally:
-            self._changing.release()
-        raise Unavailable("other bridges keep changing the registry; try again")
+    def _write(self, record: bytes, is_inferred: bool) -> None:
+        self._writer.write({self._log.name: Messages([_INFERRED if is_inferred else None], [record])})
 
-    def _defining(self, catalog: Catalog, definition: StreamDefinition, is_inferred: bool) -> Change | None:
+    def _defining(
+        self, definition: StreamDefinition, is_inferred: bool, partitions_for: Callable[[str], int], catalog: Catalog
+    ) -> Change | None:
         if catalog.is_defined(definition):
             return None
         if earlier := catalog.continued(definition, is_inferred):
@@ -132,6 +119,10 @@ class Registry:
             }
             return catalog.defining(replace(definition, **place), earlier, self.external)
         name = catalog.new_topic(definition)
+        return catalog.defining(replace(definition, topic=name, partitions=partitions_for(name)), None, self.external)
+
+    def _partitions_for(self, definition: StreamDefinition, name: str) -> int:
+        """Raises unless the stream can have the topic of this name."""
         if name.startswith(self._cluster.own_topic("")):
             raise DifferentDefinition(f"the topic {name!r} is one of kbridge's own")
         if existing := self._cluster.describe(name):
@@ -139,7 +130,7 @@ class Registry:
         partitions = existing.partitions if existing else definition.partitions or 1
         if existing is None:
             self._cluster.create_topic(name, partitions, _topic_settings(definition), dry_run=True)
-        return catalog.defining(replace(definition, topic=name, partitions=partitions), None, self.external)
+        return partitions
 
     def _check_existing_topic(self, definition: StreamDefinition, topic: Topic) -> None:
         settings, wanted = self._cluster.topic_settings(topic.name), _topic_settings(definition)
