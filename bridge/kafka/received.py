@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,12 +47,13 @@ class Received:
     def __init__(self, topic: Topic, raw: list[Message]) -> None:
         self.topic, self.raw = topic, raw
         self.partitions: Int64s = np.zeros(len(raw), np.int64)
+        self._stops = [len(raw)]
+        """Where each run of one partition's messages ends. A consumer gives them in long runs."""
         if topic.partitions > 1:
             self.partitions = np.fromiter(map(Message.partition, raw), np.int64, len(raw))
-        first, last = raw[0].offset() or 0, raw[-1].offset() or 0
-        self.offsets: Int64s = np.arange(first, first + len(raw))
-        if topic.partitions > 1 or last != self.offsets[-1]:
-            self.offsets = np.fromiter(map(Message.offset, raw), np.int64, len(raw))
+            self._stops[:0] = ((self.partitions[1:] != self.partitions[:-1]).nonzero()[0] + 1).tolist()
+        runs = [_offsets(raw, start, stop) for start, stop in pairwise([0, *self._stops])]
+        self.offsets: Int64s = runs[0] if len(runs) == 1 else np.concatenate(runs)
         headers: list[Headers | None] = list(map(Message.headers, raw))  # type: ignore[arg-type]
         with_headers = {at: some for at, some in enumerate(headers) if some} if any(headers) else {}
         self.messages = Messages(_Keys(raw), list(map(Message.value, raw)), with_headers)
@@ -68,13 +70,19 @@ class Received:
     @cached_property
     def fingerprints(self) -> dict[int, Fingerprint]:
         """Of each partition's last message."""
-        if self.topic.partitions == 1:
-            return {0: Fingerprint.of(self.raw[-1])}
-        partitions, from_end = np.unique(self.partitions[::-1], return_index=True)
-        return {int(one): Fingerprint.of(self.raw[-1 - at]) for one, at in zip(partitions, from_end, strict=True)}
+        lasts = {self.partitions.item(stop - 1): self.raw[stop - 1] for stop in self._stops}
+        return {partition: Fingerprint.of(last) for partition, last in lasts.items()}
 
     def next_offsets(self) -> Offsets:
         return {partition: last.offset + 1 for partition, last in self.fingerprints.items()}
+
+
+def _offsets(raw: list[Message], start: int, stop: int) -> Int64s:
+    """Of a run of one partition's messages. Most have no gap, and their ends show that."""
+    first, last = raw[start].offset() or 0, raw[stop - 1].offset() or 0
+    if last - first == stop - 1 - start:
+        return np.arange(first, last + 1)
+    return np.fromiter(map(Message.offset, raw[start:stop]), np.int64, stop - start)
 
 
 def origin_of(received: Received, at: int) -> str:
