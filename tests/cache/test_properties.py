@@ -29,6 +29,7 @@ def definition(same_time="replace", contract="history"):
 @pytest.fixture(autouse=True)
 def eager_compaction(monkeypatch):
     monkeypatch.setattr(heap, "_SLACK_BYTES", 0)
+    monkeypatch.setattr(heap, "_FEW_ROWS", 10)
 
 
 def random_row(chance, keys, flagged):

@@ -36,6 +36,7 @@ STREAMS = {
 def small_thresholds(monkeypatch):
     """So that a short run rewrites the heap, splits buckets, nets journals out and replaces dictionaries."""
     monkeypatch.setattr(heap, "_SLACK_BYTES", 500)
+    monkeypatch.setattr(heap, "_FEW_ROWS", 5)
     monkeypatch.setattr(ranks, "BUCKET_KEYS", 2)
     monkeypatch.setattr(sorted_keys, "BUCKET_KEYS", 2)
     monkeypatch.setattr(sorted_keys, "RUN_KEYS", 5)

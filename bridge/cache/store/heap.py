@@ -45,6 +45,7 @@ class Heap:
 
     def append(self, events: Events) -> Int64s:
         """Returns the number of each new row."""
+        self._merge()  # only now, since a rewrite may have made it needless
         rows, first, before = events.rows, self._starts[-1], self.nbytes
         stop = first + rows.num_rows
         if not rows.schema.equals(self._schema):
@@ -59,7 +60,6 @@ class Heap:
             self._stamps[1, first:stop] = events.arrival
         self._push(rows)
         self._slack = _SLACK_BATCHES * (self.nbytes - before)
-        self._merge()
         return np.arange(first, stop)
 
     def _push(self, chunk: pa.RecordBatch) -> None:
@@ -162,18 +162,27 @@ class Heap:
             return False
         return len(self) > 2 * live or self.nbytes > 2 * self._bytes_after_rewrite + slack
 
-    def keep_only(self, live: Int64s) -> Int64s:
-        """Drop all other rows. Returns the new number of each row in `live`."""
+    def keep_only(self, live: Int64s, *, spare_newest: bool = False) -> Int64s:
+        """Drop all other rows. Returns the new number of each row in `live`.
+
+        With `spare_newest`, a batch that has just come stays whole if a third of it is live. The next batch is likely
+        to replace most of that, so copying it now would be wasted.
+        """
         kept = np.zeros(len(self), bool)
         kept[live] = True
+        newest = kept[self._starts[-2] :]
+        is_spared = spare_newest and self._unmerged and 3 * np.count_nonzero(newest) >= len(newest) >= _FEW_ROWS
+        if is_spared:
+            newest[:] = True
         numbers = np.flatnonzero(kept)
-        pieces = self._pieces(numbers)
+        pieces = [*self._pieces(numbers[: -len(newest)]), self._chunks[-1]] if is_spared else self._pieces(numbers)
         self._kept_ids = self.ids(numbers) if self.viewers else NOTHING
         self._dropped += len(self) - len(numbers)
         self._chunks, self._starts, self._sizes, self.nbytes, self._unmerged = [], [0], [], 0, 0
         self._stamps = self._stamps.take(numbers, axis=1)
         for piece in pieces:
-            self._push(piece)
             self._merge()
+            self._push(piece)
+        self._unmerged = 0
         self._bytes_after_rewrite = self.nbytes
         return np.cumsum(kept, dtype=np.int64)[live] - 1

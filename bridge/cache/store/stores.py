@@ -123,7 +123,7 @@ class TickerStore(Store):
         if self.heap.is_wasteful(len(self)):
             rows = self.by_slot["row"]
             live = rows != ABSENT
-            rows[live] = self.heap.keep_only(rows[live])
+            rows[live] = self.heap.keep_only(rows[live], spare_newest=True)
 
 
 class TailStore(TickerStore):
