@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bridge.formats.avro.buffers import joined
 from bridge.formats.avro.decoding import decode
 from bridge.formats.avro.encoding import encode
 from bridge.streams import avro_schema, parse_definition
@@ -206,3 +207,32 @@ def test_a_cut_message_among_equally_long_texts_takes_nothing_from_the_next():
     records, faults = decode(writer, pa.array([b"\x06abc", b"\x06d", b"\x06ghi", b"\x06\xffk"]))
     assert records.to_pylist() == [{"f": "abc"}, {"f": "ghi"}]
     assert faults == dict.fromkeys((1, 3), "the message ends too early")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_many_large_messages_that_are_mostly_alike_are_read_as_in_small_batches(seed):
+    draw = random.Random(seed)
+    usual = {"long": 2**19, "int": 300, "long?": 2**40, "double?": 0.5, "int?": 1, "string": "x" * 9, "string?": "y"}
+    kinds = draw.choices(list(usual), k=60)
+    definition = parse_definition({"name": "s", "fields": {f"f{at}": kind for at, kind in enumerate(kinds)}})
+
+    def value(kind, rarity):
+        if draw.random() > rarity:
+            return usual[kind]
+        if "?" in kind and draw.random() < 0.5:
+            return None
+        bits = draw.randrange(32 if "int" in kind else 64)
+        return "é" * bits if "string" in kind else 1.5 if "double" in kind else draw.randrange(-(2**bits), 2**bits)
+
+    rows = [{f"f{at}": value(kind, rarity) for at, kind in enumerate(kinds)} for rarity in [0.5] + [0.03] * 4500]
+    messages = encode(definition.fields, check_rows(definition, rows).events.rows.columns).to_pylist()
+    damaged = {*draw.sample(range(1, len(rows)), 40), len(rows) - 1}
+    for at in damaged:
+        messages[at] = messages[at][: draw.randrange(1, len(messages[at]))] + draw.randbytes(draw.choice([0, 0, 9]))
+    writer = type_of_avro(avro_schema(definition))
+    records, faults = decode(writer, joined(messages))
+    parts = {at: decode(writer, pa.array(messages[at : at + 900])) for at in range(0, len(rows), 900)}
+    assert records.equals(pa.concat_arrays([some for some, _ in parts.values()]))
+    assert set(faults) == {first + at for first, (_, some) in parts.items() for at in some} <= damaged
+    read = dict(zip(sorted(set(range(len(rows))) - set(faults)), python_values(records, writer), strict=True))
+    assert all(read[at] == row for at, row in enumerate(rows) if at not in damaged)

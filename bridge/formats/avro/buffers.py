@@ -1,5 +1,6 @@
 """Moving between Arrow arrays and NumPy without copies."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,9 @@ from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
 _MOST_BYTES = 2**31 - 1
+PADDING = 32
+"""The decoder reads this far past the last message. It copies those that have less behind them."""
+_LARGE_BYTES, _PIECE_BYTES = 200, 100_000
 SEVEN_BIT_GROUPS = [
     (np.uint64(0x007F007F007F007F), np.uint64(0x7F007F007F007F00), np.uint64(1)),
     (np.uint64(0x00003FFF00003FFF), np.uint64(0x3FFF00003FFF0000), np.uint64(2)),
@@ -17,7 +21,7 @@ SEVEN_BIT_GROUPS = [
 """Masks and a shift. In turn, they close the gaps between the eight groups of seven bits in a word."""
 
 
-def windows_over(octets: bytes | pa.Buffer, width: int) -> NDArray[np.void]:
+def windows_over(octets: pa.Buffer | Bytes, width: int) -> NDArray[np.void]:
     """The `width` bytes that start at each byte."""
     return np.ndarray(len(octets) - width + 1, f"V{width}", octets, strides=1)
 
@@ -29,7 +33,21 @@ def binary_array(offsets: NDArray[np.integer], data: NDArray[Any] | pa.Buffer | 
     return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
 
 
-def alternate(octets: bytes | pa.Buffer, starts: NDArray[np.integer], stops: NDArray[np.integer]) -> pa.Array:
+def joined(messages: Sequence[Any]) -> pa.Array:
+    """Messages, some of them perhaps None, as a binary array. Large ones are copied only once, and have PADDING."""
+    if len(messages) < 1000 or (typical := len(messages[0] or b"")) < _LARGE_BYTES or not all(messages):
+        return pa.array(messages, pa.binary())
+    offsets = offsets_from(np.fromiter(map(len, messages), np.int64, len(messages)))
+    octets, step = np.empty(offsets[-1] + PADDING, np.uint8), _PIECE_BYTES // typical + 1
+    octets[-PADDING:] = 0
+    # A piece at a time, since Python would take fresh pages from the system for them all.
+    for first, start in zip(range(0, len(messages), step), offsets[::step].tolist(), strict=False):
+        piece = b"".join(messages[first : first + step])
+        octets.data[start : start + len(piece)] = piece
+    return binary_array(offsets, octets)
+
+
+def alternate(octets: bytes | pa.Buffer | Bytes, starts: NDArray[np.integer], stops: NDArray[np.integer]) -> pa.Array:
     """A binary array of these stretches. Seen with the gaps between them as one array, they are every second entry."""
     bounds: NDArray[Any] = np.empty(2 * len(starts), np.int32 if len(octets) <= _MOST_BYTES else np.int64)
     bounds[0::2], bounds[1::2] = starts, stops

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from bridge import streams
-from bridge.formats.avro.buffers import offsets_of, windows_over
+from bridge.formats.avro.buffers import joined, offsets_of, windows_over
 from bridge.formats.avro.decoding import decode
 from bridge.formats.avro.encoding import encode
 from bridge.formats.avro.few_rows import RowCodec
@@ -85,7 +85,7 @@ class StreamCodec:
         if is_few and self._by_row and (few := self._by_row.decode(messages.values)) is not None:
             return Decoded(Events(few), np.arange(len(few)), {})
         messages = self._with_prefixes(messages) if messages.headers else messages
-        values, faults = pa.array(messages.values, pa.binary()), dict[int, str]()
+        values, faults = joined(messages.values), dict[int, str]()
         if not values.null_count and not messages.headers:
             records, positions = self._unframe(values, np.arange(len(values)), self._row, faults)
             return Decoded(Events(self._as_rows(records.flatten())), positions, faults)

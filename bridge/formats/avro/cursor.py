@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from bridge.formats.avro.buffers import SEVEN_BIT_GROUPS, alternate, binary_array, offsets_of, windows_over
+from bridge.formats.avro.buffers import PADDING, SEVEN_BIT_GROUPS, alternate, binary_array, offsets_of, windows_over
 from bridge.streams import Int64s, Type
 
 TRUNCATED = "the message ends too early"
-_WINDOW = 32
-_TOP_BITS = np.uint64(0x8080808080808080)
+_WINDOW = PADDING
+_MANY_POSITIONS, _FAR_APART = 2000, 128
 _SMALL = np.array([(byte >> 1) ^ -(byte & 1) for byte in range(0x80)], np.int64)
 """The number that each varint of one byte stands for."""
 
@@ -25,9 +25,10 @@ class Source:
         offsets = offsets_of(messages).astype(np.int64)
         self.size = int(offsets[-1] - offsets[0])
         self.offsets = offsets - offsets[0]
-        self.raw = b"".join([messages.buffers()[2][offsets[0] : offsets[-1]], bytes(_WINDOW)])
-        self.octets = np.frombuffer(self.raw, np.uint8)
-        self.windows = windows_over(self.raw, _WINDOW)
+        self.octets = np.frombuffer(messages.buffers()[2], np.uint8)[offsets[0] : offsets[-1] + PADDING]
+        if len(self.octets) < self.size + PADDING:
+            self.octets = np.concatenate([self.octets[: self.size], np.zeros(PADDING, np.uint8)])
+        self.windows = windows_over(self.octets, _WINDOW)
         self.faults: dict[int, str] = {}
 
 
@@ -66,17 +67,46 @@ class Cursor:
 
     def skip(self, lengths: NDArray[np.integer] | int) -> None:
         if self.present is not None:
-            self.at += self.present * lengths
-        elif isinstance(lengths, int):
+            is_short = isinstance(lengths, int) and lengths < 256
+            lengths = self.present.view(np.uint8) * lengths if is_short else self.present * lengths
+        if isinstance(lengths, int):
             self._ahead += lengths
-        else:
+        elif not self._skip_mostly_alike(lengths):
             self.at += lengths
+
+    def _skip_mostly_alike(self, lengths: NDArray[np.integer]) -> bool:
+        """If only a few positions move by another amount than the rest, only their windows are fetched again."""
+        usual = int(lengths[len(lengths) // 2])
+        if self._windows is None or len(lengths) < _MANY_POSITIONS or self._ahead + usual > _WINDOW - 8:
+            return False
+        if 8 * np.count_nonzero(differs := lengths != usual) > len(lengths):
+            return False
+        odd = differs.nonzero()[0]
+        starts = self._at[odd] + lengths[odd] - usual
+        if starts.min(initial=0) < 0:
+            return False
+        self._at[odd], self._ahead = starts, self._ahead + usual
+        self._windows[odd] = self.source.windows[np.minimum(starts, self.source.size)]
+        return True
 
     def _peek(self, kind: str, width: int) -> NDArray[Any]:
         if self._windows is None or self._ahead + width > _WINDOW:
-            self._windows = self.source.windows[np.minimum(self.at, self.source.size)]
+            self._windows = self._fetch()
         values: NDArray[Any] = np.ndarray(len(self._at), f"{kind}{width}", self._windows, self._ahead, _WINDOW)
         return values.copy() if self.present is None else values * self.present
+
+    def _fetch(self) -> NDArray[np.void]:
+        source, at = self.source, np.minimum(self.at, self.source.size)
+        if len(at) < _MANY_POSITIONS or source.size < _FAR_APART * len(at):
+            return source.windows[at]
+        # NumPy waits for each window's memory in turn, but `take` asks for many bytes at once. So it goes ahead.
+        windows = np.empty(len(at), source.windows.dtype)
+        for start in range(0, len(at), 2 * _MANY_POSITIONS):
+            some = at[start : start + 2 * _MANY_POSITIONS]
+            source.octets.take(some, mode="clip")
+            source.octets[_WINDOW - 1 :].take(some, mode="clip")
+            windows[start : start + len(some)] = source.windows[some]
+        return windows
 
     def subset(self, which: Int64s) -> Cursor:
         return Cursor(self.source, self.at[which], self.owner[which])
@@ -111,22 +141,33 @@ class Cursor:
         ]
 
     def varints(self) -> Int64s:
-        first = self._peek("u", 1)
-        if first.max() < 0x80:
+        # The length of one number is a good guess at the others', and narrow words cost less.
+        start = self._at.item(len(self) // 2) + self._ahead
+        sample = self.source.octets[start : start + 4].tolist()
+        if min(sample[:1], default=0) < 0x80 and (first := self._peek("u", 1)).max() < 0x80:
             self.skip(1)
             return _SMALL.take(first, mode="clip")
-        zigzag = self._long_varints()
-        return (zigzag >> 1).view(np.int64) ^ -(zigzag & 1).view(np.int64)
+        zigzag = self._long_varints(4 if min(sample, default=0) < 0x80 else 8)
+        signed = f"i{zigzag.itemsize}"
+        values: Int64s = (zigzag >> 1).view(signed) ^ -(zigzag & 1).view(signed)
+        return values.astype(np.int64, copy=False)
 
-    def _long_varints(self) -> NDArray[np.uint64]:
-        # Eight bytes at once: mask off what follows the first clear top bit, then close the gaps between the groups.
-        word: NDArray[np.uint64] = self._peek("u", 8)
-        stops = ~word & _TOP_BITS
-        mask = stops ^ (stops - 1)
+    def _long_varints(self, width: int) -> NDArray[Any]:
+        # A word at once: mask off what follows the first clear top bit, then close the gaps between the groups.
+        word, ones = self._peek("u", width), (1 << 8 * width) - 1
+        stops = ~word
+        stops &= 0x8080808080808080 & ones
+        if width == 4 and not stops.min():
+            return self._long_varints(8)
+        mask = stops - 1
+        mask ^= stops
         word &= mask
         shortest, longest = int(mask.min()).bit_length() // 8, int(mask.max()).bit_length() // 8
         for low, high, gap in SEVEN_BIT_GROUPS[: (longest - 1).bit_length()]:
-            word = (word & low) | ((word & high) >> gap)
+            upper = word & (int(high) & ones)
+            upper >>= int(gap)
+            word &= int(low) & ones
+            word |= upper
         self.skip(longest if shortest == longest else np.bitwise_count(mask) >> 3)
         if longest == 8 and not stops.all():
             longer = np.flatnonzero(stops == 0)
@@ -165,6 +206,6 @@ class Cursor:
         # Codes are often equally long. One that overruns its message is found when the message ends.
         if self.present is None and 0 < length < _WINDOW and not is_negative and (first == first[0]).all():
             self.skip(1)
-            return binary_array(np.arange(0, (len(self) + 1) * length, length), self.fixed(length))
+            return binary_array(np.arange(0, (len(self) + 1) * length, length, dtype=np.int32), self.fixed(length))
         starts, lengths = self.spans()
-        return alternate(self.source.raw, starts, starts + lengths)
+        return alternate(self.source.octets, starts, starts + lengths)

@@ -13,7 +13,7 @@ from bridge.formats.avro.cursor import TRUNCATED, Cursor
 from bridge.streams import Int64s, Type
 
 # Takes the bytes, a position and the end of the message. Returns the position after one value.
-_Skip = Callable[[bytes, int, int], int]
+_Skip = Callable[[memoryview, int, int], int]
 _WIDTHS = {"null": 0, "boolean": 1, "float": 4, "double": 8, "duration": 12}
 _SPANS = ("string", "bytes", "uuid", "decimal")
 _FEWEST_IN_STEP = 50
@@ -82,7 +82,7 @@ def _step_over_value(cursor: Cursor, type_: Type) -> None:
 
 
 def _find_one_by_one(cursor: Cursor, container: Type) -> tuple[Cursor, Int64s]:
-    raw, skip_item = cursor.source.raw, _item_skipper(container)
+    raw, skip_item = cursor.source.octets.data, _item_skipper(container)
     starts: list[int] = []
     counts, stops = [], []
     for message, at, end in zip(cursor.owner.tolist(), cursor.at.tolist(), cursor.end.tolist(), strict=True):
@@ -98,7 +98,7 @@ def _find_one_by_one(cursor: Cursor, container: Type) -> tuple[Cursor, Int64s]:
     return Cursor(cursor.source, np.array(starts, np.int64), cursor.owner.repeat(counts)), np.array(counts, np.int64)
 
 
-def _walk_blocks(raw: bytes, at: int, end: int, skip_item: _Skip, starts: list[int]) -> int:
+def _walk_blocks(raw: memoryview, at: int, end: int, skip_item: _Skip, starts: list[int]) -> int:
     while True:
         count, at = _varint(raw, at)
         if count < 0:  # the block's size in bytes follows
@@ -113,7 +113,7 @@ def _walk_blocks(raw: bytes, at: int, end: int, skip_item: _Skip, starts: list[i
             at = skip_item(raw, at, end)
 
 
-def _varint(raw: bytes, at: int) -> tuple[int, int]:
+def _varint(raw: memoryview, at: int) -> tuple[int, int]:
     byte = raw[at]
     zigzag, shift = byte & 0x7F, 7
     while byte & 0x80:
@@ -126,11 +126,11 @@ def _varint(raw: bytes, at: int) -> tuple[int, int]:
     return (zigzag >> 1) ^ -(zigzag & 1), at + 1
 
 
-def _skip_varint(raw: bytes, at: int, end: int) -> int:
+def _skip_varint(raw: memoryview, at: int, end: int) -> int:
     return at + 1 if raw[at] < 0x80 else _varint(raw, at)[1]
 
 
-def _skip_span(raw: bytes, at: int, end: int) -> int:
+def _skip_span(raw: memoryview, at: int, end: int) -> int:
     length, at = _varint(raw, at)
     if length < 0:
         raise _Malformed("a length is negative")
@@ -149,7 +149,7 @@ def _skipper(type_: Type) -> _Skip:
     if type_.nullable:
         branches.insert(type_.null_at, lambda raw, at, end: at)
 
-    def skip(raw: bytes, at: int, end: int) -> int:
+    def skip(raw: memoryview, at: int, end: int) -> int:
         index, at = _varint(raw, at)
         if not 0 <= index < len(branches):
             raise _Malformed("a union has no such branch")
@@ -169,7 +169,7 @@ def _value_skipper(type_: Type) -> _Skip:
         return _skip_span if type_.kind in _SPANS else _skip_varint
     members = [_skipper(member.type) for member in type_.fields]
 
-    def skip(raw: bytes, at: int, end: int) -> int:
+    def skip(raw: memoryview, at: int, end: int) -> int:
         for skip_member in members:
             at = skip_member(raw, at, end)
         return at
