@@ -1,11 +1,13 @@
 """What holds a stream or a user up at one moment: undecodable messages, a first page or view, a command's start."""
 
+import logging
 import random
 import resource
 import subprocess
 import sys
 import time
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -75,7 +77,7 @@ def _spoilt_topic(settings: Settings, garbage: list[bytes]) -> str:
 def _start(settings: Settings, name: str, unreadable: int, clock: Clock) -> None:
     """Without a checkpoint, so each start meets the messages anew."""
     bridge = new_bridge(settings, name)
-    with clock():
+    with clock(), patch.object(logging.getLogger("bridge"), "disabled", True):  # it would warn of them
         bridge.start()
         bridge.wait_until_connected(60)
         cache = bridge.feed(name).caught_up({}, 600)
