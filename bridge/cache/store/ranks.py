@@ -1,7 +1,7 @@
 """How many rows of a history come before a key, without counting them all. The collector's lock must be held."""
 
 from bisect import bisect_right
-from itertools import pairwise
+from itertools import repeat
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from bridge.cache.store.points import PointStore
 from bridge.streams import Int64s, Key
 
 BUCKET_KEYS = 256
-_MOST_PARTS = 16
+_MOST_PARTS, _SAMPLES_PER_PART = 32, 8
 
 
 def grown(array: Int64s, length: int, blank: int) -> Int64s:
@@ -68,26 +68,25 @@ class Ranks:
         np.add.at(self._rows, self._bucket_of[slots], sign * self._counted[slots])
         np.add.at(self._keys, self._bucket_of[slots], sign)
 
-    def _span(self, at: int) -> tuple[int, int]:
-        low, high = self._boundaries[at - 1] if at else None, self._boundaries[at : at + 1]
-        return self._store.keys.span(low, high[0] if high else None)
+    def _first_position(self, at: int) -> int:
+        return self._store.keys.order.count_below(self._boundaries[at - 1]) if at else 0
 
     def _split_if_large(self, at: int) -> bool:
-        keys, old = self._store.keys, self._order[at]
-        if self._keys[old] <= 2 * BUCKET_KEYS:
+        if self._keys[old := self._order[at]] <= 2 * BUCKET_KEYS:
             return False
-        first, stop = self._span(at)
-        firsts = range(first, stop, max(BUCKET_KEYS, (stop - first) // _MOST_PARTS))
-        boundaries = [next(keys.order.between(one, one + 1)) for one in firsts[1:]]
+        # In order of slot the keys lie side by side in memory, which makes this many times faster than in order of key.
+        slots = np.flatnonzero(self._bucket_of == old)
+        keys = list(map(self._store.keys.key_at.__getitem__, slots.tolist()))
+        parts = min(_MOST_PARTS, len(keys) // BUCKET_KEYS)
+        sample = sorted(keys[:: max(1, len(keys) // (_SAMPLES_PER_PART * parts))])
+        boundaries = sample[:: len(sample) // parts][1:parts]
         buckets = np.append(old, len(self._rows) + np.arange(len(boundaries)))
         self._boundaries[at:at] = boundaries
         self._order = np.insert(self._order, at + 1, buckets[1:])
         self._rows, self._keys = (np.pad(one, (0, len(boundaries))) for one in (self._rows, self._keys))
         self._rows[old] = self._keys[old] = 0
-        for bucket, (low, high) in zip(buckets, pairwise([*firsts, stop]), strict=True):
-            slots = keys.slots_between(low, high, in_order=False)
-            self._bucket_of[slots], self._counted[slots] = bucket, self.weights(slots)
-            self._count(slots, 1)
+        self._bucket_of[slots] = buckets[np.fromiter(map(bisect_right, repeat(boundaries), keys), np.int64, len(keys))]
+        self._count(slots, 1)
         self._ends = self._rows[self._order].cumsum()
         return True
 
@@ -101,14 +100,14 @@ class Ranks:
         while self._split_if_large(at := bisect_right(self._boundaries, key)):
             pass
         keys = self._store.keys
-        slots = keys.slots_between(self._span(at)[0], keys.order.count_below(key))
+        slots = keys.slots_between(self._first_position(at), keys.order.count_below(key))
         return self._before(at) + int(self.weights(slots).sum())
 
     def covering(self, first: int, stop: int) -> tuple[Int64s, int]:
         """Slots in order of key that hold at least these rows, and how many rows come before them."""
         while self._split_if_large(at := int(self._ends.searchsorted(first, "right"))):
             pass
-        position, parts, reached = self._span(at)[0], [], self._before(at)
+        position, parts, reached = self._first_position(at), [], self._before(at)
         while reached < stop:
             parts.append(self._store.keys.slots_between(position, position + BUCKET_KEYS))
             position += BUCKET_KEYS
