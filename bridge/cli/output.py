@@ -8,9 +8,12 @@ from msgspec.json import encode
 from rich.cells import cell_len
 
 from bridge.cli.common import Format, say, visible
+from bridge.wording import counted
 
 if TYPE_CHECKING:
     from bridge.streams import StreamDefinition
+
+NUMBERS = ("int", "long", "float", "double", "decimal")
 
 
 class Printer:
@@ -70,6 +73,16 @@ class Printer:
         if self._csv.has_guarded and not had_guarded:
             say("Text that a spreadsheet would run as a formula has a ' in front. --raw leaves it as it is.", "yellow")
         return text
+
+
+def conclude(form: Format, count: int, snipped: bool, pending: bool) -> None:
+    """After a query's rows."""
+    if form is Format.table:
+        say(counted(count, "row"), "dim")
+    if snipped:
+        say("Rows may be missing: the cache does not keep all of this stream.", "yellow")
+    if pending:
+        say("A publisher's transaction on this key is still open.", "yellow")
 
 
 def _text(value: Any) -> str:

@@ -1,7 +1,8 @@
 """Commands that ask a bridge."""
 
+import re
 import shlex
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,11 +18,33 @@ from bridge.cli.common import (
     json_client,
     say,
 )
-from bridge.cli.output import Printer
+from bridge.cli.output import NUMBERS, Printer, conclude
 
 _KEY_HELP = "A key of several fields is a JSON array."
 Keys = Annotated[list[str] | None, typer.Option("--key", help=f"Only this key. May be repeated. {_KEY_HELP}")]
 From = Annotated[str | None, typer.Option("--from", metavar="TIME", help="The earliest time, inclusive.")]
+_FEW_KEYS = 100
+
+
+def _print_if_short(url: str | None, token: str | None, stream: str, route: str, form: Format, **params: Any) -> bool:
+    """For an answer of one page, the bridge's JSON saves importing Arrow, which takes longer than all the rest.
+
+    A longer answer comes as Arrow and is rendered here, to spare the bridge. CSV needs those imports anyway.
+    """
+    from bridge.client import stream_path
+
+    if form is Format.csv:
+        return False
+    with json_client(url, token) as client:
+        page = client.ask("GET", f"{stream_path(stream)}/{route}", **params)
+        if page["next"] is not None:
+            return False
+        fields = client.ask("GET", stream_path(stream))["fields"]
+    types = {name: one if isinstance(one, str) else one["type"] for name, one in fields.items()}
+    numbers = [name for name, type_ in types.items() if re.split(r"\W", type_)[0] in NUMBERS]
+    Printer(form, list(page["rows"][0] if page["rows"] else fields), numbers).write(page["rows"])
+    conclude(form, len(page["rows"]), page["snipped"], page["pending"])
+    return True
 
 
 def examine(
@@ -33,6 +56,8 @@ def examine(
     token: Token = None,
 ) -> None:
     """Print the latest row of each key, or a plain stream's recent events."""
+    if len(key or ()) <= _FEW_KEYS and _print_if_short(url, token, stream, "rows", form, key=key or None):
+        return
     from bridge.cli.rows import print_result
 
     with full_client(url, token) as client:
@@ -53,6 +78,8 @@ def history(
     token: Token = None,
 ) -> None:
     """Print a key's points, oldest first."""
+    if _print_if_short(url, token, stream, "history", form, key=key, to=end, **{"from": start}):
+        return
     from bridge.cli.rows import print_result
 
     with full_client(url, token) as client:

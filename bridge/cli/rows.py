@@ -4,17 +4,14 @@ from typing import Any
 
 from bridge.cache import Event, HistoryModel
 from bridge.cli.common import Format, say
-from bridge.cli.output import Printer
+from bridge.cli.output import NUMBERS, Printer, conclude
 from bridge.client import Client, Result
 from bridge.errors import BadRequest
 from bridge.streams import REMOVE, StreamDefinition, check_all, json_keys, json_rows, json_values, time_array, time_type
-from bridge.wording import counted
-
-_NUMBERS = ("int", "long", "float", "double", "decimal")
 
 
 def _printer(definition: StreamDefinition, form: Format, raw: bool, *extra: str) -> Printer:
-    numbers = [member.name for member in definition.fields if member.type.kind in _NUMBERS]
+    numbers = [member.name for member in definition.fields if member.type.kind in NUMBERS]
     names = [*definition.arrow_schema.names, *extra]
     return Printer(form, names, numbers, raw=raw, definition=definition)
 
@@ -23,12 +20,7 @@ def print_result(result: Result, form: Format, raw: bool) -> None:
     printer = _printer(result.stream, form, raw)
     for batch in result.to_arrow().to_batches() or [None]:
         printer.write([] if batch is None else json_rows(result.stream.fields, batch))
-    if form is Format.table:
-        say(counted(len(result), "row"), "dim")
-    if result.snipped:
-        say("Rows may be missing: the cache does not keep all of this stream.", "yellow")
-    if result.pending:
-        say("A publisher's transaction on this key is still open.", "yellow")
+    conclude(form, len(result), result.snipped, result.pending)
 
 
 def follow(client: Client, stream: str, key: list[str] | None, start: str | None, form: Format, raw: bool) -> None:

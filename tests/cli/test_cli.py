@@ -211,10 +211,8 @@ def test_the_command_starts_without_the_server_or_kafkas_client():
     assert not {"confluent_kafka", "fastapi", "bridge.server", "bridge.host"} & set(loaded)
 
 
-@pytest.mark.parametrize(
-    ("arguments", "needs_arrow"), [(["--help"], False), (["status"], False), (["streams"], False), (["examine"], True)]
-)
-def test_a_command_imports_only_what_it_needs(bridge, name, arguments, needs_arrow):
+@pytest.mark.parametrize("arguments", [["--help"], ["status"], ["streams"], ["examine"]])
+def test_a_command_imports_only_what_it_needs(bridge, name, arguments):
     if arguments == ["examine"]:
         bridge.define(name)
         bridge.post(name, [{"k": "a", "v": 1}])
@@ -223,5 +221,17 @@ def test_a_command_imports_only_what_it_needs(bridge, name, arguments, needs_arr
     done = kbridge(*arguments, env={"KBRIDGE_URL": bridge.url, "PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert (done.returncode, "typer" in imported) == (0, True)
-    assert not imported & {"pandas", "fastapi", "confluent_kafka", "bridge.files", "bridge.client.publishing.store"}
-    assert needs_arrow or not imported & {"pyarrow", "numpy"}
+    assert not imported & {"pyarrow", "numpy", "pandas", "fastapi", "confluent_kafka"}
+
+
+@pytest.mark.parametrize("form", ["table", "jsonl"])
+def test_a_short_answer_is_printed_as_a_long_one_is(bridge, name, run, form, monkeypatch):
+    fields = {"k": "string", "t": "timestamp", "n": "long?", "d": "decimal(9,2)", "f": "float", "l": "list<double>"}
+    bridge.define(name, key="k", time="t", fields=fields)
+    row = {"k": "é", "t": "2020-01-01T00:00:00.000001Z", "n": 2**62 + 1, "d": "-1.50", "f": 0.1, "l": [1e22, "NaN"]}
+    bridge.client.publish(name, [row, row | {"k": "a", "n": None, "d": "1000", "f": -0.0, "l": []}])
+    queries = [["examine", name], ["examine", name, "--key", "none"], ["history", name, "é", "--from", "2020-01-01"]]
+    short = [run(*query, "--format", form) for query in queries]
+    monkeypatch.setattr("bridge.cli.queries._print_if_short", lambda *given, **named: False)
+    assert [vars(one) for one in short] == [vars(run(*query, "--format", form)) for query in queries]
+    assert str(2**62 + 1) in short[2].stdout
