@@ -1,6 +1,7 @@
 """What the WebSocket routes share."""
 
 import asyncio
+import math
 import struct
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
@@ -32,6 +33,11 @@ class SocketProtocol(WebSocketsSansIOProtocol):
         super().handle_connect(event)
         if not self.close_sent:
             self.scope["extensions"][_TRY_SEND] = {"call": self._try_send}
+
+    def schedule_ping(self) -> None:
+        """On a whole second, because waking the loop for each of thousands costs more than their pings."""
+        assert self.ping_interval is not None
+        self.ping_timer = self.loop.call_at(math.ceil(self.loop.time() + self.ping_interval), self.send_keepalive_ping)
 
     def _try_send(self, message: Message) -> bool:
         if self.close_sent or not self.writable.is_set() or self.transport.is_closing():
