@@ -40,6 +40,8 @@ class DemandAnnouncer:
         self._changed = threading.Event()
         self._unannounced: set[Distributor] = set()
         self._sources: dict[Distributor, tuple[Cache, dict[_KeyText, int | None]]] = {}
+        self._renewals: dict[Distributor, list[bytes]] = {}
+        """Kept while the demand stays as it is, because encoding it is most of a renewal's cost."""
 
     def follow(self, cache: Cache) -> None:
         if cache.collector.definition.key == cache.source.definition.key:
@@ -80,7 +82,12 @@ class DemandAnnouncer:
                 wanted.pop(text, None)
             sender = {"process": f"{self._process}/{id(distributor)}", "topic": cache.source.topic}
             records += self._records(sender, added, removed, renewal=False)
-            records += self._records(sender, wanted if renews else {}, [], renewal=True)
+            if added or removed:
+                self._renewals.pop(distributor, None)
+            if renews and wanted:
+                if distributor not in self._renewals:
+                    self._renewals[distributor] = self._records(sender, wanted, [], renewal=True)
+                records += self._renewals[distributor]
         if records:
             self._writer.write({self._topic.name: Messages([None] * len(records), records)})
 
