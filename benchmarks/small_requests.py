@@ -44,7 +44,7 @@ def run(settings: Settings) -> None:
         expect(sum(json.loads(answer)["accepted"] for answer in answers), count)
         expect(cluster.offsets(name, 1, "end"), {0: count})
         with closing(Consumer({"bootstrap.servers": cluster.address, **BARE_CONSUMER})) as consumer:
-            expect(sorted(value[5:] for values in _values(consumer, name, count) for value in values), avro)
+            expect(sorted(value[5:] for values in _values(consumer, name, count, 1) for value in values), avro)
 
     def get(url: str, process: int, clock: Clock) -> None:
         requests = [_request(f"GET /v1/streams/{streams[url]}/rows?key={row['symbol']}") for row in rows]
