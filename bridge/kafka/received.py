@@ -15,6 +15,8 @@ from bridge.formats import Decoded, Headers, Messages
 from bridge.kafka.cluster import Offsets, Topic
 from bridge.streams import Int64s
 
+_LONG_RUN = 50
+
 
 class Fingerprint(NamedTuple):
     """Of one message. If its offset is later found to hold another, the log was cut short and has grown again."""
@@ -52,8 +54,7 @@ class Received:
         if topic.partitions > 1:
             self.partitions = np.fromiter(map(Message.partition, raw), np.int64, len(raw))
             self._stops[:0] = ((self.partitions[1:] != self.partitions[:-1]).nonzero()[0] + 1).tolist()
-        runs = [_offsets(raw, start, stop) for start, stop in pairwise([0, *self._stops])]
-        self.offsets: Int64s = runs[0] if len(runs) == 1 else np.concatenate(runs)
+        self.offsets = _offsets(raw, self._stops)
         headers: list[Headers | None] = list(map(Message.headers, raw))  # type: ignore[arg-type]
         with_headers = {at: some for at, some in enumerate(headers) if some} if any(headers) else {}
         self.messages = Messages(_Keys(raw), list(map(Message.value, raw)), with_headers)
@@ -77,12 +78,13 @@ class Received:
         return {partition: last.offset + 1 for partition, last in self.fingerprints.items()}
 
 
-def _offsets(raw: list[Message], start: int, stop: int) -> Int64s:
-    """Of a run of one partition's messages. Most have no gap, and their ends show that."""
-    first, last = raw[start].offset() or 0, raw[stop - 1].offset() or 0
-    if last - first == stop - 1 - start:
-        return np.arange(first, last + 1)
-    return np.fromiter(map(Message.offset, raw[start:stop]), np.int64, stop - start)
+def _offsets(raw: list[Message], stops: list[int]) -> Int64s:
+    """Most runs have no gap, and their ends show that."""
+    if _LONG_RUN * len(stops) <= len(raw):
+        ends = [(raw[start].offset() or 0, raw[stop - 1].offset() or 0) for start, stop in pairwise([0, *stops])]
+        if sum(last + 1 - first for first, last in ends) == len(raw):
+            return np.concatenate([np.arange(first, last + 1) for first, last in ends])
+    return np.fromiter(map(Message.offset, raw), np.int64, len(raw))
 
 
 def origin_of(received: Received, at: int) -> str:
