@@ -13,12 +13,13 @@ from bridge.kafka.producers import connect, explain
 
 _SETTINGS = {
     "delivery.report.only.error": False,
-    "linger.ms": 0,
+    "linger.ms": 100,  # each write ends in a flush, which sends all its messages at once
     # The callers bound what is under way, and must never wait for room.
     "queue.buffering.max.messages": 0,
     "queue.buffering.max.kbytes": 2**31 - 1,
 }
-_POLL_SECONDS = 0.5
+_IDLE_SECONDS = 5
+"""How often the errors of an idle producer are taken from its queue."""
 
 
 class _Write:
@@ -37,7 +38,8 @@ class SharedProducer:
         self._cluster, self._producer = cluster, cluster.producer(_SETTINGS)
         self._lock = threading.Lock()
         self._under_way, self._is_retired = 0, False
-        threading.Thread(target=self._poll, args=[first_topic], name="delivery reports", daemon=True).start()
+        self._has_work = threading.Event()
+        threading.Thread(target=self._flush, args=[first_topic], name="delivery reports", daemon=True).start()
 
     def start(self, topic: str, messages: Messages) -> Future[Offsets | None] | None:
         """As `Writer.start`, for one message or more. None if the producer takes no more."""
@@ -53,6 +55,7 @@ class SharedProducer:
             except KafkaException as exception:
                 self._note(write, exception.args[0], None, len(messages) - at)
                 break
+        self._has_work.set()
         return write.outcome
 
     def _note(self, write: _Write, error: KafkaError | None, message: Message | None, count: int = 1) -> None:
@@ -71,11 +74,14 @@ class SharedProducer:
         else:
             write.outcome.set_result(write.ends if min(write.ends.values()) > 0 else None)
 
-    def _poll(self, first_topic: str) -> None:
+    def _flush(self, first_topic: str) -> None:
         connect(self._producer, first_topic)
         while not self._is_retired or self._under_way:  # in this order, since no write starts once it is retired
+            self._has_work.wait(_IDLE_SECONDS)
+            self._has_work.clear()
             try:
-                self._producer.poll(_POLL_SECONDS)
+                while self._producer.flush(_IDLE_SECONDS):
+                    pass
             except KafkaException:  # it has failed for good, and reports that for each message too
                 self.close()
         del self._producer  # on this thread, since it waits for librdkafka's
@@ -88,3 +94,4 @@ class SharedProducer:
         if producer is not None:
             with suppress(KafkaException):
                 producer.purge(blocking=False)
+        self._has_work.set()
