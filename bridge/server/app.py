@@ -7,6 +7,7 @@ from collections.abc import Callable
 import uvicorn
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
+from fastapi.telemetry import TelemetryConfig
 from starlette.exceptions import HTTPException
 
 from bridge import __version__
@@ -32,7 +33,9 @@ def create_app(
     on_loopback: bool = True,
 ) -> FastAPI:
     """Without a bridge, the application is good only for its OpenAPI document."""
-    app = FastAPI(title="kbridge", version=__version__, docs_url=None, redoc_url=None)
+    # The gate measures requests, so FastAPI need not look for OpenTelemetry at each one.
+    telemetry = TelemetryConfig(tracing=False, metrics=False, logs=False)
+    app = FastAPI(title="kbridge", version=__version__, docs_url=None, redoc_url=None, telemetry=telemetry)
     app.state.bridge, app.state.is_closing, app.state.writes = bridge, is_closing, WriteQueue()
     app.state.flight_port = None
     for router in (*ROUTERS, console_router):

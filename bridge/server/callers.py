@@ -34,7 +34,7 @@ class Caller:
 
     def may(self, right: Right, stream: str) -> bool:
         name = stream.partition(":")[0]
-        return any(pattern == name or fnmatchcase(name, pattern) for pattern in self.patterns(right))
+        return any(pattern in ("*", name) or fnmatchcase(name, pattern) for pattern in self.patterns(right))
 
     def may_everywhere(self, right: Right) -> bool:
         return "*" in self.patterns(right)

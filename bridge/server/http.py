@@ -14,6 +14,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection
+from starlette.types import Scope
 
 from bridge.documents import did_you_mean, explain, in_words
 from bridge.errors import BadRequest, BridgeError, RowsRefused, TooLarge, Unavailable, UnreadableInput
@@ -26,6 +27,8 @@ MAX_BODY_BYTES = 64 << 20
 MAX_DOCUMENT_BYTES = 1 << 20
 MAX_LISTED_REFUSALS = 1000
 BODY_PAUSE_SECONDS = 30.0
+KNOWN_PARAMETERS = "kbridge.known_parameters"
+"""In a request's scope: its query has no parameter that the route lacks."""
 current_caller: ContextVar[Caller] = ContextVar("caller", default=NOBODY)
 """Set by the gate for the whole of a request, on its worker threads too."""
 
@@ -44,6 +47,14 @@ TheCaller = Annotated[Caller, Depends(_caller)]
 Int64 = Annotated[
     Literal["number", "string"], Query(description="`string` keeps the digits of a long exact in JavaScript.")
 ]
+
+
+def headers_of(scope: Scope) -> dict[str, str]:
+    """The first of each name. A look-up costs a tenth of one in `request.headers`."""
+    if (headers := scope.get("kbridge.headers")) is None:
+        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in reversed(scope["headers"])}
+        scope["kbridge.headers"] = headers
+    return headers
 
 
 def json_response(content: Any, status: int = 200, media_type: str = "application/json") -> Response:
@@ -85,7 +96,7 @@ async def problem_response(request: Request, error: Exception) -> Response:
 
 def refuse_unknown_parameters(connection: HTTPConnection, *known: str) -> None:
     """A misspelt filter would otherwise give a wrong answer without a word."""
-    for name in connection.query_params:
+    for name in () if KNOWN_PARAMETERS in connection.scope else connection.query_params:
         if name not in known:
             raise BadRequest(f"unknown parameter {name[:60]!r}{did_you_mean(name, known)}")
 
@@ -99,18 +110,22 @@ def validated(model: type[Model], given: Mapping[str, Any], prefix: str = "") ->
 
 
 async def read_body(request: Request, limit: int) -> bytes:
-    too_large = TooLarge(f"the body is larger than {limit >> 20} MiB; send it in parts")
-    encoding = request.headers.get("content-encoding", "identity").lower()
+    too_large = f"the body is larger than {limit >> 20} MiB; send it in parts"
+    encoding = headers_of(request.scope).get("content-encoding", "identity").lower()
     if encoding not in ("identity", "gzip"):
         raise UnreadableInput(f"the content encoding {encoding[:40]!r} is not supported; use gzip or none")
     body = bytearray()
     try:
         async with asyncio.timeout(BODY_PAUSE_SECONDS) as pause:
-            async for part in request.stream():
-                body += part
+            while (message := await request.receive())["type"] == "http.request":
+                body += message.get("body", b"")
                 if len(body) > limit:
-                    raise too_large
+                    raise TooLarge(too_large)
+                if not message.get("more_body"):
+                    break
                 pause.reschedule(asyncio.get_running_loop().time() + BODY_PAUSE_SECONDS)
+            else:
+                raise ClientDisconnect
     except (TimeoutError, ClientDisconnect):
         raise Unavailable("the body stopped coming before its end, and none of it was used; send it again") from None
     if encoding == "identity":
@@ -121,7 +136,7 @@ async def read_body(request: Request, limit: int) -> bytes:
     except zlib.error as error:
         raise UnreadableInput(f"the body is not gzip: {error}") from None
     if len(unpacked) > limit:
-        raise too_large
+        raise TooLarge(too_large)
     if not unpacker.eof or unpacker.unused_data:
         raise UnreadableInput("the body is not one whole gzip stream")
     return unpacked

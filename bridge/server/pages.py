@@ -18,7 +18,7 @@ from bridge.streams import Key, StreamDefinition, dump_json, json_keys, json_row
 from bridge.wire import ARROW, arrow_stream
 
 
-@dataclass(frozen=True)
+@dataclass
 class Answer:
     definition: StreamDefinition
     rows: pa.RecordBatch

@@ -2,6 +2,7 @@
 
 from inspect import signature
 from typing import Any
+from urllib.parse import parse_qsl
 
 from fastapi import Request
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -9,7 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from bridge.errors import BridgeError
 from bridge.host import Bridge
-from bridge.server.http import problem_response
+from bridge.server.http import KNOWN_PARAMETERS, problem_response
 
 
 class ShortWay:
@@ -26,13 +27,21 @@ class ShortWay:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send, router: ASGIApp) -> None:
         request = Request(scope, receive)
-        query = request.query_params
-        given = {name: query.getlist(name) if name in self._lists else value for name, value in query.items()}
+        given: dict[str, Any] = {}
+        for name, value in parse_qsl(scope["query_string"].decode("latin-1"), keep_blank_values=True):
+            if name in self._lists:
+                given.setdefault(name, []).append(value)
+            else:
+                given[name] = value
+        fixed = {**scope["path_params"], "request": request, "bridge": self._bridge}
         try:
-            answer = self._call({**given, **scope["path_params"], "request": request, "bridge": self._bridge})
+            answer = self._call(given | fixed) if fixed.keys().isdisjoint(given) else None
         except ValidationError:
+            answer = None
+        if answer is None:
             await router(scope, receive, send)
             return
+        scope[KNOWN_PARAMETERS] = True
         try:
             response = await answer
         except BridgeError as error:

@@ -2,14 +2,13 @@
 
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import cached_property, lru_cache
 from typing import Any
 
 from fastapi import FastAPI, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import RouteContext, iter_route_contexts
-from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -22,7 +21,7 @@ from bridge.server.access.connections import SURPLUS
 from bridge.server.access.guard import Guard
 from bridge.server.access.needs import ANYWHERE, KNOWN, NEEDS, UNLISTED, Need, Parameters, on_stream
 from bridge.server.callers import NOBODY, Caller
-from bridge.server.http import current_caller, json_response, problem_of
+from bridge.server.http import current_caller, headers_of, json_response, problem_of
 from bridge.server.short_way import ShortWay
 from bridge.wire import NOT_STARTED
 
@@ -68,21 +67,25 @@ class Gate:
         look_up = self._look_up_cached if len(scope["path"]) < 500 else self._look_up
         route, need, parameters, short_way = look_up(scope["type"], scope.get("method", "WS"), scope["path"])
         send = self._measuring(send, route, parameters.get("stream", ""))
-        with ExitStack() as held:
+        with ExitStack() if need.subscribes else nullcontext() as held:
             try:
                 caller = await self._admit(scope, need, parameters)
-                if need.subscribes:
+                if held is not None:
                     held.enter_context(self._guard.subscription(caller))
             except BridgeError as error:
                 return await _refusal(scope, error)(scope, receive, send)
-            held.callback(current_caller.reset, current_caller.set(caller))
             if caller.authorization and scope["path"] in self._publishers:
                 # A plugin may store the headers that it is given.
                 scope["headers"] = [header for header in scope["headers"] if header[0] != b"authorization"]
-            if short_way is not None:
-                scope["path_params"] = parameters
-                return await short_way(scope, receive, send, self._app)
-            return await self._app(scope, receive, agreeing_on_protocol(scope, send))
+                headers_of(scope).pop("authorization", None)
+            before = current_caller.set(caller)
+            try:
+                if short_way is not None:
+                    scope["path_params"] = parameters
+                    return await short_way(scope, receive, send, self._app)
+                return await self._app(scope, receive, agreeing_on_protocol(scope, send))
+            finally:
+                current_caller.reset(before)
 
     def _measuring(self, send: Send, route: str, stream: str) -> Send:
         began = time.perf_counter()
@@ -105,7 +108,7 @@ class Gate:
         return "none", KNOWN, {}, None
 
     async def _admit(self, scope: Scope, need: Need, parameters: Parameters) -> Caller:
-        headers, address = Headers(scope=scope), (scope.get("client") or ["unknown"])[0]
+        headers, address = headers_of(scope), (scope.get("client") or ["unknown"])[0]
         if need.is_open == "probe":
             return await self._prober(headers, address)
         if SURPLUS in scope.get("state", ()):
@@ -124,7 +127,7 @@ class Gate:
             need.check(caller, parameters, self._bridge)
         return caller
 
-    async def _prober(self, headers: Headers, address: str) -> Caller:
+    async def _prober(self, headers: Mapping[str, str], address: str) -> Caller:
         """A probe is always answered. Who asks decides only how much it says."""
         try:
             check_host(headers, self._settings, self._on_loopback)
@@ -146,6 +149,6 @@ def _refusal(scope: Scope, error: BridgeError) -> Response:
     if isinstance(error, Unauthenticated):
         response.headers.append("WWW-Authenticate", 'Bearer realm="kbridge"')
         # A browser answers this one with a dialog of its own, which a page with a login form does not want.
-        if scope["type"] == "http" and "x-requested-with" not in Headers(scope=scope):
+        if scope["type"] == "http" and "x-requested-with" not in headers_of(scope):
             response.headers.append("WWW-Authenticate", 'Basic realm="kbridge", charset="UTF-8"')
     return response

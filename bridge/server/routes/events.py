@@ -22,6 +22,7 @@ from bridge.server.writes import CutShort, NotStarted
 from bridge.wire import ARROW, DEFINITION_TAG, PUBLISHER_NAME
 
 router = APIRouter(prefix="/v1/streams/{stream}", tags=["events"], responses=PROBLEMS)
+_TAG = DEFINITION_TAG.lower()
 _log = logging.getLogger("bridge")
 
 
@@ -71,10 +72,10 @@ async def _publish_small(
     request: Request, bridge: Bridge, stream: str, on_read: Callable[[int], None], body: bytes
 ) -> dict[str, Any] | None:
     """Stays on the event loop. None for all that is large, unusual or wrong, with nothing written."""
-    target = bridge.known(stream)
-    if target is None or request.headers.get(DEFINITION_TAG) not in (None, target.tag):
+    target, headers = bridge.known(stream), http.headers_of(request.scope)
+    if target is None or headers.get(_TAG) not in (None, target.tag):
         return None
-    if not (rows := few_rows(target.definition, body, request.headers.get("content-type", ""))):
+    if not (rows := few_rows(target.definition, body, headers.get("content-type", ""))):
         return None
     on_read(len(rows))
     receipt = await request.app.state.writes.together(bridge.services.ingest, target, rows, len(body))
@@ -121,16 +122,16 @@ async def publish(
 ) -> Response:
     """Answers once Kafka has the rows. A row may carry `_sequence`, `_delete` and `_flags`."""
     http.refuse_unknown_parameters(request, "publisher", "on_error", "stamp")
-    rows: list[int] = []
+    rows, headers = list[int](), http.headers_of(request.scope)
     write = partial(
         publish_body,
         bridge,
         stream,
-        content_type=request.headers.get("content-type", ""),
+        content_type=headers.get("content-type", ""),
         publisher=publisher,
         on_error=on_error,
         stamp=stamp,
-        tag=request.headers.get(DEFINITION_TAG),
+        tag=headers.get(_TAG),
         on_checked=rows.append,
     )
     if_small = None if publisher or stamp else partial(_publish_small, request, bridge, stream, rows.append)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, get_args
 
 from fastapi import APIRouter, Request, Response
@@ -62,13 +63,14 @@ class RequestMetrics:
             buckets=_BUCKETS,
             registry=self.registry,
         )
+        self._counter_of, self._histogram_of = cache(self._answers.labels), cache(self._seconds.labels)
 
     def note(self, route: str, stream: str, status: int, seconds: float) -> None:
         name = stream.partition(":")[0]
         name = name if name and self._exists(name) else ""
-        self._answers.labels(route, name, status).inc()
+        self._counter_of(route, name, status).inc()
         if status < 400:
-            self._seconds.labels(route, name).observe(seconds)
+            self._histogram_of(route, name).observe(seconds)
 
     def note_call(self, method: str, status: int) -> None:
         """A Flight call that has ended. Many last as long as their client likes, so their time says nothing."""

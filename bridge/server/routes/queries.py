@@ -8,7 +8,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from bridge.errors import BadRequest
 from bridge.host import Bridge, Stripes
-from bridge.server.http import Int64, TheBridge, refuse_unknown_parameters
+from bridge.server.http import Int64, TheBridge, headers_of, refuse_unknown_parameters
 from bridge.server.pages import cache_after, history_page, latest_page, point_read
 from bridge.server.shapes import PROBLEMS, RowsPage
 from bridge.server.striped import StripedQuery, gather
@@ -41,7 +41,7 @@ async def latest_rows(
     refuse_unknown_parameters(request, *_PAGING)
     is_point_read = len(key or ()) <= min(limit, _MOST_KEYS_ON_LOOP) and not cursor and not partition
     if key and is_point_read and (answer := point_read(bridge, stream, key, write_token)):
-        return answer.response(request.headers.get("accept", ""), int64)
+        return answer.response(headers_of(request.scope).get("accept", ""), int64)
     read_page = partial(latest_page, cursor=cursor, limit=limit)
     query = StripedQuery("rows", key, limit, write_token, partition or [], {"cursor": cursor}, read_page)
     return await _answer(request, bridge, stream, query, int64)
