@@ -1,5 +1,6 @@
 """Reading the store a page at a time, as Arrow. The collector's lock must be held."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -38,20 +39,29 @@ def require_held(hub: Hub, keys: list[Key]) -> None:
 
 def latest_page(hub: Hub, keys: list[Key] | None, after: Key | None, limit: int) -> Page:
     store = hub.store
+    if keys and len(keys) == 1 and after is None and (only := store.latest_row(keys[0])) is not None:
+        return Page(only, None, False, _is_pending(hub, keys))
+    held: list[tuple[Key, int]] = []
     if keys is None:
         candidates, snipped = store.keys.in_order(after), store.has_evicted or not hub.stores_every_key
+        while len(held) <= limit and (some := list(islice(candidates, limit + 1 - len(held)))):
+            held += [(key, row) for key, row in _latest_rows(hub, some) if row != ABSENT]
     else:
-        candidates = (key for key in sorted(set(keys)) if after is None or key > after)
-        lacking = [keys[at] for at in np.flatnonzero(store.latest(store.keys.find(keys)) == ABSENT)]
-        snipped = any(store.has_evicted or not hub.stores_all(key) for key in lacking)
-    held: list[tuple[Key, int]] = []
-    while len(held) <= limit and (some := list(islice(candidates, limit + 1 - len(held)))):
-        rows = store.latest(store.keys.find(some)).tolist()
-        held += [(key, row) for key, row in zip(some, rows, strict=True) if row != ABSENT]
+        found = _latest_rows(hub, sorted(set(keys)))
+        snipped = any(store.has_evicted or not hub.stores_all(key) for key, row in found if row == ABSENT)
+        held = [(key, row) for key, row in found if row != ABSENT and (after is None or key > after)]
     numbers = np.array([row for _, row in held[:limit]], np.int64)
+    pending = _is_pending(hub, (key for key, _ in held[:limit]))
+    return Page(store.heap.rows(numbers), held[limit - 1][0] if len(held) > limit else None, snipped, pending)
+
+
+def _is_pending(hub: Hub, keys: Iterable[Key]) -> bool:
     states = hub.rules.states if hub.rules else {}
-    pending = bool(states) and any(key in states and states[key].busy for key, _ in held[:limit])
-    return Page(store.heap.take(numbers).rows, held[limit - 1][0] if len(held) > limit else None, snipped, pending)
+    return bool(states) and any(key in states and states[key].busy for key in keys)
+
+
+def _latest_rows(hub: Hub, keys: list[Key]) -> list[tuple[Key, int]]:
+    return list(zip(keys, hub.store.latest(hub.store.keys.find(keys)).tolist(), strict=True))
 
 
 def tail_page(hub: Hub, store: TailStore, keys: list[Key] | None, after: int | None, limit: int) -> Page:

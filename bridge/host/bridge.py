@@ -280,13 +280,14 @@ class Bridge:
         """`cache` for an event loop. None where that would wait or raise, and for a striped stream."""
         if not self._connected.is_set():
             return None
-        stream = self.services.registry.catalog.by_name.get(name)
+        services = self.services
+        stream = services.registry.catalog.by_name.get(name)
         feed = self._supervisor.running.get(("cache", stream.topic) if stream else ("collector", name))
         if not isinstance(feed, Feed) or (cache := feed.ready()) is None:
             return None
-        ours, topic = self.services.ingest.written_if_known(cache.source.topic), cache.source.topic
-        is_current = ours is not None and all(
-            has_reached(cache.positions, one) for one in (ours, written.get(topic, {}))
+        ours, positions = services.ingest.written_if_known(topic := cache.topic.name), cache.positions
+        is_current = (
+            ours is not None and has_reached(positions, ours) and has_reached(positions, written.get(topic, {}))
         )
         return cache if is_current else None
 

@@ -176,7 +176,7 @@ class Reader(Closing):
 
 
 def has_reached(positions: Offsets, offsets: Offsets) -> bool:
-    return all(positions.get(partition, 0) >= offset for partition, offset in offsets.items())
+    return not offsets or all(positions.get(partition, 0) >= offset for partition, offset in offsets.items())
 
 
 def lag_behind(positions: Offsets, target: Offsets) -> int:

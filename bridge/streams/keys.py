@@ -27,6 +27,9 @@ def keys_of(definition: StreamDefinition, rows: pa.RecordBatch) -> list[Key]:
 
 def parse_keys(definition: StreamDefinition, given: Sequence[Any]) -> list[Key]:
     """Keys from Python values, JSON values or text, in which a key of several fields is a JSON array."""
+    is_one_word = len(given) == 1 == len(definition.key) and type(given[0]) is str and given[0].isascii()
+    if is_one_word and definition.field(definition.key[0]).type.kind == "string":
+        return [given[0]]
     fields = key_fields(definition)
     if given and not fields:
         raise BadRequest(f"stream {definition.name!r} has no key")

@@ -80,8 +80,12 @@ class Hub:
         return self._stores if isinstance(self._stores, bool) else self._stores(key)
 
     def holds(self, key: Key) -> bool:
-        wanted = key in self.watchers or any(agent._wants(key) for agent in self.watchers.get(ALL, ()))
-        return self.owns(key) and (self.stores_every_key or wanted or self.stores_all(key))
+        return self.owns(key) and (
+            self.stores_every_key
+            or key in self.watchers
+            or any(agent._wants(key) for agent in self.watchers.get(ALL, ()))
+            or self.stores_all(key)
+        )
 
     def _watchers_of(self, key: Key) -> Iterable[Subscriber]:
         named = self.watchers.get(key, ())

@@ -3,7 +3,7 @@
 import base64
 import math
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import accumulate, pairwise, repeat
 from typing import Any
@@ -13,15 +13,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bridge.streams.events import FEW_ROWS
-from bridge.streams.types import BINARY, TIMES_OF_DAY, TIMESTAMPS, Field, Type
+from bridge.streams.types import BINARY, NESTED, PER_SECOND, TEXT, TIMES_OF_DAY, TIMESTAMPS, Field, Type
 from bridge.streams.values.columns import as_entry_lists
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EPOCH, _LOCAL_EPOCH = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
+_AS_THEY_ARE = TEXT | {"int", "boolean"}
 _Leaf = Callable[[pa.Array, Type], list[Any]]
 
 
 def json_rows(fields: Sequence[Field], rows: pa.RecordBatch, *, longs_as_text: bool = False) -> list[dict[str, Any]]:
-    return _records(fields, rows.columns, len(rows), partial(_json_leaf, longs_as_text=longs_as_text))
+    return _records(fields, rows.columns, len(rows), _json_leaf_with_text if longs_as_text else _json_leaf)
 
 
 def python_rows(fields: Sequence[Field], rows: pa.RecordBatch) -> list[dict[str, Any]]:
@@ -30,7 +31,7 @@ def python_rows(fields: Sequence[Field], rows: pa.RecordBatch) -> list[dict[str,
 
 def json_values(array: pa.Array, type_: Type, *, longs_as_text: bool = False) -> list[Any]:
     """A column in the form that queries give. `type_` is its field's `type`."""
-    return _values(array, type_, partial(_json_leaf, longs_as_text=longs_as_text))
+    return _values(array, type_, _json_leaf_with_text if longs_as_text else _json_leaf)
 
 
 def python_values(array: pa.Array, type_: Type) -> list[Any]:
@@ -39,11 +40,16 @@ def python_values(array: pa.Array, type_: Type) -> list[Any]:
 
 def _records(fields: Sequence[Field], columns: Sequence[pa.Array], count: int, leaf: _Leaf) -> list[dict[str, Any]]:
     names = [member.name for member in fields]
-    values = [_values(column, member.type, leaf) for member, column in zip(fields, columns, strict=True)]
+    values = [
+        column.to_pylist() if member.type.kind in _AS_THEY_ARE else _values(column, member.type, leaf)
+        for member, column in zip(fields, columns, strict=True)
+    ]
     return list(map(dict, map(zip, repeat(names), zip(*values, strict=True) if names else repeat((), count))))
 
 
 def _values(array: pa.Array, type_: Type, leaf: _Leaf) -> list[Any]:
+    if type_.kind not in NESTED:
+        return leaf(array, type_)
     values: list[Any]
     match type_.kind:
         case "list":
@@ -58,8 +64,6 @@ def _values(array: pa.Array, type_: Type, leaf: _Leaf) -> list[Any]:
         case "union":
             branches = map(partial(_values, leaf=leaf), array.flatten(), type_.children)
             values = [next((one for one in each if one is not None), None) for each in zip(*branches, strict=True)]
-        case _:
-            return leaf(array, type_)
     if array.null_count:
         return [value if valid else None for value, valid in zip(values, array.is_valid().to_pylist(), strict=True)]
     return values
@@ -72,7 +76,7 @@ def _split(lists: pa.Array, items: list[Any]) -> list[list[Any]]:
 
 def _python_leaf(array: pa.Array, type_: Type) -> list[Any]:
     if type_.kind.endswith("nanos"):
-        return _json_leaf(array, type_, False)  # a datetime cannot hold them
+        return _json_leaf(array, type_)  # a datetime cannot hold them
     if type_.kind not in TIMESTAMPS and type_.kind != "date":
         return list(array.to_pylist())
     # NumPy makes these objects many times faster than Arrow does.
@@ -82,7 +86,7 @@ def _python_leaf(array: pa.Array, type_: Type) -> list[Any]:
     return [None if since is None else _EPOCH + since for since in (moments - np.datetime64(0, "s")).tolist()]
 
 
-def _json_leaf(array: pa.Array, type_: Type, longs_as_text: bool) -> list[Any]:
+def _json_leaf(array: pa.Array, type_: Type, longs_as_text: bool = False) -> list[Any]:
     kind = type_.kind
     if kind in BINARY:
         return [None if raw is None else base64.b64encode(raw).decode() for raw in array.to_pylist()]
@@ -92,9 +96,8 @@ def _json_leaf(array: pa.Array, type_: Type, longs_as_text: bool) -> list[Any]:
         # By way of text, a float keeps its shortest spelling: 0.1, not 0.10000000149011612.
         numbers: list[Any] = (array if kind == "double" else array.cast(pa.string()).cast(pa.float64())).to_pylist()
         return numbers if not array.null_count and math.isfinite(sum(numbers)) else list(map(_json_number, numbers))
-    if kind in TIMESTAMPS and len(array) <= FEW_ROWS and not array.null_count:
-        moments = np.datetime_as_string(array.to_numpy(), "ns" if "nanos" in kind else "us").tolist()
-        return [moment + "Z" for moment in moments] if type_.arrow.tz else list(moments)
+    if kind in TIMESTAMPS and len(array) <= FEW_ROWS and "nanos" not in kind:
+        return [_json_time(array[at].value, type_.arrow) for at in range(len(array))]
     if kind in TIMESTAMPS:
         spelt = array.view(pa.timestamp(array.type.unit)).cast(pa.timestamp("ns" if "nanos" in kind else "us"))
         array = pc.binary_replace_slice(spelt.cast(pa.string()), 10, 11, "T")
@@ -105,6 +108,16 @@ def _json_leaf(array: pa.Array, type_: Type, longs_as_text: bool) -> list[Any]:
     elif kind == "date" or (kind == "long" and longs_as_text):
         array = array.cast(pa.string())
     return list(array.to_pylist())
+
+
+_json_leaf_with_text = partial(_json_leaf, longs_as_text=True)
+
+
+def _json_time(ticks: int | None, type_: pa.DataType) -> str | None:
+    if ticks is None:
+        return None
+    moment = _LOCAL_EPOCH + timedelta(0, 0, ticks * 10**6 // PER_SECOND[type_.unit])
+    return moment.isoformat("T", "microseconds") + ("Z" if type_.tz else "")
 
 
 def _json_number(number: float | None) -> float | str | None:
