@@ -8,15 +8,11 @@ from bridge.streams import StreamDefinition
 
 def check_conflicts(calls: Calls, definition: StreamDefinition) -> Call[None]:
     """Raises DifferentDefinition. Topics that belong to no stream are not seen."""
-    from bridge.kafka import Catalog, StreamVersion  # here, since it loads confluent-kafka
+    from bridge.kafka import Catalog  # here, since it loads confluent-kafka
 
-    catalog = Catalog()
-    for described in (yield from calls.get("/v1/streams")):
-        if "source" not in described:
-            stream = StreamVersion(definition_of(described), 0, None)
-            catalog.streams[stream.definition.id] = stream
-            catalog.by_name[stream.definition.name] = catalog.by_topic[stream.topic] = stream
-        elif described["name"] == definition.name:
-            raise DifferentDefinition(f"{definition.name!r} is the name of a collector; choose another")
+    listed = yield from calls.get("/v1/streams")
+    if any("source" in one and one["name"] == definition.name for one in listed):
+        raise DifferentDefinition(f"{definition.name!r} is the name of a collector; choose another")
+    catalog = Catalog.of(definition_of(one) for one in listed if "source" not in one)
     if not catalog.is_defined(definition) and catalog.continued(definition) is None:
         catalog.new_topic(definition)

@@ -6,6 +6,7 @@ stored log means the same whatever later releases accept or refuse.
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
@@ -103,12 +104,22 @@ class Catalog:
             if is_inferred:
                 guessed = tuple(replace(one, type=as_guessed(one.type)) for one in definition.fields)
                 definition = replace(definition, fields=guessed)
-            stream = StreamVersion(definition, entry["value_id"], entry["key_id"], is_inferred)
-            new.streams[stream.definition.id], new.twins[_twin(stream.topic)] = stream, stream.topic
-            for highest, name in ((new.by_name, stream.definition.name), (new.by_topic, stream.topic)):
-                highest[name] = max(stream, highest.get(name, stream), key=_version)
+            new._add(StreamVersion(definition, entry["value_id"], entry["key_id"], is_inferred))
         new.levels.update((entry["subject"], entry["level"]) for entry in change["levels"])
         return new
+
+    @classmethod
+    def of(cls, definitions: Iterable[StreamDefinition]) -> "Catalog":
+        """Without schemas, so good only for judging a new definition."""
+        catalog = cls()
+        for definition in definitions:
+            catalog._add(StreamVersion(definition, 0, None))
+        return catalog
+
+    def _add(self, stream: StreamVersion) -> None:
+        self.streams[stream.definition.id], self.twins[_twin(stream.topic)] = stream, stream.topic
+        for highest, name in ((self.by_name, stream.definition.name), (self.by_topic, stream.topic)):
+            highest[name] = max(stream, highest.get(name, stream), key=_version)
 
     def schema(self, reference: int | UUID) -> Schema | None:
         if isinstance(reference, int):

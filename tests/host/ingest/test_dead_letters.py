@@ -212,10 +212,11 @@ def test_rows_of_a_new_version_are_no_letters_for_a_cache_that_has_yet_to_see_it
 
     with lock:
         cache.lock = Noticed()
+        assert bridge.post(name, [{"k": "a", "v": 1}]).status_code == 200
         assert is_held.wait(60)
         bridge.client.define(log_stream(name) | {"version": "1.1.0"})
         assert bridge.post(name, [{"k": "a", "v": 5_000_000_000}]).status_code == 200
-    assert bridge.rows(name) == [{"k": "a", "v": 5_000_000_000}]
+    assert bridge.rows(name) == [{"k": "a", "v": 1}, {"k": "a", "v": 5_000_000_000}]
     assert bridge.letters(name) == []
 
 

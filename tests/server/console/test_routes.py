@@ -82,7 +82,10 @@ def test_a_refused_file_defines_nothing(bridge, name, monkeypatch, content, para
     assert bridge.http.get(f"/v1/streams/{name}").status_code == 404
 
 
-def test_uploads_that_break_off_publish_nothing_and_free_their_places(bridge, name):
+def test_uploads_that_break_off_publish_nothing_and_free_their_room(bridge, name, monkeypatch):
+    monkeypatch.setattr(uploads, "_MAX_SPOOLED_BYTES", 8)
+    monkeypatch.setattr(uploads, "_SILENCE_WHEN_FULL", 60)
+
     def status():
         return upload(bridge, name, b"a\n1\n", dry_run=True).status_code
 
