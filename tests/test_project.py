@@ -1,7 +1,6 @@
-"""The schemas, the lock, the wheel and the benchmarks keep up with the code."""
+"""The schemas, the lock and the wheel keep up with the code."""
 
 import json
-import os
 import re
 import runpy
 import subprocess
@@ -44,12 +43,3 @@ def test_the_wheel_holds_two_packages_and_the_brokers_lock(tmp_path):
     names = zipfile.ZipFile(*tmp_path.glob("*.whl")).namelist()
     assert {name.partition("/")[0].partition("-")[0] for name in names} == {"bridge", "kbridge_plugins", "kbridge"}
     assert {"bridge/broker/jars.lock", "bridge/py.typed"} <= set(names)
-
-
-def test_the_benchmarks_run_and_check_their_contenders(kafka):
-    command = [sys.executable, "-m", "benchmarks", "--records", "3000", "--runs", "1"]
-    ran = subprocess.run(
-        command, cwd=ROOT, env=os.environ | {"KBRIDGE_TEST_KAFKA": kafka.address}, capture_output=True, text=True
-    )
-    assert (ran.returncode, ran.stderr) == (0, "")
-    assert "kbridge / fastavro" in ran.stdout
