@@ -83,6 +83,8 @@ def _idle(settings: Settings, empty: ServeProcess, others: dict[str, ServeProces
     servers, scale = [empty, *others.values()], min(1, settings.records / 1_000_000)
     processes = [psutil.Process(one.process.pid) for one in servers]
     time.sleep(_SETTLING_SECONDS * scale)
+    for one in servers:
+        one.http.get("/v1/status")  # as a probe would; threads that the defining left idle end only at a request
     runs = []
     for _ in range(settings.runs):
         before, began = list(map(_cpu, servers)), time.perf_counter()

@@ -38,6 +38,7 @@ class Bridge:
         self.setup, self.url, self._data_dir = setup, setup.config.replica.url or url, data_dir
         self.timeouts = setup.config.timeouts
         self.cluster = Cluster(kafka, setup.config.namespace, self.timeouts.kafka.total_seconds())
+        self.cluster.groups = len(setup.config.publishers) + len(setup.config.emitters)
         self.fatal: BridgeError | None = None
         """Set if the bridge can never become ready."""
         self.inboxes = {name: Inbox() for name in setup.config.publishers}

@@ -12,7 +12,7 @@ from bridge.errors import BridgeError
 from bridge.host.worker import Worker
 from bridge.kafka import Cluster, TopicEnd
 
-_LOOK_SECONDS, _TOPICS_PER_SECOND = 1.0, 200
+_LOOK_SECONDS, _TOPICS_PER_SECOND = 1.0, 40
 
 
 class Look(NamedTuple):

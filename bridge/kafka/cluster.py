@@ -71,6 +71,8 @@ class Cluster:
         self.max_message_bytes = int(settings.get("message.max.bytes", 1_000_000))
         self.instance: str | None = None
         """This process's id as a static member of groups. None if it has no disk to keep one on."""
+        self.groups = 0
+        """About how many groups this process is a member of."""
         self._id, self._last_error, self._has_answered = "", "", False
         self.clients = ClientSettings(settings, namespace, timeout)
         self._admin = self._client(AdminClient, self.clients.admin())

@@ -14,8 +14,10 @@ from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, To
 
 from bridge.kafka.cluster import Cluster, Offsets, Topic
 
-_POLL_SECONDS, _SETTLED_POLL_SECONDS, _SETTLING_SECONDS = 0.05, 0.5, 3.0
-"""A member polls seldom once it has had its assignment for a while, and has nothing to commit."""
+_POLL_SECONDS, _SETTLING_SECONDS = 0.05, 3.0
+"""Once a member has had its assignment for a while, and has nothing to commit, it polls only as often as it beats."""
+_SHORTEST_BEAT, _BEATS_PER_SECOND = 0.5, 30
+"""A member hears of a rebalance at its next heartbeat. Many beat less often, so that their cost stays the same."""
 _LONGEST_HANDOVER = 30.0
 _LEAVING_SECONDS = 1.0
 _log = logging.getLogger("bridge.kafka")
@@ -57,8 +59,10 @@ class GroupMember:
         interval_ms = int(cluster.settings.get("max.poll.interval.ms", 300_000))
         self._handover_seconds = min(_LONGEST_HANDOVER, interval_ms / 2000)
         self._cluster, self._group, self._sticky, self._on_revoke = cluster, group, sticky, on_revoke
+        session = int(cluster.clients.consumer(group)["session.timeout.ms"]) / 1000
+        self._beat = max(_SHORTEST_BEAT, min(cluster.groups / _BEATS_PER_SECOND, session / 3, self._handover_seconds))
         self._settings = {
-            "heartbeat.interval.ms": 500,
+            "heartbeat.interval.ms": int(1000 * self._beat),
             "partition.assignment.strategy": "cooperative-sticky" if sticky else "roundrobin",
         }
         # Kafka gives a returning member its old assignment, so each topic needs an instance id of its own.
@@ -120,7 +124,7 @@ class GroupMember:
         self._has_work.clear()
         one = self._assignment
         is_settled = one and one.stored == one.committed and time.monotonic() - one.given_at > _SETTLING_SECONDS
-        if is_settled and not self._closing.is_set() and not self._has_work.wait(_SETTLED_POLL_SECONDS):
+        if is_settled and not self._closing.is_set() and not self._has_work.wait(self._beat):
             return True
         return not self._closing.wait(_POLL_SECONDS)
 

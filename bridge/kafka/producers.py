@@ -39,7 +39,7 @@ class ExclusiveProducer:
     def __init__(self, cluster: Cluster, settings: Mapping[str, object] | None = None) -> None:
         self._cluster = cluster
         self._failures: list[KafkaError] = []
-        self._has_connected = False
+        self.topics: set[str] = set()
         failures = self._failures
 
         def note(error: KafkaError | None, message: Message) -> None:
@@ -49,9 +49,9 @@ class ExclusiveProducer:
         self.producer: Producer = cluster.producer({**(settings or {}), "on_delivery": note})
 
     def connect(self, topic: str) -> None:
-        if not self._has_connected:
-            self._has_connected = True
+        if not self.topics:
             connect(self.producer, topic)
+        self.topics.add(topic)
 
     def send(self, write: Write) -> None:
         """Returns once every message is acknowledged. After an error, call `settle` or `close`."""

@@ -1,9 +1,11 @@
 """Small writes. Many are under way at once on one producer, and none waits for another."""
 
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import partial
+from itertools import count
+from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message
 
@@ -22,15 +24,6 @@ _IDLE_SECONDS = 5
 """How often the errors of an idle producer are taken from its queue."""
 
 
-class _Write:
-    def __init__(self, count: int) -> None:
-        self.unreported = count
-        self.ends: Offsets = {}
-        self.failure: KafkaError | None = None
-        self.outcome: Future[Offsets | None] = Future()
-        self.outcome.set_running_or_notify_cancel()
-
-
 class SharedProducer:
     """Takes no more writes once one has failed, since the fault may lie in the producer. It ends those under way."""
 
@@ -47,32 +40,48 @@ class SharedProducer:
             if self._is_retired:
                 return None
             self._under_way += 1
-        write = _Write(len(messages))
-        report, produce = partial(self._note, write), self._producer.produce
-        for at, (key, value) in enumerate(zip(messages.keys, messages.values, strict=True)):
-            try:
-                produce(topic, value, key, on_delivery=report, headers=list(messages.headers.get(at, ())) or None)
-            except KafkaException as exception:
-                self._note(write, exception.args[0], None, len(messages) - at)
-                break
-        self._has_work.set()
-        return write.outcome
+        outcome: Future[Offsets | None] = Future()
+        outcome.set_running_or_notify_cancel()
+        reports: list[Any] = []
+        unreported = count(len(messages) - 1, -1)
 
-    def _note(self, write: _Write, error: KafkaError | None, message: Message | None, count: int = 1) -> None:
-        if error is None and message is not None:
-            # A message that Kafka recognized as sent twice may be acknowledged without an offset.
-            write.ends[message.partition() or 0] = -1 if (offset := message.offset()) is None else offset + 1
+        def report(error: KafkaError | None, message: Message | None) -> None:
+            reports.append(error or message)
+            if not next(unreported):
+                self._finish(outcome, reports)
+
+        for refusal in self._enqueue(topic, messages, report):
+            report(refusal, None)
+        self._has_work.set()
+        return outcome
+
+    def _enqueue(self, topic: str, messages: Messages, report: Callable[..., None]) -> list[KafkaError]:
+        """An error for each message that was not taken."""
+        pairs = zip(messages.keys, messages.values, strict=True)
+        if not messages.headers:
+            # `produce` would search the producer's list of topics for each message.
+            batch: list[dict[str, Any]] = [{"key": key, "value": value} for key, value in pairs]
+            is_taken = self._producer.produce_batch(topic, batch, -1, report) == len(batch)
+            return [] if is_taken else [one["_error"] for one in batch if "_error" in one]
+        for at, (key, value) in enumerate(pairs):
+            try:
+                self._producer.produce(topic, value, key, -1, report, headers=messages.headers.get(at))
+            except KafkaException as exception:
+                return [exception.args[0]] * (len(messages) - at)
+        return []
+
+    def _finish(self, outcome: Future[Offsets | None], reports: list[Any]) -> None:
+        has_failed = KafkaError in map(type, reports)
         with self._lock:
-            write.failure = write.failure or error
-            write.unreported -= count
-            if write.unreported:
-                return
-            self._is_retired |= write.failure is not None
+            self._is_retired |= has_failed
             self._under_way -= 1
-        if write.failure is not None:
-            write.outcome.set_exception(explain(self._cluster, write.failure))
-        else:
-            write.outcome.set_result(write.ends if min(write.ends.values()) > 0 else None)
+        if has_failed:
+            outcome.set_exception(explain(self._cluster, next(one for one in reports if type(one) is KafkaError)))
+            return
+        lasts = dict(zip(map(Message.partition, reports), reports, strict=True)).values()
+        # A message that Kafka recognized as sent twice may be acknowledged without an offset.
+        is_told = all(one.offset() is not None for one in lasts)
+        outcome.set_result({one.partition(): one.offset() + 1 for one in lasts} if is_told else None)
 
     def _flush(self, first_topic: str) -> None:
         connect(self._producer, first_topic)

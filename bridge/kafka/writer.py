@@ -8,9 +8,11 @@ from bridge.kafka.cluster import Cluster, Offsets
 from bridge.kafka.producers import ExclusiveProducer, Write
 from bridge.kafka.shared_producer import SharedProducer
 
-SMALL_WRITE = 500
+SMALL_WRITE = 1500
 """Up to this many messages, a report for each costs less than asking Kafka where the topic now ends."""
 _POOL_SIZE = 8
+_MOST_TOPICS = 50
+"""A producer is replaced after this many, since librdkafka searches the list of its topics for each message."""
 
 
 class Writer:
@@ -23,7 +25,15 @@ class Writer:
         self._shared: SharedProducer | None = None
         self._replacing = threading.Lock()
 
-    def write(self, write: Write) -> None:
+    def write(self, write: Write) -> Offsets | None:
+        """Waits. Gives the outcome of `start` for a small write to one topic, and otherwise None."""
+        (topic, messages), *others = write.items() or [("", Messages([], []))]
+        if 0 < len(messages) <= SMALL_WRITE and not others:
+            return self.start(topic, messages).result()
+        self._write_alone(write)
+        return None
+
+    def _write_alone(self, write: Write) -> None:
         if not self._slots.acquire(timeout=self._cluster.timeout):
             raise self._cluster.unavailable("take the write", f"{_POOL_SIZE} others are waiting for it")
         try:
@@ -36,7 +46,10 @@ class Writer:
             except BaseException:
                 producer.close()
                 raise
-            self._idle.append(producer)
+            if len(producer.topics) < _MOST_TOPICS:
+                self._idle.append(producer)
+            else:
+                producer.close()
         finally:
             self._slots.release()
 

@@ -47,7 +47,8 @@ def create_app(
         app.state.guard = guard = guard or Guard(bridge.setup.config)
         app.state.requests, app.state.connections = RequestMetrics(bridge), ()
         short_ways = {route: ShortWay(route, bridge) for route in HOT_ROUTES}
-        app.add_middleware(Gate, app, bridge, guard, on_loopback, short_ways)
+        # In front of FastAPI's own middleware, so that the short ways skip that too.
+        app.middleware_stack = Gate(app.build_middleware_stack(), app, bridge, guard, on_loopback, short_ways)
     return app
 
 

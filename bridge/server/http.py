@@ -29,6 +29,8 @@ MAX_LISTED_REFUSALS = 1000
 BODY_PAUSE_SECONDS = 30.0
 KNOWN_PARAMETERS = "kbridge.known_parameters"
 """In a request's scope: its query has no parameter that the route lacks."""
+HAS_ARRIVED = "kbridge.has_arrived"
+"""In a request's scope: all of its body is there, so reading it needs no timer."""
 current_caller: ContextVar[Caller] = ContextVar("caller", default=NOBODY)
 """Set by the gate for the whole of a request, on its worker threads too."""
 
@@ -110,36 +112,42 @@ def validated(model: type[Model], given: Mapping[str, Any], prefix: str = "") ->
 
 
 async def read_body(request: Request, limit: int) -> bytes:
-    too_large = f"the body is larger than {limit >> 20} MiB; send it in parts"
     encoding = headers_of(request.scope).get("content-encoding", "identity").lower()
     if encoding not in ("identity", "gzip"):
         raise UnreadableInput(f"the content encoding {encoding[:40]!r} is not supported; use gzip or none")
-    body = bytearray()
+    parts, size, has_more = list[bytes](), 0, True
     try:
-        async with asyncio.timeout(BODY_PAUSE_SECONDS) as pause:
-            while (message := await request.receive())["type"] == "http.request":
-                body += message.get("body", b"")
-                if len(body) > limit:
-                    raise TooLarge(too_large)
-                if not message.get("more_body"):
-                    break
-                pause.reschedule(asyncio.get_running_loop().time() + BODY_PAUSE_SECONDS)
+        while has_more:
+            if HAS_ARRIVED in request.scope:
+                message = await request.receive()
             else:
+                async with asyncio.timeout(BODY_PAUSE_SECONDS):
+                    message = await request.receive()
+            if message["type"] != "http.request":
                 raise ClientDisconnect
+            parts.append(message.get("body", b""))
+            has_more, size = message.get("more_body", False), size + len(parts[-1])
+            if size > limit:
+                raise _too_large(limit)
     except (TimeoutError, ClientDisconnect):
         raise Unavailable("the body stopped coming before its end, and none of it was used; send it again") from None
+    body = b"".join(parts)
     if encoding == "identity":
-        return bytes(body)
+        return body
     unpacker = zlib.decompressobj(wbits=31)
     try:
         unpacked = unpacker.decompress(body, limit + 1)
     except zlib.error as error:
         raise UnreadableInput(f"the body is not gzip: {error}") from None
     if len(unpacked) > limit:
-        raise TooLarge(too_large)
+        raise _too_large(limit)
     if not unpacker.eof or unpacker.unused_data:
         raise UnreadableInput("the body is not one whole gzip stream")
     return unpacked
+
+
+def _too_large(limit: int) -> TooLarge:
+    return TooLarge(f"the body is larger than {limit >> 20} MiB; send it in parts")
 
 
 def to_token(content: Any) -> str:

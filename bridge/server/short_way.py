@@ -46,4 +46,7 @@ class ShortWay:
             response = await answer
         except BridgeError as error:
             response = await problem_response(request, error)
+        except Exception as error:
+            await (await problem_response(request, error))(scope, receive, send)
+            raise  # for the log
         await response(scope, receive, send)

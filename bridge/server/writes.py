@@ -20,7 +20,7 @@ from bridge.server import http
 from bridge.wire import NOT_STARTED
 
 Answer = dict[str, Any]
-_MOST_BYTES = 128 << 10
+MOST_BYTES = 256 << 10
 """Of the bodies in one batch, so that no batch holds the event loop for long."""
 
 
@@ -82,7 +82,7 @@ class WriteQueue:
         try:
             while queue:
                 sizes = list(accumulate(one.size for one in queue))
-                batch = [queue.popleft() for _ in range(max(1, bisect_right(sizes, _MOST_BYTES)))]
+                batch = [queue.popleft() for _ in range(max(1, bisect_right(sizes, MOST_BYTES)))]
                 while batch and (messages := _encoded(ingest, stream, batch)) is None:
                     batch = [one for one in batch if not one.result.done()]
                 if batch and messages:

@@ -31,8 +31,8 @@ ODD = (
 
 def both_ways(work):
     with ExitStack() as patches:
-        for module in (rows, render, codec_module):
-            patches.enter_context(patch.object(module, "FEW_ROWS", -1))
+        for module, limit in ((rows, "FEW_ROWS"), (render, "FEW_ROWS"), (codec_module, "MOST_ROWS")):
+            patches.enter_context(patch.object(module, limit, -1))
         by_columns = work()
     return work(), by_columns
 

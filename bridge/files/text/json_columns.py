@@ -4,13 +4,13 @@ Its columns check to the same events as the rows parsed one by one. Where it can
 """
 
 from collections.abc import Callable
-from operator import attrgetter
 from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import astuple
 
 from bridge.files.inference import null_words
 from bridge.streams import INTEGERS, NESTED, StreamDefinition, Type, parse_json
@@ -27,9 +27,11 @@ class JsonColumns:
         self._decode_array: Any = None
         if any(member.type.kind in NESTED for member in self._fields):
             return
-        self._classes = [_class_of(member.type) for member in self._fields]
+        classes = {member.name: _class_of(member.type) for member in self._fields}
+        self._struct = pa.struct({name: _ARROW[class_] for name, class_ in classes.items()})
+        self._doubles = [name for name, class_ in classes.items() if class_ is float]
         slots: list[Any] = []
-        for at, (member, class_) in enumerate(zip(self._fields, self._classes, strict=True)):
+        for at, (member, class_) in enumerate(zip(self._fields, classes.values(), strict=True)):
             default = None if member.default is None else parse_json(member.default, exact=False)
             is_plain = not member.required and (default is None or type(default) is class_)
             slot = msgspec.field(name=member.name, default=default if is_plain else msgspec.NODEFAULT)
@@ -55,16 +57,10 @@ class JsonColumns:
         if self._decode is None:
             return None
         try:
-            rows = decode()
-            columns = [
-                pa.array(list(map(attrgetter(f"f{at}"), rows)), _ARROW[class_])
-                for at, class_ in enumerate(self._classes)
-            ]
+            rows = pa.RecordBatch.from_struct_array(pa.array(list(map(astuple, decode())), self._struct))
         except (ValueError, OverflowError, RecursionError):
             return None
-        if not _are_exact([column for column in columns if column.type == pa.float64()], texts):
-            return None
-        return pa.record_batch(columns, [member.name for member in self._fields])
+        return rows if _are_exact(list(map(rows.column, self._doubles)), texts) else None
 
 
 def _class_of(type_: Type) -> type:

@@ -11,9 +11,9 @@ from bridge import streams
 from bridge.formats.avro.buffers import joined, offsets_of, windows_over
 from bridge.formats.avro.decoding import decode
 from bridge.formats.avro.encoding import encode
-from bridge.formats.avro.few_rows import RowCodec
+from bridge.formats.avro.few_rows import MOST_ROWS, RowCodec
 from bridge.formats.messages import FLAGS_HEADER, TIME_HEADER, Decoded, Messages, headers_of
-from bridge.streams import FEW_ROWS, Events, Flag, Int64s, StreamDefinition, Type
+from bridge.streams import Events, Flag, Int64s, StreamDefinition, Type
 
 _FRAME_PARTS = np.dtype([("magic", "u1"), ("id", ">u4")])
 _FRAME = _FRAME_PARTS.itemsize
@@ -57,7 +57,7 @@ class StreamCodec:
 
     def encode(self, events: Events) -> Messages:
         rows, flags = events.rows, events.flags
-        if len(rows) <= FEW_ROWS and flags is None and self._by_row:
+        if len(rows) <= MOST_ROWS and flags is None and self._by_row:
             framed = self._keys_by_row and self._keys_by_row.encode(rows.select(self.definition.key))
             return Messages(framed or self._encode_keys(rows).to_pylist(), self._by_row.encode(rows))
         removed = np.zeros(0, bool) if flags is None else (flags & streams.REMOVE) != 0
@@ -81,7 +81,7 @@ class StreamCodec:
     def decode(self, messages: Messages) -> Decoded:
         """Never raises for what a message holds. An upsert's key is read from its value."""
         self._unknown.clear()
-        is_few = len(messages) <= FEW_ROWS and not messages.headers
+        is_few = len(messages) <= MOST_ROWS and not messages.headers
         if is_few and self._by_row and (few := self._by_row.decode(messages.values)) is not None:
             return Decoded(Events(few), np.arange(len(few)), {})
         messages = self._with_prefixes(messages) if messages.headers else messages

@@ -8,6 +8,7 @@ from fastavro import parse_schema, schemaless_reader, schemaless_writer
 
 from bridge.streams import TEMPORAL, Type, arrow_schema, as_integers, integer_bounds
 
+MOST_ROWS = 64
 _AS_IN_AVRO = {"string", "bytes", "boolean", "int", "long", "double"}
 
 

@@ -121,7 +121,7 @@ class RunningEmitter:
                     if time.monotonic() - self._read_at > _QUIET_SECONDS:
                         self._services.cluster.forget_group(self._owner.group)
                 watcher.made_progress()
-                yield _WATCH_SECONDS
+                yield _WATCH_SECONDS - time.monotonic() % _WATCH_SECONDS  # all at once, which costs far less
 
     def _note_outage(self, error: BridgeError) -> None:
         """A reader that hears nothing cannot tell an idle topic from a frozen Kafka, so the watch reports it."""

@@ -15,7 +15,6 @@ from bridge.formats import Messages, StreamCodec
 from bridge.host.ingest.checked_batch import CheckedBatch
 from bridge.host.ingest.topics import Topics
 from bridge.kafka import (
-    SMALL_WRITE,
     Cluster,
     Controls,
     DeadLetter,
@@ -103,11 +102,7 @@ class Ingest:
         ]
         kept += refused_rows
         if publisher is None:
-            ends = None
-            if 0 < len(messages) <= SMALL_WRITE and not kept:
-                ends = self.start(stream, messages).result()
-            else:
-                self._writer.write({stream.topic: messages, **self.dead_letters.as_write([one for _, one in kept])})
+            ends = self._writer.write({stream.topic: messages, **self.dead_letters.as_write([one for _, one in kept])})
             self.count(stream.definition.name, accepted=len(messages), dead_letters=len(kept))
             offsets = self.locate(stream) if ends is None else self._note(stream, ends)
             return WriteResult(len(messages), 0, rejected, None, offsets)

@@ -37,7 +37,6 @@ class DemandAnnouncer:
         self.worker = Worker("the demand announcer", self._run)
         self._topic, self._writer, self._lease = demand_topic(cluster), writer, lease
         self._process = uuid.uuid4().hex
-        self._changed = threading.Event()
         self._unannounced: set[Distributor] = set()
         self._sources: dict[Distributor, tuple[Cache, dict[_KeyText, int | None]]] = {}
         self._renewals: dict[Distributor, list[bytes]] = {}
@@ -51,17 +50,16 @@ class DemandAnnouncer:
 
     def _note_change(self, distributor: Distributor) -> None:
         self._unannounced.add(distributor)
-        self._changed.set()
+        self.worker.wake()
 
     def _run(self, worker: Worker) -> None:
         next_renewal = 0.0
         while not worker.stopping.is_set():
-            self._changed.clear()
             renews = time.monotonic() >= next_renewal
             next_renewal = time.monotonic() + self._lease / 3 if renews else next_renewal
             self._announce(renews)
             worker.made_progress()
-            self._changed.wait(0.1)
+            worker.sleep(next_renewal - time.monotonic())
         self._announce(renews=False)
 
     def _announce(self, renews: bool) -> None:

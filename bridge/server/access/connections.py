@@ -4,6 +4,8 @@ import asyncio
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
+from bridge.server.http import HAS_ARRIVED
+
 SURPLUS = "kbridge.surplus"
 """In a request's `state`: its connection is past the limit, and may only probe."""
 HEAD_SECONDS = 30.0
@@ -56,14 +58,20 @@ def bounded_protocol(limit: int) -> type[HttpToolsProtocol]:
             if self.cycle is not None and self.cycle.scope is self.scope and self.scope["method"] != "HEAD":
                 self.cycle.transport = _HeadWithBody(self.cycle)  # type: ignore[assignment]
 
+        def on_message_complete(self) -> None:
+            self.scope[HAS_ARRIVED] = True  # type: ignore[literal-required]
+            super().on_message_complete()
+
         def handle_websocket_upgrade(self) -> None:
             self._stop_checking()
             super().handle_websocket_upgrade()
 
         def on_response_complete(self) -> None:
-            if not self.pipeline and not self.transport.is_closing():
+            if self.pipeline or self.transport.is_closing():
+                super().on_response_complete()
+            else:  # without uvicorn's keep-alive timer, since `_check_wait` closes an idle connection too
+                self.flow.resume_reading()
                 self._await_head()
-            super().on_response_complete()
 
         def connection_lost(self, exc: Exception | None) -> None:
             self._stop_checking()

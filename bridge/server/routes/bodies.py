@@ -14,6 +14,7 @@ from bridge.host import CheckedBatch
 from bridge.kafka import SMALL_WRITE
 from bridge.server.http import validated
 from bridge.server.routes.arrow import read_table
+from bridge.server.writes import MOST_BYTES
 from bridge.streams import StreamDefinition, parse_json, unwrapped, walk
 from bridge.wire import ARROW, REFUSED
 
@@ -21,7 +22,7 @@ JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/x-jsonli
 _AS_FILES = {"text/csv": "csv", "text/tab-separated-values": "tsv", **dict.fromkeys(JSON_LINES, "jsonl")}
 _GIVES_SPELLING = re.compile(r';\s*(time[-_]format=|type="[^"]*=)', re.IGNORECASE)
 _FLAG = re.compile(rf"(?<![^ (])--({'|'.join(FileOptions.model_fields).replace('_', '-')})\b")
-_SHORTCUT_PAYS_FROM = 30_000
+_SHORTCUT_PAYS_FROM = 15_000
 _HARMLESS = ("", "charset=utf-8")
 _shortcut = lru_cache(256)(JsonColumns)
 
@@ -58,11 +59,17 @@ def check_body(definition: StreamDefinition, body: bytes, content_type: str) -> 
 def few_rows(definition: StreamDefinition, body: bytes, content_type: str) -> list[Any] | pa.Table | None:
     """The unchecked rows of a small body of plain JSON or Arrow. None for any other, and for one that is wrong."""
     media_type, _, parameters = content_type.lower().partition(";")
-    if len(body) >= _SHORTCUT_PAYS_FROM or media_type.strip() in _AS_FILES or parameters.strip() not in _HARMLESS:
+    if len(body) > MOST_BYTES or media_type.strip() in _AS_FILES or parameters.strip() not in _HARMLESS:
         return None
     try:
-        most = 2 * len(body)  # or a compressed body could hold the event loop
-        rows = read_table(body, most, most) if media_type.strip() == ARROW else _json_rows(definition, body)
+        if media_type.strip() == ARROW:
+            rows = read_table(body, 2 * len(body), 2 * len(body))  # or a compressed body could hold the event loop
+        elif len(body) < _SHORTCUT_PAYS_FROM:
+            rows = _json_rows(definition, body)
+        elif (columns := _shortcut(definition).of_array(body)) is not None:
+            rows = pa.Table.from_batches([columns])
+        else:
+            return None
     except (UnreadableInput, TooLarge):
         return None
     has_notes = isinstance(rows, pa.Table) and REFUSED in (rows.schema.metadata or ())
