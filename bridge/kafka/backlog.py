@@ -9,6 +9,9 @@ from confluent_kafka import KafkaError, Message
 
 from bridge.kafka.cluster import Offsets, Topic
 
+BATCH_BYTES = 6 << 20
+"""About how much is read at once. A larger batch is slower to decode, since it leaves the processor's cache."""
+
 
 class Backlog:
     """Holds each partition's messages once and in order, even while two fetchers fill it. Safe for any thread."""
@@ -67,6 +70,8 @@ class Backlog:
         """Messages and error events. No event is given before the messages that came before it."""
         messages, events = list[Message](), list[Message]()
         with self._lock:
+            if self.bytes > 2 * BATCH_BYTES:
+                limit = min(limit, self.messages * BATCH_BYTES // self.bytes + 1)
             while self._waiting and len(messages) < limit:
                 if not isinstance(first := self._waiting.popleft(), tuple):
                     events.append(first)

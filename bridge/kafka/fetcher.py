@@ -8,7 +8,7 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
-from bridge.kafka.backlog import Backlog, code_of, offset_of
+from bridge.kafka.backlog import BATCH_BYTES, Backlog, code_of, offset_of
 from bridge.kafka.cluster import Cluster, Offsets, Topic
 
 BATCH_SIZE = 20_000
@@ -186,7 +186,7 @@ def _consume(consumer: Consumer, timeout: float, limit: int) -> tuple[list[Messa
     """Messages and error events. Returns as soon as there is any, with all that is ready by then."""
     raw = consumer.consume(1, timeout)
     if raw and limit > 1:
-        raw += consumer.consume(limit - 1, 0)
+        raw += consumer.consume(min(limit - 1, BATCH_BYTES // (len(raw[0]) + 1)), 0)
     if not any(map(Message.error, raw)):
         return raw, []
     return [one for one in raw if not one.error()], [one for one in raw if one.error()]

@@ -10,14 +10,14 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from bridge.kafka.backlog import Backlog
+from bridge.kafka.backlog import BATCH_BYTES, Backlog
 from bridge.kafka.cluster import Cluster
 from bridge.kafka.fetcher import BATCH_SIZE, Fetcher
 
 _UNUSED_SECONDS = 5.0
 """After this long without a reader, a consumer is closed."""
 _RETRY_SECONDS = 0.5
-_PATIENCE_SECONDS, _AHEAD_BYTES = 1.0, 16 << 20
+_PATIENCE_SECONDS, _AHEAD_BYTES = 1.0, BATCH_BYTES * 3 // 4
 _REST_PER_PARTITION, _LONGEST_REST = 0.0002, 0.2
 _log = logging.getLogger("bridge.kafka")
 
