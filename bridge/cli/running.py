@@ -78,7 +78,7 @@ def run(
                     for plugin in bridge.status()["plugins"]:
                         if plugin["state"] == "waiting":
                             log.say(f"The {plugin['kind']} {plugin['name']} is waiting: {plugin['error']}", "yellow")
-                time.sleep(0.05)
+                time.sleep(0.5 if is_greeted else 0.05)
             servers.stop()
 
         threading.Thread(target=watch, daemon=True).start()

@@ -117,7 +117,9 @@ class Calls(Connection):
         if numbers is not None:
             rows = rows.append_column("_sequence", numbers)
         metadata = {key: streams.dump_json(one) for key, one in ((REFUSED, refused), (LOAD, load)) if one} or None
-        body = arrow_stream(pa.RecordBatch.from_arrays(rows.columns, names=rows.schema.names, metadata=metadata))
+        if metadata or rows is not events.rows:  # a removal has nulls where the stream's schema allows none
+            rows = pa.RecordBatch.from_arrays(rows.columns, names=rows.schema.names, metadata=metadata)
+        body = arrow_stream(rows)
         path = f"{stream_path(guessed[0] if guessed else definition.id)}/events"
         headers = {"Content-Type": ARROW} | ({DEFINITION_TAG: guessed[1]} if guessed else {})
         request = ClientRequest("POST", path, {"publisher": publisher, **params}, body.to_pybytes(), headers)

@@ -13,7 +13,7 @@ from bridge.kafka.shared_fetchers import SharedFetcher, Sharing
 
 _BULK_MESSAGES, _BULK_SECONDS = 5000, 2.0
 """A reader counts as behind for this long after a batch of this size, since a move fetches some messages twice."""
-_LIVE_SECONDS = 30.0
+_LIVE_SECONDS = 10.0
 """It stays with the live fetcher for this long after a message."""
 _OVERLAP_SECONDS = 1.5
 """After a move, the earlier fetcher goes on for this long, since the new one first waits out its current fetch."""

@@ -27,6 +27,8 @@ class Heap:
     def __init__(self, schema: pa.Schema, with_arrival: bool) -> None:
         self.width = len(schema)
         self._schema = schema
+        self._flat = [at for at, one in enumerate(schema) if not (one.type.num_fields or one.type == pa.null())]
+        """The columns that Arrow can compare. The one that last told rows apart is first."""
         self._stamps = np.empty((1 + with_arrival, 0), np.int64)
         """By row number the sequences, and perhaps the arrivals. Only the unused end is ever written."""
         self._chunks: list[pa.RecordBatch] = []
@@ -142,15 +144,17 @@ class Heap:
 
     def same_rows(self, ones: Int64s, others: Int64s) -> NDArray[np.bool_]:
         """`same_row` for many pairs."""
-        same = np.ones(len(ones), bool)
-        left, right = self.rows(ones), self.rows(others)
-        flat = [at for at, one in enumerate(self._schema) if not (one.type.num_fields or one.type == pa.null())]
-        for at in reversed(flat):
-            neither = pc.and_(left.column(at).is_null(), right.column(at).is_null())
-            same &= pc.coalesce(pc.equal(left.column(at), right.column(at)), neither).to_numpy(zero_copy_only=False)
+        same, count = np.ones(len(ones), bool), len(ones)
+        rows = self.rows(np.concatenate([ones, others]))
+        for at in self._flat:
+            left, right = (column := rows.column(at))[:count], column[count:]
+            equal = pc.equal(left, right)
+            equal = pc.coalesce(equal, pc.and_(left.is_null(), right.is_null())) if equal.null_count else equal
+            same &= equal.to_numpy(zero_copy_only=False)
             if not same.any():
+                self._flat = [at, *(other for other in self._flat if other != at)]
                 break
-        if len(flat) < self.width:
+        if len(self._flat) < self.width:
             same[same] = list(map(self.same_row, ones[same].tolist(), others[same].tolist()))
         return same
 

@@ -18,6 +18,9 @@ from bridge.cache import CollectorLock
 State = TypeVar("State")
 _TICK_SECONDS = 0.25
 _TURNS_AT_ONCE, _SECONDS_AT_ONCE = 32, 0.0005
+_BUSY_SECONDS, _PAUSE_SECONDS = 0.00002, 0.001
+"""The loop pauses between turns if other threads have been busy. Ingest and queries give up Python's lock at most calls
+of Arrow or NumPy, and would wait out a round of turns each time to get it back."""
 
 
 class Sleeper(Generic[State]):
@@ -68,6 +71,8 @@ class Sleeper(Generic[State]):
 
     def wake_when_free(self, lock: CollectorLock) -> None:
         self._awaited = lock
+        if self._dispatcher is not None:
+            self._dispatcher.deadline = 0  # those next in turn would likely find it held too
         lock.observers[self._on_release] = None
         if not lock.is_held:
             self._on_release()
@@ -115,7 +120,11 @@ class _Dispatcher:
         self.queue: deque[Sleeper[Any]] = deque()
         self.is_due = False
         """Whether the loop has been asked to give turns."""
+        self.deadline = 0.0
+        """When the round of turns that is under way ends."""
         self.watches: dict[object, _Watch[Any]] = {}
+        self._others = 0.0
+        """The CPU time of all other threads."""
         self._loop, self._timer = loop, loop.call_later(_TICK_SECONDS, self._tick)
 
     @classmethod
@@ -135,19 +144,20 @@ class _Dispatcher:
             self._loop.call_soon_threadsafe(self._give_turns)
 
     def _give_turns(self) -> None:
-        queue, deadline = self.queue, time.perf_counter() + _SECONDS_AT_ONCE
+        queue, self.deadline = self.queue, time.perf_counter() + _SECONDS_AT_ONCE
         for _ in range(min(len(queue), _TURNS_AT_ONCE)):
             sleeper = queue.popleft()
             sleeper._is_queued = False
             if sleeper._dispatcher is not None:
                 sleeper._take_turn()
-            if time.perf_counter() > deadline:
+            if time.perf_counter() > self.deadline:
                 break
         # In this order, so that one whom another thread adds meanwhile is seen by this thread or by that.
         self.is_due = False
         if queue:
             self.is_due = True
-            self._loop.call_soon(self._give_turns)
+            before, self._others = self._others, time.process_time() - time.thread_time()
+            self._loop.call_later(_PAUSE_SECONDS if self._others - before > _BUSY_SECONDS else 0, self._give_turns)
 
     def _tick(self) -> None:
         self._timer = self._loop.call_later(_TICK_SECONDS, self._tick)

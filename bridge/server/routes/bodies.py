@@ -22,7 +22,7 @@ JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/x-jsonli
 _AS_FILES = {"text/csv": "csv", "text/tab-separated-values": "tsv", **dict.fromkeys(JSON_LINES, "jsonl")}
 _GIVES_SPELLING = re.compile(r';\s*(time[-_]format=|type="[^"]*=)', re.IGNORECASE)
 _FLAG = re.compile(rf"(?<![^ (])--({'|'.join(FileOptions.model_fields).replace('_', '-')})\b")
-_SHORTCUT_PAYS_FROM = 15_000
+_SHORTCUT_PAYS_FROM = 10_000
 _HARMLESS = ("", "charset=utf-8")
 _shortcut = lru_cache(256)(JsonColumns)
 

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bridge.streams.types import INTEGERS, TEMPORAL, TIMESTAMPS, Type, as_integers, integer_bounds
+from bridge.streams.types import INTEGERS, TEMPORAL, TIMESTAMPS, Field, Type, as_integers, integer_bounds
 from bridge.streams.values.scalars import BOOLEAN_WORDS, CODE, Refused, checker
 
 UUID_PATTERN = r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
@@ -163,11 +163,24 @@ def is_valid(array: pa.Array, type_: Type) -> bool:
     return type_.kind in _WHOLLY_IN_ARROW or _is_within_type(array.drop_null() if array.null_count else array, type_)
 
 
+def is_valid_batch(batch: pa.RecordBatch, fields: Sequence[Field]) -> bool:
+    """Whether every value, null included, is one that its field allows."""
+    try:
+        batch.validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return all(
+        _is_within_type(batch.column(at), member.type)
+        for at, member in enumerate(fields)
+        if not (member.type.nullable and member.type.kind in _WHOLLY_IN_ARROW)
+    )
+
+
 def _is_within_type(array: pa.Array, type_: Type) -> bool:
     """Whether the values obey what Arrow's type does not say. Nulls must be allowed by the type."""
     if array.null_count:
         return type_.nullable and _is_within_type(array.drop_null(), type_)
-    if len(array) == 0:
+    if type_.kind in _WHOLLY_IN_ARROW or len(array) == 0:
         return True
     match type_.kind:
         case kind if kind in TEMPORAL:

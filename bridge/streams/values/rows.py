@@ -17,7 +17,7 @@ from bridge.streams.classes import as_mapping
 from bridge.streams.definition import RESERVED_FIELDS, StreamDefinition, zone_of
 from bridge.streams.events import FEW_ROWS, LISTING, REMOVE, Events, Flag, Int64s
 from bridge.streams.types import Field, Type
-from bridge.streams.values.columns import check_column
+from bridge.streams.values.columns import check_column, is_valid_batch
 from bridge.streams.values.scalars import Checker, Refused, checker, shown, stored_default
 
 Rows: TypeAlias = Iterable[Any] | pa.RecordBatch | pa.Table
@@ -45,6 +45,8 @@ def check_rows(definition: StreamDefinition, rows: Rows, *, text: bool = False) 
     """With `text`, the columns are cells of a text file: numbers are spelt out, and null is an empty cell."""
     if type(rows) is list and len(rows) <= FEW_ROWS and not text and (few := _all_good(definition, rows)):
         return few
+    if isinstance(rows, pa.RecordBatch | pa.Table) and (whole := _as_stored(definition, rows)):
+        return whole
     source = _ArrowRows(rows) if hasattr(rows, "__arrow_c_stream__") else _DictRows(rows)
     return _Check(definition, source, text).run()
 
@@ -59,6 +61,16 @@ def _all_good(definition: StreamDefinition, rows: list[Any]) -> Checked | None:
     except Refused:
         return None
     return Checked(Events(batch), np.arange(len(rows)), [], None)
+
+
+def _as_stored(definition: StreamDefinition, rows: pa.RecordBatch | pa.Table) -> Checked | None:
+    """None unless the rows are good, and have just the columns that are stored. A client sends them so."""
+    if not rows.schema.equals(definition.arrow_schema, check_metadata=True):
+        return None
+    batch, *others = (rows.to_batches() or [None]) if isinstance(rows, pa.Table) else [rows]
+    if batch is None or others or not is_valid_batch(batch, definition.fields):
+        return None
+    return Checked(Events(batch), np.arange(len(batch)), [], None)
 
 
 @lru_cache(maxsize=4096)
