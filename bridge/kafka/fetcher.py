@@ -3,10 +3,11 @@
 import logging
 import threading
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from bridge.kafka.backlog import BATCH_BYTES, Backlog, code_of, offset_of
 from bridge.kafka.cluster import Cluster, Offsets, Topic
@@ -16,6 +17,7 @@ _MOST_MESSAGES, _MOST_BYTES = 2 * BATCH_SIZE, 32 << 20
 """A backlog that holds this much is cut off when more comes for it."""
 _FULL_BACKLOGS = 16
 """More backlogs than this share what this many may hold."""
+_FEW_TOPICS = 5
 _Place = tuple[str, int]
 _log = logging.getLogger("bridge.kafka")
 
@@ -104,7 +106,10 @@ class Fetcher:
                 del self._assigned[place]
                 self._at_end.pop(place, None)
         if begun := {place: start for place, start in starts.items() if place not in self._assigned}:
+            is_running = self._consumer is not None
             self._connected().incremental_assign([TopicPartition(*place, start) for place, start in begun.items()])
+            if is_running:
+                _ask_for_leaders(self._connected(), {name for name, _ in begun})
             self._assigned |= begun
         # An end is told of only once, so it is told again for those who came later.
         for backlog in self._hand_out_events([self._at_end[place] for place in places if place in self._at_end]):
@@ -180,6 +185,13 @@ class Fetcher:
                 backlog.add_event(event)
             concerned.update(backlogs)
         return concerned
+
+
+def _ask_for_leaders(consumer: Consumer, topics: set[str]) -> None:
+    """Without waiting for the answers. A running consumer asks by itself only once a second, which suits many."""
+    for name in topics if len(topics) <= _FEW_TOPICS else ():
+        with suppress(KafkaException):
+            consumer.list_topics(name, timeout=0.001)
 
 
 def _consume(consumer: Consumer, timeout: float, limit: int) -> tuple[list[Message], list[Message]]:
