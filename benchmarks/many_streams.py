@@ -25,7 +25,7 @@ from tests.bridges import ServeProcess
 from tests.support import eventually
 
 _STREAMS, _EMITTERS = 1000, 100
-_ROWS_PER_SECOND, _ROWS_PER_REQUEST, _CONNECTIONS = 100_000, 100, 32
+_ROWS_PER_SECOND, _ROWS_PER_REQUEST, _CONNECTIONS = 100_000, (1000, 100), 32
 _SETTLING_SECONDS, _IDLE_SECONDS = 12, 10
 
 
@@ -43,7 +43,8 @@ def run(settings: Settings) -> None:
             _idle(settings, empty, {f"{len(names):,} idle streams": many, f"{len(emitted)} idle emitters": emitting})
             emitting.kill()
             _define(empty, [one := fresh_name()])
-            _spread(settings, (many, names), (empty, [one]))
+            for size in _ROWS_PER_REQUEST:
+                _spread(settings, size, (many, names), (empty, [one]))
     # Other sections should not find the broker burdened with these.
     Cluster({"bootstrap.servers": settings.kafka}, timeout=120).delete_topics([*names, *emitted])
 
@@ -107,11 +108,11 @@ def _idle(settings: Settings, empty: ServeProcess, others: dict[str, ServeProces
             print(f"  {spread(more, ',.1f')} {unit}{verdict or ''}", flush=True)
 
 
-def _spread(settings: Settings, *places: tuple[ServeProcess, list[str]]) -> None:
+def _spread(settings: Settings, size: int, *places: tuple[ServeProcess, list[str]]) -> None:
     """The same requests at the same pace, to the streams in turn. The clock runs until the caches hold them all."""
-    rows = pa.Table.from_batches(trades(settings.records // 2))
+    rows = pa.Table.from_batches(trades(min(settings.records, 3 * _STREAMS * size)))
     fields = trades_definition("trades").fields
-    bodies = [dump_json(json_rows(fields, part)) for part in rows.to_batches(_ROWS_PER_REQUEST)]
+    bodies = [dump_json(json_rows(fields, part)) for part in rows.to_batches(size)]
 
     def received(server: ServeProcess) -> int:
         return sum(one["received"] for one in server.http.get("/v1/status").json()["caches"])
@@ -120,7 +121,7 @@ def _spread(settings: Settings, *places: tuple[ServeProcess, list[str]]) -> None
         def send(first: int) -> int:
             connection, accepted = HTTPConnection("127.0.0.1", server.port, timeout=120), 0
             for at in range(first, len(bodies), _CONNECTIONS):
-                time.sleep(max(0, began + at * _ROWS_PER_REQUEST / _ROWS_PER_SECOND - time.perf_counter()))
+                time.sleep(max(0, began + at * size / _ROWS_PER_SECOND - time.perf_counter()))
                 path = f"/v1/streams/{names[at % len(names)]}/events"
                 connection.request("POST", path, bodies[at], {"Content-Type": "application/json"})
                 accepted += json.loads(connection.getresponse().read())["accepted"]
@@ -138,7 +139,7 @@ def _spread(settings: Settings, *places: tuple[ServeProcess, list[str]]) -> None
 
     sent: dict[int, list[float]] = {}
     contenders = {counted(len(names), "stream"): partial(post, server, names) for server, names in places}
-    title = f"{_ROWS_PER_SECOND:,} rows a second as JSON, {_ROWS_PER_REQUEST} a request, caches included"
+    title = f"{_ROWS_PER_SECOND:,} rows a second as JSON, {size:,} a request, caches included"
     many, one = race(title, len(rows), settings.runs, contenders)
     for count, rates in sent.items():
         print(f"  {counted(count, 'stream')} took {spread(rates, ',.0f')} rows a second")

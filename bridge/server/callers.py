@@ -33,6 +33,8 @@ class Caller:
         return {"Authorization": self.authorization} if self.authorization else {}
 
     def may(self, right: Right, stream: str) -> bool:
+        if self.grants is EVERYTHING:
+            return True
         name = stream.partition(":")[0]
         return any(pattern in ("*", name) or fnmatchcase(name, pattern) for pattern in self.patterns(right))
 

@@ -90,6 +90,10 @@ def problem_of(error: Exception) -> dict[str, Any]:
 
 
 async def problem_response(request: Request, error: Exception) -> Response:
+    return response_to(error)
+
+
+def response_to(error: Exception) -> Response:
     problem = problem_of(error)
     response = json_response(problem, problem["status"], "application/problem+json")
     response.headers.update(getattr(error, "headers", None) or {})

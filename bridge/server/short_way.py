@@ -1,23 +1,23 @@
 """The hot routes' own functions, called without the router, which would cost more than their work."""
 
+from collections.abc import Awaitable, Mapping
 from inspect import signature
 from typing import Any
 from urllib.parse import parse_qsl
 
-from fastapi import Request
+from fastapi import Request, Response
 from pydantic import ConfigDict, TypeAdapter, ValidationError
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope
 
-from bridge.errors import BridgeError
 from bridge.host import Bridge
-from bridge.server.http import KNOWN_PARAMETERS, problem_response
+from bridge.server.http import KNOWN_PARAMETERS
 
 
 class ShortWay:
     """For an `async` route that takes `request`, `bridge`, and parameters of the path and the query.
 
     pydantic checks the parameters against the same annotations as the router would. A request that fails that check
-    is passed on to the router, so that its error is worded as any other.
+    gives None, and goes to the router, so that its error is worded as any other.
     """
 
     def __init__(self, route: Any, bridge: Bridge) -> None:
@@ -25,7 +25,7 @@ class ShortWay:
         self._lists = {name for name, one in signature(route).parameters.items() if "list[" in str(one.annotation)}
         self._bridge = bridge
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send, router: ASGIApp) -> None:
+    def __call__(self, scope: Scope, receive: Receive, of_path: Mapping[str, Any]) -> Awaitable[Response] | None:
         request = Request(scope, receive)
         given: dict[str, Any] = {}
         for name, value in parse_qsl(scope["query_string"].decode("latin-1"), keep_blank_values=True):
@@ -33,20 +33,11 @@ class ShortWay:
                 given.setdefault(name, []).append(value)
             else:
                 given[name] = value
-        fixed = {**scope["path_params"], "request": request, "bridge": self._bridge}
+        fixed = {**of_path, "request": request, "bridge": self._bridge}
         try:
-            answer = self._call(given | fixed) if fixed.keys().isdisjoint(given) else None
+            answer: Awaitable[Response] | None = self._call(given | fixed) if fixed.keys().isdisjoint(given) else None
         except ValidationError:
-            answer = None
-        if answer is None:
-            await router(scope, receive, send)
-            return
-        scope[KNOWN_PARAMETERS] = True
-        try:
-            response = await answer
-        except BridgeError as error:
-            response = await problem_response(request, error)
-        except Exception as error:
-            await (await problem_response(request, error))(scope, receive, send)
-            raise  # for the log
-        await response(scope, receive, send)
+            return None
+        if answer is not None:
+            scope[KNOWN_PARAMETERS] = True
+        return answer

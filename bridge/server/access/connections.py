@@ -1,7 +1,10 @@
 """What uvicorn's connections lack: bounds on the wait for a request and on its head, and answers in one piece."""
 
 import asyncio
+from typing import cast
 
+from fastapi import Response
+from starlette.types import Scope
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from bridge.server.http import HAS_ARRIVED
@@ -9,24 +12,24 @@ from bridge.server.http import HAS_ARRIVED
 SURPLUS = "kbridge.surplus"
 """In a request's `state`: its connection is past the limit, and may only probe."""
 HEAD_SECONDS = 30.0
+_CONNECTION = "kbridge.connection"
 _MAX_HEAD_BYTES = 1 << 20
 _SPARE = 100
 """Connections past the limit that are still told why, and that keep probes working."""
 
 
-class _HeadWithBody:
-    """A transport that sends the head of an answer of known length along with its body, which saves a system call."""
-
-    def __init__(self, cycle: RequestResponseCycle) -> None:
-        self._cycle, self._transport, self._head = cycle, cycle.transport, b""
-        self.close, self.is_closing = cycle.transport.close, cycle.transport.is_closing
-
-    def write(self, data: bytes) -> None:
-        if not self._head and self._cycle.expected_content_length:
-            self._head = data
-        else:
-            self._cycle.transport = self._transport
-            self._transport.writelines((self._head, data))
+def try_answer(scope: Scope, response: Response) -> bool:
+    """Sends a successful answer with one system call, where ASGI makes two. False if it takes more than that."""
+    cycle: RequestResponseCycle | None = scope[_CONNECTION].cycle if _CONNECTION in scope else None
+    if cycle is None or cycle.scope is not scope or response.status_code != 200 or scope["method"] == "HEAD":
+        return False
+    if cycle.disconnected or cycle.flow.write_paused or not cycle.keep_alive:
+        return False
+    headers = map(b"%b: %b\r\n".__mod__, cycle.default_headers + response.raw_headers)
+    cycle.transport.write(b"".join((b"HTTP/1.1 200 OK\r\n", *headers, b"\r\n", response.body)))
+    cycle.response_started = cycle.response_complete = True
+    cycle.on_response()
+    return True
 
 
 def bounded_protocol(limit: int) -> type[HttpToolsProtocol]:
@@ -55,11 +58,9 @@ def bounded_protocol(limit: int) -> type[HttpToolsProtocol]:
         def on_headers_complete(self) -> None:
             self._waiting_since = None
             super().on_headers_complete()
-            if self.cycle is not None and self.cycle.scope is self.scope and self.scope["method"] != "HEAD":
-                self.cycle.transport = _HeadWithBody(self.cycle)  # type: ignore[assignment]
 
         def on_message_complete(self) -> None:
-            self.scope[HAS_ARRIVED] = True  # type: ignore[literal-required]
+            cast(Scope, self.scope).update({HAS_ARRIVED: True, _CONNECTION: self})
             super().on_message_complete()
 
         def handle_websocket_upgrade(self) -> None:
@@ -76,6 +77,7 @@ def bounded_protocol(limit: int) -> type[HttpToolsProtocol]:
         def connection_lost(self, exc: Exception | None) -> None:
             self._stop_checking()
             super().connection_lost(exc)
+            cast(Scope, self.scope or {}).pop(_CONNECTION, None)  # or only the garbage collector could free the two
 
         def _await_head(self) -> None:
             self._waiting_since, self._head_bytes = self.loop.time(), 0

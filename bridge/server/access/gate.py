@@ -1,9 +1,9 @@
 """What every HTTP request and WebSocket passes before it reaches a route."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack, nullcontext
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from fastapi import FastAPI, Response
@@ -17,11 +17,11 @@ from bridge.errors import BridgeError, Unauthenticated, Unavailable
 from bridge.host import Bridge
 from bridge.plugin import Publisher
 from bridge.server.access.browsers import agreeing_on_protocol, authorization_of, check_host, check_origin
-from bridge.server.access.connections import SURPLUS
+from bridge.server.access.connections import SURPLUS, try_answer
 from bridge.server.access.guard import Guard
 from bridge.server.access.needs import ANYWHERE, KNOWN, NEEDS, UNLISTED, Need, Parameters, on_stream
 from bridge.server.callers import NOBODY, Caller
-from bridge.server.http import current_caller, headers_of, json_response, problem_of
+from bridge.server.http import current_caller, headers_of, json_response, problem_of, response_to
 from bridge.server.short_way import ShortWay
 from bridge.wire import NOT_STARTED
 
@@ -39,7 +39,7 @@ class Gate:
         short_ways: Mapping[Any, ShortWay],
     ) -> None:
         """`short_ways` are by their routes' functions."""
-        self._short_ways = short_ways
+        self._short_ways, self._note = short_ways, routes_of.state.requests.note
         self._app, self._routes_of, self._bridge, self._guard = app, routes_of, bridge, guard
         self._settings, self._on_loopback = bridge.setup.config.http, on_loopback
         self._publishers = {
@@ -66,7 +66,8 @@ class Gate:
     async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         look_up = self._look_up_cached if len(scope["path"]) < 500 else self._look_up
         route, need, parameters, short_way = look_up(scope["type"], scope.get("method", "WS"), scope["path"])
-        send = self._measuring(send, route, parameters.get("stream", ""))
+        note = partial(self._note, route, parameters.get("stream", ""), time.perf_counter())
+        send = partial(_measured, send, note)
         with ExitStack() if need.subscribes else nullcontext() as held:
             try:
                 caller = await self._admit(scope, need, parameters)
@@ -80,22 +81,20 @@ class Gate:
                 headers_of(scope).pop("authorization", None)
             before = current_caller.set(caller)
             try:
-                if short_way is not None:
-                    scope["path_params"] = parameters
-                    return await short_way(scope, receive, send, self._app)
-                return await self._app(scope, receive, agreeing_on_protocol(scope, send))
+                if short_way is None or (answer := short_way(scope, receive, parameters)) is None:
+                    return await self._app(scope, receive, agreeing_on_protocol(scope, send))
+                try:
+                    response = await answer
+                except Exception as error:
+                    await response_to(error)(scope, receive, send)
+                    if not isinstance(error, BridgeError):
+                        raise  # for the log
+                else:
+                    if not self._settings.origins and try_answer(scope, response):
+                        return note(response.status_code)
+                    await response(scope, receive, send)
             finally:
                 current_caller.reset(before)
-
-    def _measuring(self, send: Send, route: str, stream: str) -> Send:
-        began = time.perf_counter()
-
-        async def measure(message: Message) -> None:
-            if status := 101 if message["type"] == "websocket.accept" else message.get("status"):
-                self._routes_of.state.requests.note(route, stream, status, time.perf_counter() - began)
-            await send(message)
-
-        return measure
 
     def _look_up(self, kind: str, method: str, path: str) -> tuple[str, Need, Parameters, ShortWay | None]:
         scope = {"type": kind, "method": method, "path": path}
@@ -134,6 +133,12 @@ class Gate:
             return await self._guard.admit_async(headers.get("authorization"), address)
         except BridgeError:
             return NOBODY
+
+
+def _measured(send: Send, note: Callable[[int], None], message: Message) -> Awaitable[None]:
+    if status := 101 if message["type"] == "websocket.accept" else message.get("status"):
+        note(status)
+    return send(message)
 
 
 def _refusal(scope: Scope, error: BridgeError) -> Response:

@@ -9,6 +9,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
 
 from anyio import CapacityLimiter, to_thread
 
@@ -118,7 +119,7 @@ class Guard:
     def _recognize(self, authorization: str | None, address: str) -> Caller | tuple[str, str]:
         """The caller, or a user and password that are still to be checked."""
         if self.is_open:
-            return Caller("anyone", EVERYTHING, address)
+            return _anyone_at(address)
         user, secret = _credentials(authorization or "")
         if user is not None:
             if self._is_proven(user, secret, address):
@@ -165,6 +166,11 @@ class Guard:
 
     def _digest(self, secret: str) -> bytes:
         return hmac.digest(self._key, secret.encode(errors="replace"), "sha256")
+
+
+@lru_cache(1024)
+def _anyone_at(address: str) -> Caller:
+    return Caller("anyone", EVERYTHING, address)
 
 
 def _granted(known: Caller | None, name: str, account: str, grant: Grant) -> Caller:

@@ -1,8 +1,8 @@
 """Prometheus metrics. All but those of requests are read at a scrape from counters that the bridge keeps anyway."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, get_args
 
 from fastapi import APIRouter, Request, Response
@@ -63,14 +63,18 @@ class RequestMetrics:
             buckets=_BUCKETS,
             registry=self.registry,
         )
-        self._counter_of, self._histogram_of = cache(self._answers.labels), cache(self._seconds.labels)
+        self._series: dict[tuple[str, str, int], tuple[Counter, Histogram | None]] = {}
 
-    def note(self, route: str, stream: str, status: int, seconds: float) -> None:
+    def note(self, route: str, stream: str, began: float, status: int) -> None:
         name = stream.partition(":")[0]
-        name = name if name and self._exists(name) else ""
-        self._counter_of(route, name, status).inc()
-        if status < 400:
-            self._histogram_of(route, name).observe(seconds)
+        if (route, name, status) not in self._series:
+            name = name if name and self._exists(name) else ""
+            histogram = self._seconds.labels(route, name) if status < 400 else None
+            self._series[route, name, status] = self._answers.labels(route, name, status), histogram
+        counter, histogram = self._series[route, name, status]
+        counter.inc()
+        if histogram is not None:
+            histogram.observe(time.perf_counter() - began)
 
     def note_call(self, method: str, status: int) -> None:
         """A Flight call that has ended. Many last as long as their client likes, so their time says nothing."""

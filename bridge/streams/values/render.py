@@ -87,15 +87,16 @@ def _python_leaf(array: pa.Array, type_: Type) -> list[Any]:
 
 
 def _json_leaf(array: pa.Array, type_: Type, longs_as_text: bool = False) -> list[Any]:
-    kind = type_.kind
+    if (kind := type_.kind) in ("float", "double"):
+        # By way of text, a float keeps its shortest spelling: 0.1, not 0.10000000149011612.
+        numbers: list[Any] = (array if kind == "double" else array.cast(pa.string()).cast(pa.float64())).to_pylist()
+        return numbers if not array.null_count and math.isfinite(sum(numbers)) else list(map(_json_number, numbers))
+    if kind == "long" and not longs_as_text:
+        return list(array.to_pylist())
     if kind in BINARY:
         return [None if raw is None else base64.b64encode(raw).decode() for raw in array.to_pylist()]
     if kind == "decimal":
         return [None if number is None else f"{number:f}" for number in array.to_pylist()]
-    if kind in ("float", "double"):
-        # By way of text, a float keeps its shortest spelling: 0.1, not 0.10000000149011612.
-        numbers: list[Any] = (array if kind == "double" else array.cast(pa.string()).cast(pa.float64())).to_pylist()
-        return numbers if not array.null_count and math.isfinite(sum(numbers)) else list(map(_json_number, numbers))
     if kind in TIMESTAMPS and len(array) <= FEW_ROWS and "nanos" not in kind:
         return [_json_time(array[at].value, type_.arrow) for at in range(len(array))]
     if kind in TIMESTAMPS:
@@ -105,7 +106,7 @@ def _json_leaf(array: pa.Array, type_: Type, longs_as_text: bool = False) -> lis
             array = pc.binary_replace_slice(array, 99, 99, "Z")
     elif kind in TIMES_OF_DAY:
         array = pc.replace_substring_regex(array.cast(pa.string()), r"\.0+$", "")
-    elif kind == "date" or (kind == "long" and longs_as_text):
+    elif kind in ("date", "long"):
         array = array.cast(pa.string())
     return list(array.to_pylist())
 
