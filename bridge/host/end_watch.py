@@ -31,11 +31,11 @@ class Watch:
 
 class EndWatch:
     """Looks at each topic once a second. With many topics it takes them in turn, so that its cost stays the same, but
-    each at least three times before a cache would count as stale."""
+    each so often that one failed look leaves no cache stale."""
 
     def __init__(self, cluster: Cluster, stale_seconds: float) -> None:
         self.worker = Worker("the watch over topics' ends", self._run)
-        self._cluster, self._longest = cluster, max(_LOOK_SECONDS, stale_seconds / 3)
+        self._cluster, self._longest = cluster, max(_LOOK_SECONDS, stale_seconds * 0.4)
         self._watches: dict[str, list[Watch]] = {}
         """By topic, with the one first that was looked at longest ago."""
         self._lock = threading.Lock()
@@ -77,7 +77,7 @@ class EndWatch:
     @property
     def _timeout(self) -> float:
         """A broker that does not answer delays the look at all topics, which must not make the others' caches stale."""
-        return max(2 * _LOOK_SECONDS, self._longest)
+        return max(2 * _LOOK_SECONDS, 0.75 * self._longest)
 
     def _take_turn(self, part: float) -> dict[str, list[Watch]]:
         with self._lock:
