@@ -65,7 +65,7 @@ class SharedProducer:
             return [] if is_taken else [one["_error"] for one in batch if "_error" in one]
         for at, (key, value) in enumerate(pairs):
             try:
-                self._producer.produce(topic, value, key, -1, report, headers=messages.headers.get(at))
+                self._producer.produce(topic, value, key, -1, report, headers=list(messages.headers.get(at, ())))
             except KafkaException as exception:
                 return [exception.args[0]] * (len(messages) - at)
         return []

@@ -3,8 +3,10 @@
 import random
 from contextlib import ExitStack
 from unittest.mock import patch
+from uuid import UUID
 
 import pyarrow as pa
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -64,6 +66,23 @@ def test_the_same_values_and_refusals(table, data):
 
     ours, theirs = both_ways(check)
     assert ours == theirs
+
+
+@pytest.mark.parametrize(
+    ("type_", "spoilt"),
+    [
+        ("long", pa.array([1, None])),
+        ("string?", pa.array([b"a", b"\xff"]).view(pa.string())),
+        ("timestamp?", pa.array([None, 2**62], pa.timestamp("us", "UTC"))),
+        ("uuid", pa.array([str(UUID(int=1)), "no uuid"])),
+    ],
+)
+def test_arrow_in_the_stored_schema_is_checked_like_any_other(type_, spoilt):
+    definition = parse_definition({"name": "s", "fields": {"v": type_}})
+    schema = definition.arrow_schema
+    stored = pa.RecordBatch.from_arrays([spoilt], schema=schema)
+    assert [one.row for one in check_rows(definition, stored).refusals] == [1]
+    assert check_rows(definition, stored[:1]).events.rows.equals(stored[:1])
 
 
 @settings(max_examples=150)

@@ -91,8 +91,9 @@ class Gate:
                         raise  # for the log
                 else:
                     if not self._settings.origins and try_answer(scope, response):
-                        return note(response.status_code)
-                    await response(scope, receive, send)
+                        note(response.status_code)
+                    else:
+                        await response(scope, receive, send)
             finally:
                 current_caller.reset(before)
 

@@ -1,5 +1,7 @@
 """Small writes that go together, point reads on the event loop, and the short way to both."""
 
+import re
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
@@ -112,4 +114,32 @@ def test_the_short_way_answers_as_the_router_does(start_bridge, name, monkeypatc
     for method, path in paths:
         ours, theirs = (one.http.request(method, f"/v1/streams/{path}", json={"k": 1}) for one in (short, routed))
         assert (ours.status_code, ours.text) == (theirs.status_code, theirs.text), path
-        assert ours.headers["content-type"] == theirs.headers["content-type"]
+        assert {**ours.headers, "date": ""} == {**theirs.headers, "date": ""}
+
+
+def test_pipelined_reads_are_answered_in_order_and_the_last_may_close(bridge, name):
+    bridge.define(name)
+    bridge.post(name, [{"k": key, "v": 1} for key in "ABC"])
+    assert len(bridge.rows(name)) == 3
+    heads = [f"GET /v1/streams/{name}/rows?key={key} HTTP/1.1\r\nHost: localhost\r\n" for key in "ABC"]
+    with socket.create_connection(("127.0.0.1", bridge.port), timeout=20) as connection:
+        connection.sendall(("\r\n".join(heads) + "Connection: close\r\n\r\n").encode())
+        answers = connection.makefile("rb").read()
+    assert re.findall(rb'HTTP/1.1 200 OK.*?"k":"(.)"', answers, re.DOTALL) == [b"A", b"B", b"C"]
+
+
+def test_a_bug_on_the_short_way_is_a_problem_document_and_is_logged(bridge, name, monkeypatch, caplog):
+    monkeypatch.setattr(queries, "point_read", lambda *given: 1 / 0)
+    answer = bridge.http.get(f"/v1/streams/{name}/rows?key=A", headers={"Connection": "close"})
+    assert (answer.status_code, answer.json()["type"]) == (500, "urn:kbridge:error")
+    eventually(lambda: "ZeroDivisionError" in caplog.text)
+
+
+def test_a_thousand_rows_of_json_go_with_the_small_writes_unless_one_is_bad(bridge, name, monkeypatch):
+    bridge.define(name)
+    general, rows = calls_of(monkeypatch, Ingest, "publish"), [{"k": f"key{at:04}", "v": at} for at in range(1000)]
+    assert bridge.post(name, rows).json()["accepted"] == 1000
+    assert (general, bridge.get(name, "rows")["rows"]) == ([], rows)
+    refused = bridge.post(name, [{"k": "new", "v": 1}, *rows, {"k": "bad", "v": 2**63}])
+    assert [(one["row"], one["field"]) for one in refused.json()["rejected"]] == [(1001, "v")]
+    assert bridge.rows(name, key="new") == []
