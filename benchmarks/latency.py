@@ -44,7 +44,7 @@ def _delay(settings: Settings, server: ServeProcess, rate: int) -> None:
         producer.produce(topic, b"")
         producer.flush()
         bare.append(_paced(rate, events, partial(_produce, producer, topic), _consume, settings.kafka, topic))
-        producer.flush()
+        producer.close()
     print(f"\nPublish to subscriber at {rate:,} events a second, in milliseconds")
     for title, runs in {"kbridge": ours, "bare produce to consume": bare}.items():
         print(f"  {title:36}", "; ".join(f"p{one} {spread(_percentiles(runs, one), '.1f')}" for one in _ALLOWED_MS))

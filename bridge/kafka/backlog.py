@@ -9,6 +9,7 @@ from confluent_kafka import KafkaError, Message
 
 from bridge.kafka.cluster import Offsets, Topic
 
+BULK_MESSAGES = 10_000
 BATCH_BYTES = 6 << 20
 """About how much is read at once. A larger batch is slower to decode, since it leaves the processor's cache."""
 
@@ -33,6 +34,11 @@ class Backlog:
     @property
     def is_empty(self) -> bool:
         return not self._waiting
+
+    @property
+    def is_bulk(self) -> bool:
+        """Whether it holds enough that the fixed cost of a batch no longer matters."""
+        return self.messages >= BULK_MESSAGES or self.bytes >= BATCH_BYTES // 2
 
     def add(self, partition: int, run: list[Message], size: int) -> None:
         with self._lock:

@@ -99,6 +99,11 @@ class Reader(Closing):
         return self._supply.backlog.messages
 
     @property
+    def has_bulk(self) -> bool:
+        """Whether they are many, or large."""
+        return self._supply.backlog.is_bulk
+
+    @property
     def arrived(self) -> Offsets:
         """Past those messages."""
         return dict(self._supply.backlog.next)

@@ -11,8 +11,8 @@ from bridge.kafka.cluster import Cluster, Offsets, Topic
 from bridge.kafka.fetcher import Fetcher
 from bridge.kafka.shared_fetchers import SharedFetcher, Sharing
 
-_BULK_MESSAGES, _BULK_SECONDS = 5000, 2.0
-"""A reader counts as behind for this long after a batch of this size, since a move fetches some messages twice."""
+_BULK_SECONDS = 2.0
+"""A reader counts as behind for this long after a bulk batch, since a move fetches some messages twice."""
 _LIVE_SECONDS = 10.0
 """It stays with the live fetcher for this long after a message."""
 _OVERLAP_SECONDS = 1.5
@@ -71,19 +71,20 @@ class Supply:
         backlog, passed = self.backlog, {}
         if self._fetcher is self._own and backlog.is_empty:
             self._own.poll(timeout, limit)
+        was_bulk = backlog.is_bulk
         messages, events = backlog.take(limit)
         if isinstance(self._fetcher, SharedFetcher):
             self._fetcher.note_taken()
         elif backlog.is_empty and not backlog.is_cut_off:
             passed = self._own.positions()
         if self._sharing is not None and not backlog.is_cut_off:
-            self._settle(self._sharing, len(messages))
+            self._settle(self._sharing, len(messages), was_bulk)
         return messages, events, passed
 
-    def _settle(self, sharing: Sharing, taken: int) -> None:
+    def _settle(self, sharing: Sharing, taken: int, was_bulk: bool) -> None:
         now, fetchers = time.monotonic(), sharing.fetchers
         self._message_at = now if taken else self._message_at
-        self._bulk_at = now if taken >= _BULK_MESSAGES else self._bulk_at
+        self._bulk_at = now if was_bulk else self._bulk_at
         if now - self._moved_at > _OVERLAP_SECONDS:
             self._leave_former()
         is_behind = len(self.backlog.ended) < len(self.backlog.next) or now - self._bulk_at < _BULK_SECONDS

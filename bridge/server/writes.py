@@ -17,6 +17,7 @@ from bridge.formats import Messages
 from bridge.host import CheckedBatch, Ingest, WriteResult
 from bridge.kafka import StreamVersion
 from bridge.server import http
+from bridge.streams import check_rows
 from bridge.wire import NOT_STARTED
 
 Answer = dict[str, Any]
@@ -105,12 +106,14 @@ def _encoded(ingest: Ingest, stream: StreamVersion, batch: list[_Waiting]) -> Me
     """The messages of all. If some requests must go alone, it tells them so and gives None."""
     parts: list[Any] = [one.rows for one in batch]
     rows = list(chain.from_iterable(parts)) if isinstance(parts[0], list) else pa.concat_tables(parts)
-    checked, messages = ingest.encode(stream, CheckedBatch.of(stream.definition, rows))
-    unusual = [bad.refusal.row for bad in checked.bad]
+    checked = check_rows(stream.definition, rows)
+    unusual = [refusal.row for refusal in checked.refusals]
     if checked.numbers is not None:
-        unusual += checked.rows[checked.numbers.is_valid().to_numpy(zero_copy_only=False)].tolist()
+        unusual += checked.positions[checked.numbers.is_valid().to_numpy(zero_copy_only=False)].tolist()
     if not unusual:
-        return messages
+        fitting, messages = ingest.encode(stream, CheckedBatch(checked.events, checked.positions))
+        if not (unusual := [bad.refusal.row for bad in fitting.bad]):
+            return messages
     ends = list(accumulate(map(len, parts)))
     for row in unusual:
         if not (result := batch[bisect_right(ends, row)].result).done():

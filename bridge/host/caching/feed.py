@@ -264,7 +264,8 @@ class Feed:
             is_live = self._caught_up_at is not None and reader.source.waiting < BATCH_SIZE
             worker.set_urgent(is_live)
             if is_live and fetched.received and self._gathering.is_worthwhile(len(fetched.received)):
-                yield from self._gathering.wait(len(self._services.ends))
+                # An end that is still to be reached would go stale during a long wait.
+                yield from self._gathering.wait(0 if end else len(self._services.ends))
             else:
                 yield 0 if not reader.is_idle else _CHECK_SECONDS if evicts else UNTIL_WOKEN
 

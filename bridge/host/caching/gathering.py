@@ -6,11 +6,10 @@ from contextlib import contextmanager
 
 from bridge.cache import Collector, is_watched
 from bridge.host.pool import Steps
-from bridge.kafka import Offsets, Reader
+from bridge.kafka import BULK_MESSAGES, Offsets, Reader
 
 _GATHER_SECONDS, _GATHER_PER_STREAM = 0.1, 0.005
 """With many streams it gathers for longer, though never past the next look at the topic's end."""
-_FULL_BATCH = 10_000
 _ASKED_SECONDS, _AWAITED_SECONDS = 1.0, 30.0
 """For how long after a query nothing gathers, and for how long the next is expected."""
 
@@ -46,7 +45,7 @@ class Gathering:
 
     def on_ready(self) -> None:
         reader = self._reader
-        if not self._is_gathering or reader is None or reader.waiting >= _FULL_BATCH or reader.is_cut_off:
+        if not self._is_gathering or reader is None or reader.has_bulk or reader.is_cut_off:
             self._wake()
 
     # For the feed
@@ -55,7 +54,8 @@ class Gathering:
         return self._was_asked(_AWAITED_SECONDS) or self._is_watched()
 
     def is_worthwhile(self, last_batch: int) -> bool:
-        is_trickle = self._reader is not None and last_batch + self._reader.waiting < _FULL_BATCH
+        reader = self._reader
+        is_trickle = reader is not None and not reader.has_bulk and last_batch + reader.waiting < BULK_MESSAGES
         return is_trickle and not self._was_asked(_ASKED_SECONDS) and not self._is_watched()
 
     def wait(self, streams: int) -> Steps:

@@ -17,7 +17,7 @@ from bridge.kafka import BATCH_SIZE, Assignment, LogTruncated, Offsets, Sharing,
 from bridge.plugin import Context, Delivery, Emitter, Stop, opened
 from bridge.streams import Events
 
-_READ_SECONDS, _IDLE_SECONDS = 0.05, 10.0
+_READ_SECONDS, _IDLE_SECONDS = 0.05, 4.0
 
 
 class EmitterInstance:

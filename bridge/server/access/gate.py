@@ -75,6 +75,9 @@ class Gate:
                     held.enter_context(self._guard.subscription(caller))
             except BridgeError as error:
                 return await _refusal(scope, error)(scope, receive, send)
+            except Exception as error:
+                await response_to(error)(scope, receive, send)
+                raise  # for the log
             if caller.authorization and scope["path"] in self._publishers:
                 # A plugin may store the headers that it is given.
                 scope["headers"] = [header for header in scope["headers"] if header[0] != b"authorization"]

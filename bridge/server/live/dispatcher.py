@@ -18,6 +18,9 @@ from bridge.cache import CollectorLock
 State = TypeVar("State")
 _TICK_SECONDS = 0.25
 _TURNS_AT_ONCE, _SECONDS_AT_ONCE = 32, 0.0005
+_BRIEF_HOLD_SECONDS = 0.01
+"""A held lock ends a round of turns, since the next in turn would likely find it held too. After this long it no longer
+does, so that other streams' subscribers get past."""
 _BUSY_SECONDS, _PAUSE_SECONDS = 0.00002, 0.001
 """The loop pauses between turns if other threads have been busy. Ingest and queries give up Python's lock at most calls
 of Arrow or NumPy, and would wait out a round of turns each time to get it back."""
@@ -71,14 +74,17 @@ class Sleeper(Generic[State]):
 
     def wake_when_free(self, lock: CollectorLock) -> None:
         self._awaited = lock
-        if self._dispatcher is not None:
-            self._dispatcher.deadline = 0  # those next in turn would likely find it held too
+        now = time.monotonic()
+        self._watch.held_since = self._watch.held_since or now
+        if self._dispatcher is not None and now - self._watch.held_since < _BRIEF_HOLD_SECONDS:
+            self._dispatcher.deadline = 0
         lock.observers[self._on_release] = None
         if not lock.is_held:
             self._on_release()
 
     def _on_release(self) -> None:
         self._awaited.observers.pop(self._on_release, None)
+        self._watch.held_since = None
         self.wake()
 
 
@@ -91,6 +97,8 @@ class _Watch(Generic[State]):
         self.sent_at: OrderedDict[Sleeper[State], float] = OrderedDict()
         """Whoever has been silent for longest is first."""
         self.error: Exception | None = None
+        self.held_since: float | None = None
+        """When one of them first found its collector's lock held, as it still is."""
         self._probe, self._heartbeat = probe, heartbeat
 
     def look(self) -> None:

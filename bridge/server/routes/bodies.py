@@ -66,7 +66,7 @@ def few_rows(definition: StreamDefinition, body: bytes, content_type: str) -> li
             rows = read_table(body, 2 * len(body), 2 * len(body))  # or a compressed body could hold the event loop
         elif len(body) < _SHORTCUT_PAYS_FROM:
             rows = _json_rows(definition, body)
-        elif (columns := _shortcut(definition).of_array(body)) is not None:
+        elif body.count(b"{") <= SMALL_WRITE and (columns := _shortcut(definition).of_array(body)) is not None:
             rows = pa.Table.from_batches([columns])
         else:
             return None

@@ -5,9 +5,11 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
+import pytest
 
 from bridge.host import Ingest
 from bridge.server import app
+from bridge.server.access import gate
 from bridge.server.routes import queries
 from bridge.server.writes import WriteQueue
 from bridge.wire import ARROW, NOT_STARTED, arrow_stream
@@ -128,8 +130,9 @@ def test_pipelined_reads_are_answered_in_order_and_the_last_may_close(bridge, na
     assert re.findall(rb'HTTP/1.1 200 OK.*?"k":"(.)"', answers, re.DOTALL) == [b"A", b"B", b"C"]
 
 
-def test_a_bug_on_the_short_way_is_a_problem_document_and_is_logged(bridge, name, monkeypatch, caplog):
-    monkeypatch.setattr(queries, "point_read", lambda *given: 1 / 0)
+@pytest.mark.parametrize("place", [(queries, "point_read"), (gate, "check_origin")])
+def test_a_bug_on_the_short_way_is_a_problem_document_and_is_logged(bridge, name, monkeypatch, caplog, place):
+    monkeypatch.setattr(*place, lambda *given: 1 / 0)
     answer = bridge.http.get(f"/v1/streams/{name}/rows?key=A", headers={"Connection": "close"})
     assert (answer.status_code, answer.json()["type"]) == (500, "urn:kbridge:error")
     eventually(lambda: "ZeroDivisionError" in caplog.text)
