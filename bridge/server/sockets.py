@@ -6,6 +6,7 @@ import struct
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from fastapi import WebSocket, WebSocketDisconnect
 from starlette.requests import HTTPConnection
@@ -24,14 +25,18 @@ HEARTBEAT_SECONDS = 10
 _REFUSED, _TRY_LATER = 1008, 1013
 _TRY_SEND = "kbridge.try_send"
 _WHOLE_TEXT = 0x81
+_outboxes: "WeakKeyDictionary[asyncio.AbstractEventLoop, list[tuple[SocketProtocol, bytes]]]" = WeakKeyDictionary()
 
 
 class SocketProtocol(WebSocketsSansIOProtocol):
     """Offers a way to send that needs no task and passes no middleware, which would cost more than the message."""
 
+    __slots__ = ("_outbox", "close_sent", "transport")  # with thousands of sockets, each object is a cache miss
+
     def handle_connect(self, event: Request) -> None:
         super().handle_connect(event)
         if not self.close_sent:
+            self._outbox = _outboxes.setdefault(self.loop, [])
             self.scope["extensions"][_TRY_SEND] = {"call": self._try_send}
 
     def schedule_ping(self) -> None:
@@ -40,10 +45,20 @@ class SocketProtocol(WebSocketsSansIOProtocol):
         self.ping_timer = self.loop.call_at(math.ceil(self.loop.time() + self.ping_interval), self.send_keepalive_ping)
 
     def _try_send(self, message: Message) -> bool:
-        if self.close_sent or not self.writable.is_set() or self.transport.is_closing():
+        if self.close_sent or self.transport.get_write_buffer_size() or self.transport.is_closing():
             return False
-        self.transport.write(text_frame(dump_json(message)))
+        if not self._outbox:
+            self.loop.call_soon(_send_all, self._outbox)
+        self._outbox.append((self, text_frame(dump_json(message))))
         return True
+
+
+def _send_all(outbox: list[tuple[SocketProtocol, bytes]]) -> None:
+    """System calls are much cheaper back to back than with other work between them."""
+    frames, outbox[:] = list(outbox), []
+    for protocol, frame in frames:
+        if not (protocol.close_sent or protocol.transport.is_closing()):
+            protocol.transport.write(frame)
 
 
 def text_frame(text: bytes) -> bytes:
@@ -60,7 +75,10 @@ def cannot_send(message: Message) -> bool:
 
 
 def try_send_of(connection: HTTPConnection) -> Callable[[Message], bool]:
-    """A function that sends a message if that takes no waiting, and says whether it did. For an accepted socket."""
+    """A function that takes a message if the socket has room, and says whether it did. For an accepted socket.
+
+    The message is sent before any task that is woken after the call can run.
+    """
     offered = connection.scope.get("extensions", {}).get(_TRY_SEND)
     return offered["call"] if offered else cannot_send
 

@@ -8,6 +8,8 @@ from bridge.cache.hub.agent import Agent, AgentOptions
 from bridge.cache.hub.hub import Hub
 from bridge.streams import Key
 
+_MANY_KEYS = 1000
+
 
 class TickerAgent(Agent):
     """Queues each key at most once, in order of first change, so it never overflows."""
@@ -16,7 +18,7 @@ class TickerAgent(Agent):
 
     def __init__(self, hub: Hub, options: AgentOptions) -> None:
         super().__init__(hub, options)
-        self._queue: OrderedDict[Key, Event | None] = OrderedDict()
+        self._queue: dict[Key, Event | None] = {}
         """None is read from the store when pulled, which suits many keys at once."""
         self._unseen: set[Key] = set()
 
@@ -30,6 +32,8 @@ class TickerAgent(Agent):
         self._wake()
 
     def _added(self, key: Key, from_time: int) -> None:
+        if type(self._queue) is dict and (key is ALL or len(self._from_times) > _MANY_KEYS):
+            self._queue = OrderedDict(self._queue)  # a dict is lighter, but slows with each key taken from its front
         held = self._hub.store.keys
         for one in filter(self._accepts, held.in_order()) if key is ALL else [key] if key in held else []:
             self._queue.setdefault(one)
@@ -51,11 +55,11 @@ class TickerAgent(Agent):
             events = list(map(queue.pop, keys))
         if self._unseen:
             self._unseen.difference_update(keys)
-        if not all(events):
-            unread = [key for key, event in zip(keys, events, strict=True) if event is None]
-            read = iter(self._hub.latest_events.read(unread, self._options.render, self._hub.contracts["ticker"] > 1))
-            events = [event or next(read) for event in events]
-        return list(filter(None, events))
+        if all(events):
+            return events  # type: ignore[return-value]
+        unread = [key for key, event in zip(keys, events, strict=True) if event is None]
+        read = iter(self._hub.latest_events.read(unread, self._options.render, self._hub.contracts["ticker"] > 1))
+        return list(filter(None, (event or next(read) for event in events)))
 
     def _queued(self) -> int:
         return len(self._queue)

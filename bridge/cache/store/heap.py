@@ -168,16 +168,18 @@ class Heap:
         arrival = self._stamps[1][numbers] if len(self._stamps) > 1 else None
         return Events(self.rows(numbers), None, self._stamps[0][numbers], arrival)
 
-    def rows(self, numbers: Int64s) -> pa.RecordBatch:
+    def rows(self, numbers: Int64s, columns: Sequence[int] | None = None) -> pa.RecordBatch:
         """Like `take`, without sequences and arrivals."""
         if self._has_on_disk(numbers):
-            return self.take(numbers).rows
-        if len(numbers) == 0:
-            return pa.RecordBatch.from_arrays([pa.nulls(0, one.type) for one in self._schema], schema=self._schema)
-        if len(numbers) == 1:
-            return self.row(numbers.item())
-        order = np.argsort(numbers)
-        return _put_back(self._pieces(numbers[order]), order)
+            rows = self.take(numbers).rows
+        elif len(numbers) == 0:
+            rows = pa.RecordBatch.from_arrays([pa.nulls(0, one.type) for one in self._schema], schema=self._schema)
+        elif len(numbers) == 1:
+            rows = self.row(numbers.item())
+        else:
+            order = np.argsort(numbers)
+            return _put_back(self._pieces(numbers[order], columns), order)
+        return rows if columns is None else rows.select(columns)
 
     def stamped(self, numbers: Int64s) -> pa.RecordBatch:
         """Like `take`, as a segment has them."""
@@ -203,10 +205,10 @@ class Heap:
         batches = self._from_disk(rising, [self._schema.get_field_index(self._time)])
         return np.concatenate([NOTHING, *map(self.times_of, batches)])
 
-    def _pieces(self, rising: Int64s) -> list[pa.RecordBatch]:
+    def _pieces(self, rising: Int64s, columns: Sequence[int] | None = None) -> list[pa.RecordBatch]:
         bounds = pairwise(rising.searchsorted(self._starts).tolist())
         return [
-            chunk.take(rising[low:high] - start)
+            (chunk if columns is None else chunk.select(columns)).take(rising[low:high] - start)
             for chunk, start, (low, high) in zip(self._chunks, self._starts, bounds, strict=False)
             if low < high
         ]
@@ -264,9 +266,11 @@ class Heap:
     def same_rows(self, ones: Int64s, others: Int64s) -> NDArray[np.bool_]:
         """`same_row` for many pairs."""
         same, count = np.ones(len(ones), bool), len(ones)
-        rows = self.rows(np.concatenate([ones, others]))
-        for at in self._flat:
-            left, right = (column := rows.column(at))[:count], column[count:]
+        numbers = np.concatenate([ones, others])
+        # Most often the first column tells all rows apart, and the others are never read.
+        columns = (one for some in (self._flat[:1], self._flat[1:]) for one in self.rows(numbers, some).columns)
+        for at, column in zip(self._flat, columns, strict=False):
+            left, right = column[:count], column[count:]
             equal = pc.equal(left, right)
             equal = pc.coalesce(equal, pc.and_(left.is_null(), right.is_null())) if equal.null_count else equal
             same &= equal.to_numpy(zero_copy_only=False)

@@ -55,7 +55,7 @@ class SubscriptionContext(NamedTuple):
     peer: str
     is_closing: Callable[[], bool]
     try_send: Callable[[Message], bool] = cannot_send
-    """Sends a message if that takes no waiting, and says whether it did."""
+    """Takes a message if that needs no waiting, and says whether it did."""
 
 
 class Command(StrictModel):

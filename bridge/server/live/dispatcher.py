@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
@@ -17,7 +17,8 @@ from bridge.cache import CollectorLock
 
 State = TypeVar("State")
 _TICK_SECONDS = 0.25
-_TURNS_AT_ONCE, _SECONDS_AT_ONCE = 32, 0.0005
+_LOOKS_PER_HEARTBEAT = 10
+_TURNS_AT_ONCE, _SECONDS_AT_ONCE = 64, 0.0005
 _BRIEF_HOLD_SECONDS = 0.01
 """A held lock ends a round of turns, since the next in turn would likely find it held too. After this long it no longer
 does, so that other streams' subscribers get past."""
@@ -29,10 +30,13 @@ of Arrow or NumPy, and would wait out a round of turns each time to get it back.
 class Sleeper(Generic[State]):
     """Inside `with`, it gets a turn after `wake`, when what `probe` gives has changed, and when it `is_silent`."""
 
+    __slots__ = ("_awaited", "_dispatcher", "_is_queued", "_key", "_silence", "_take_turn", "_watch", "is_silent")
+
     def __init__(self, take_turn: Callable[[], None], probe: Callable[[], State], heartbeat: float) -> None:
         """`take_turn` runs on the event loop, and must not wait or raise. Equal probes are called once for all."""
         self.is_silent = False
-        """Whether `heartbeat` seconds have passed since `note_sent`."""
+        """Whether about `heartbeat` seconds have passed since `note_sent`."""
+        self._silence = 0
         self._take_turn, self._key = take_turn, (probe, heartbeat)
         self._dispatcher: _Dispatcher | None = None
         self._is_queued = False
@@ -41,13 +45,13 @@ class Sleeper(Generic[State]):
         self._dispatcher = _Dispatcher.of_running_loop()
         self._watch: _Watch[State] = self._dispatcher.watches.setdefault(self._key, _Watch(*self._key))
         self._watch.look()
-        self._watch.sent_at[self] = time.monotonic()
+        self._watch.sleepers[self] = None
 
     def __exit__(self, *exception: object) -> None:
         dispatcher, self._dispatcher = self._dispatcher, None
         assert dispatcher is not None
-        del self._watch.sent_at[self]
-        if not self._watch.sent_at:
+        del self._watch.sleepers[self]
+        if not self._watch.sleepers:
             dispatcher.forget(self._key)
 
     def state(self, *, afresh: bool = False) -> State:
@@ -60,9 +64,7 @@ class Sleeper(Generic[State]):
         return watch.state
 
     def note_sent(self) -> None:
-        self.is_silent, sent_at = False, self._watch.sent_at
-        sent_at[self] = time.monotonic()
-        sent_at.move_to_end(self)
+        self.is_silent, self._silence = False, 0
 
     def wake(self, _cause: object = None) -> None:
         """From any thread."""
@@ -94,29 +96,33 @@ class _Watch(Generic[State]):
     state: State
 
     def __init__(self, probe: Callable[[], State], heartbeat: float) -> None:
-        self.sent_at: OrderedDict[Sleeper[State], float] = OrderedDict()
-        """Whoever has been silent for longest is first."""
+        self.sleepers: dict[Sleeper[State], None] = {}
         self.error: Exception | None = None
         self.held_since: float | None = None
         """When one of them first found its collector's lock held, as it still is."""
-        self._probe, self._heartbeat = probe, heartbeat
+        self._probe, self._interval = probe, heartbeat / _LOOKS_PER_HEARTBEAT
+        self._next_count = time.monotonic() + self._interval
 
     def look(self) -> None:
         try:
             state = self._probe()
-            is_changed = bool(self.sent_at) and (self.error is not None or state != self.state)
+            is_changed = bool(self.sleepers) and (self.error is not None or state != self.state)
             self.state, self.error = state, None
         except Exception as error:
             is_changed, self.error = self.error is None, error
-        for sleeper in self.sent_at if is_changed else ():
+        for sleeper in self.sleepers if is_changed else ():
             sleeper.wake()
 
     def wake_the_silent(self) -> None:
-        due = time.monotonic() - self._heartbeat
-        while self.sent_at[sleeper := next(iter(self.sent_at))] < due:
-            sleeper.note_sent()
-            sleeper.is_silent = True
-            sleeper.wake()
+        if (late := time.monotonic() - self._next_count) < 0:
+            return
+        passed = 1 + int(late / self._interval)
+        self._next_count += passed * self._interval
+        for sleeper in self.sleepers:
+            sleeper._silence += passed
+            if sleeper._silence >= _LOOKS_PER_HEARTBEAT:
+                sleeper.is_silent, sleeper._silence = True, 0
+                sleeper.wake()
 
 
 class _Dispatcher:

@@ -10,8 +10,8 @@ import msgspec
 import pyarrow as pa
 
 from bridge import streams
-from bridge.cache import Event, Render
-from bridge.streams import Field, StreamDefinition
+from bridge.cache import Event
+from bridge.streams import StreamDefinition
 from bridge.wire import ListedEvent
 
 _flag_names = lru_cache(maxsize=None)(streams.flag_names)
@@ -20,8 +20,11 @@ _flag_names = lru_cache(maxsize=None)(streams.flag_names)
 class EventFormat:
     def __init__(self, definition: StreamDefinition, longs_as_text: bool) -> None:
         self._definition, self._longs_as_text = definition, longs_as_text
-        self.render = _renderer(definition.fields, definition.key, longs_as_text)
-        """The same for all who want the same form, so that a row is serialized once."""
+
+    def render(self, batch: pa.RecordBatch) -> list[tuple[Any, msgspec.Raw]]:
+        rows = streams.json_rows(self._definition.fields, batch, longs_as_text=self._longs_as_text)
+        keys = map(itemgetter(*self._definition.key), rows) if self._definition.key else repeat(None)
+        return list(zip(keys, map(msgspec.Raw, map(streams.dump_json, rows)), strict=False))
 
     def listed(self, events: list[Event]) -> list[ListedEvent]:
         """Takes events that `render` has made."""
@@ -46,11 +49,5 @@ class EventFormat:
         return iter(streams.json_keys(self._definition, keys, longs_as_text=self._longs_as_text))
 
 
-@lru_cache(maxsize=4096)
-def _renderer(fields: tuple[Field, ...], key: tuple[str, ...], longs_as_text: bool) -> Render:
-    def render(batch: pa.RecordBatch) -> list[tuple[Any, msgspec.Raw]]:
-        rows = streams.json_rows(fields, batch, longs_as_text=longs_as_text)
-        keys = map(itemgetter(*key), rows) if key else repeat(None)
-        return list(zip(keys, map(msgspec.Raw, map(streams.dump_json, rows)), strict=False))
-
-    return render
+event_format = lru_cache(maxsize=4096)(EventFormat)
+"""One for all who want the same form, so that a row is serialized once."""

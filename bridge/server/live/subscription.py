@@ -14,7 +14,7 @@ from bridge.kafka import Offsets
 from bridge.server.http import from_token, integers, to_token
 from bridge.server.live.commands import Command, SubscriptionContext, Wanted
 from bridge.server.live.dispatcher import Sleeper
-from bridge.server.live.event_format import EventFormat
+from bridge.server.live.event_format import event_format
 from bridge.server.live.feed_state import FeedProbe
 from bridge.server.pages import cache_after
 from bridge.server.sockets import HEARTBEAT_SECONDS, Message, error_message
@@ -33,7 +33,7 @@ class LocalSubscription:
         self._sleeper = Sleeper(self._take_turn, probe, HEARTBEAT_SECONDS)
         self._asleep: asyncio.Future[list[Message]] | None = None
         """There while all messages so far have been sent, so that the next may go out without waking the task."""
-        self._is_live = self._is_stale = self._must_attach = False
+        self._is_live = self._is_stale = self._must_attach = self._has_command = False
         self._dropped = 0
         self._commands: asyncio.Queue[Command | BridgeError] = asyncio.Queue(100)
         self._commands_done = 0
@@ -67,6 +67,7 @@ class LocalSubscription:
     async def command(self, command: Command | BridgeError) -> None:
         """An error is passed on to the subscriber, in its turn."""
         await self._commands.put(command)
+        self._has_command = True
         self._sleeper.wake()
 
     def close(self) -> None:
@@ -83,7 +84,7 @@ class LocalSubscription:
         self._blocks = contract == "stream" and overflow == "block"
         if self._blocks and not self._replays:
             raise BadRequest("a collector's events are not in Kafka, so `overflow` must be drop_oldest or drop_newest")
-        self._format = EventFormat(collector.definition, options.int64 == "string")
+        self._format = event_format(collector.definition, options.int64 == "string")
         self.close()
         # Nobody on the network may hold up the cache. One that would block drops instead, and reads Kafka later.
         agent = collector.agent(
@@ -169,9 +170,10 @@ class LocalSubscription:
         self._is_live = self._is_stale = self._must_attach = False
         self._dropped = 0
         while not self._must_attach:
-            if not self._commands.empty() and not agent.closed:
-                self._is_live = False
-                if refusal := await self._run_command(agent, self._commands.get_nowait()):
+            if self._has_command and not agent.closed:
+                command = self._commands.get_nowait()
+                self._is_live, self._has_command = False, not self._commands.empty()
+                if refusal := await self._run_command(agent, command):
                     yield refusal
             self._sleeper.wake()
             for message in await self._sleep():
@@ -207,7 +209,7 @@ class LocalSubscription:
         except Exception as error:
             asleep.set_exception(error)
             return
-        if messages or self._must_attach or not self._commands.empty():
+        if messages or self._must_attach or self._has_command:
             asleep.set_result(messages)
 
     def _news(self) -> list[Message]:

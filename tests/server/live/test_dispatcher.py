@@ -84,7 +84,7 @@ def test_other_work_runs_between_the_turns_of_many():
                 sleeper.wake()
             while (before := crowd.turns.total()) < 1000:
                 await asyncio.sleep(0)
-                assert crowd.turns.total() - before <= 32
+                assert crowd.turns.total() - before <= 64
             await crowd.ticks(2)
             assert list(crowd.turns.items()) == [(at, 1) for at in range(1000)]
 
@@ -95,8 +95,7 @@ def test_only_the_silent_are_woken_for_a_heartbeat():
     async def main():
         with Crowd(2, heartbeat=0.05) as crowd:
             talking, silent = crowd.sleepers
-            talking._watch.sent_at[talking] += 600
-            talking._watch.sent_at.move_to_end(talking)
+            talking._silence = -(10**9)
             await until(lambda: crowd.turns)
             assert (list(crowd.turns), talking.is_silent, silent.is_silent) == ([1], False, True)
             silent.note_sent()
