@@ -10,6 +10,7 @@ from confluent_kafka import KafkaError, Message
 from bridge.kafka.cluster import Offsets, Topic
 
 BULK_MESSAGES = 10_000
+_MOST_MESSAGES, _MOST_BYTES = 4 * BULK_MESSAGES, 32 << 20
 BATCH_BYTES = 6 << 20
 """About how much is read at once. A larger batch is slower to decode, since it leaves the processor's cache."""
 Runs = list[tuple[int, int]]
@@ -41,6 +42,10 @@ class Backlog:
     def is_bulk(self) -> bool:
         """Whether it holds enough that the fixed cost of a batch no longer matters."""
         return self.messages >= BULK_MESSAGES or self.bytes >= BATCH_BYTES // 2
+
+    def is_full(self, sharers: float = 1) -> bool:
+        """Whether to cut it off when more comes for it. That many backlogs share the room of one."""
+        return self.messages * sharers >= _MOST_MESSAGES or self.bytes * sharers >= _MOST_BYTES
 
     def add(self, partition: int, run: list[Message], size: int) -> None:
         with self._lock:

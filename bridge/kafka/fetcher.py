@@ -14,8 +14,6 @@ from bridge.kafka.backlog import BATCH_BYTES, Backlog, code_of, offset_of
 from bridge.kafka.cluster import Cluster, Offsets, Topic
 
 BATCH_SIZE = 20_000
-_MOST_MESSAGES, _MOST_BYTES = 2 * BATCH_SIZE, 32 << 20
-"""A backlog that holds this much is cut off when more comes for it."""
 _FULL_BACKLOGS = 16
 """More backlogs than this share what this many may hold."""
 _FEW_TOPICS = 5
@@ -156,7 +154,7 @@ class Fetcher:
             for backlog in self._backlogs[place]:
                 if backlog not in concerned:
                     concerned.add(backlog)
-                    if backlog.messages * share >= _MOST_MESSAGES or backlog.bytes * share >= _MOST_BYTES:
+                    if backlog.is_full(share):
                         backlog.cut_off()
                 backlog.add(place[1], run, size)
         return concerned

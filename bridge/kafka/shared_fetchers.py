@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from bridge.kafka.backlog import BATCH_BYTES, Backlog
 from bridge.kafka.cluster import Cluster
 from bridge.kafka.fetcher import BATCH_SIZE, Fetcher
+from bridge.kafka.writer import Writer
 
 _UNUSED_SECONDS = 5.0
 """After this long without a reader, a consumer is closed."""
@@ -140,3 +141,5 @@ class Sharing(NamedTuple):
     """Whether anyone minds a delay."""
     catches_up_alone: bool = False
     """While it is behind, it has a consumer of its own. For a reader that may be slow, or is not its topic's only."""
+    writer: Writer | None = None
+    """While nobody minds a delay, what this writes need not be fetched."""

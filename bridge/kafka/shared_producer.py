@@ -3,18 +3,22 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from itertools import count
+from itertools import count, groupby, repeat
+from operator import length_hint
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message
 
 from bridge.formats import Messages
 from bridge.kafka.cluster import Cluster, Offsets
-from bridge.kafka.producers import NO_TIMEOUT, connect, explain, write_timeout
+from bridge.kafka.producers import FEW_TOPICS, NO_TIMEOUT, connect, explain, write_timeout
 
+Observer = Callable[[Sequence[list[Message]]], None]
+"""Takes the delivery reports of a write that succeeded, as runs of one partition each."""
 _SETTINGS = {
     "delivery.report.only.error": False,
     "linger.ms": 100,  # each write ends in a flush, which sends all its messages at once
@@ -38,11 +42,12 @@ class SharedProducer:
         self._timeout = write_timeout(cluster.clients.producer())
         self._under_way: dict[Future[Offsets | None], float] = {}
         """With their deadlines, oldest first."""
+        self._topics: set[str] = set()
         self._is_retired = self._has_timed_out = False
         self._has_work = threading.Event()
         threading.Thread(target=self._flush, args=[first_topic], name="delivery reports", daemon=True).start()
 
-    def start(self, topic: str, messages: Messages) -> Future[Offsets | None] | None:
+    def start(self, topic: str, messages: Messages, observers: Sequence[Observer]) -> Future[Offsets | None] | None:
         """As `Writer.start`, for one message or more. None if the producer takes no more."""
         outcome: Future[Offsets | None] = Future()
         with self._lock:
@@ -56,7 +61,7 @@ class SharedProducer:
         def report(error: KafkaError | None, message: Message | None) -> None:
             reports.append(error or message)
             if not next(unreported):
-                self._finish(outcome, reports)
+                self._finish(outcome, reports, observers)
 
         for refusal in self._enqueue(topic, messages, report):
             report(refusal, None)
@@ -65,20 +70,24 @@ class SharedProducer:
 
     def _enqueue(self, topic: str, messages: Messages, report: Callable[..., None]) -> list[KafkaError]:
         """An error for each message that was not taken."""
-        pairs = zip(messages.keys, messages.values, strict=True)
-        if not messages.headers:
-            # `produce` would search the producer's list of topics for each message.
+        produce, keys, values = self._producer.produce, messages.keys, iter(messages.values)
+        self._topics.add(topic)
+        if len(self._topics) > FEW_TOPICS and not messages.headers:
+            pairs = zip(keys, values, strict=True)
             batch: list[dict[str, Any]] = [{"key": key, "value": value} for key, value in pairs]
             is_taken = self._producer.produce_batch(topic, batch, -1, report) == len(batch)
             return [] if is_taken else [one["_error"] for one in batch if "_error" in one]
-        for at, (key, value) in enumerate(pairs):
-            try:
-                self._producer.produce(topic, value, key, -1, report, headers=list(messages.headers.get(at, ())))
-            except KafkaException as exception:
-                return [exception.args[0]] * (len(messages) - at)
+        try:
+            if messages.headers:
+                for at, value in enumerate(values):
+                    produce(topic, value, keys[at], -1, report, headers=list(messages.headers.get(at, ())))
+            else:
+                deque(map(produce, repeat(topic), values, keys, repeat(-1), repeat(report)), maxlen=0)
+        except KafkaException as exception:
+            return [exception.args[0]] * (1 + length_hint(values))
         return []
 
-    def _finish(self, outcome: Future[Offsets | None], reports: list[Any]) -> None:
+    def _finish(self, outcome: Future[Offsets | None], reports: list[Any], observers: Sequence[Observer]) -> None:
         has_failed = KafkaError in map(type, reports)
         with self._lock:
             self._is_retired |= has_failed
@@ -88,10 +97,12 @@ class SharedProducer:
             is_late = self._has_timed_out and error.code() in (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)
             outcome.set_exception(explain(self._cluster, KafkaError(KafkaError._MSG_TIMED_OUT) if is_late else error))
             return
-        lasts = dict(zip(map(Message.partition, reports), reports, strict=True)).values()
+        runs: list[list[Any]] = [list(run) for _, run in groupby(reports, Message.partition)]
         # A message that Kafka recognized as sent twice may be acknowledged without an offset.
-        is_told = all(one.offset() is not None for one in lasts)
-        outcome.set_result({one.partition(): one.offset() + 1 for one in lasts} if is_told else None)
+        is_told = all(run[0].offset() is not None and run[-1].offset() is not None for run in runs)
+        for observer in observers if is_told else ():
+            observer(runs)
+        outcome.set_result({run[-1].partition(): run[-1].offset() + 1 for run in runs} if is_told else None)
 
     def _flush(self, first_topic: str) -> None:
         connect(self._producer, first_topic)

@@ -9,6 +9,7 @@ from confluent_kafka import Message
 from bridge.kafka.backlog import Backlog, Runs
 from bridge.kafka.cluster import Cluster, Offsets, Topic
 from bridge.kafka.fetcher import Fetcher
+from bridge.kafka.own_writes import OwnWrites
 from bridge.kafka.shared_fetchers import SharedFetcher, Sharing
 
 _BULK_SECONDS = 2.0
@@ -30,6 +31,9 @@ class Supply:
         self._former: Fetcher | None = None
         self._paused: set[int] = set()
         self._moved_at = self._message_at = self._bulk_at = float("-inf")
+        self._written, self._writer = OwnWrites(), sharing.writer if sharing else None
+        if self._writer:
+            self._writer.observe(topic.name, self._written.note)
 
     @property
     def has_ended(self) -> bool:
@@ -52,12 +56,15 @@ class Supply:
     def end(self) -> None:
         """Drops what has not been taken."""
         self.backlog.clear()
+        self._written.backlog = None
         self._leave(self._fetcher)
         self._leave_former()
 
     def close(self) -> None:
         self.end()
         self._own.close()
+        if self._writer:
+            self._writer.ignore(self._topic.name, self._written.note)
 
     def pause(self, partitions: set[int]) -> None:
         """Resumes all others."""
@@ -82,6 +89,8 @@ class Supply:
         return messages, runs, events, passed
 
     def _settle(self, sharing: Sharing, taken: int, was_bulk: bool) -> None:
+        if self._takes_own_writes(sharing):
+            return
         now, fetchers = time.monotonic(), sharing.fetchers
         self._message_at = now if taken else self._message_at
         self._bulk_at = now if was_bulk else self._bulk_at
@@ -98,6 +107,16 @@ class Supply:
             if self._former is self._own:
                 self._leave_former()
                 self._own.close()
+
+    def _takes_own_writes(self, sharing: Sharing) -> bool:
+        backlog, written = self.backlog, self._written
+        if written.backlog is backlog:
+            if written.is_expired or sharing.is_awaited():
+                backlog.cut_off()
+        elif self._fetcher is not self._own and not sharing.is_awaited() and written.follow(backlog):
+            self._leave(self._fetcher)
+            self._leave_former()
+        return written.backlog is backlog
 
     def _follow(self) -> None:
         self._fetcher.follow(self.backlog, self.backlog.next.keys() - self._paused)

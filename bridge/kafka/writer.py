@@ -5,14 +5,12 @@ from concurrent.futures import Future
 
 from bridge.formats import Messages
 from bridge.kafka.cluster import Cluster, Offsets
-from bridge.kafka.producers import ExclusiveProducer, Write
-from bridge.kafka.shared_producer import SharedProducer
+from bridge.kafka.producers import FEW_TOPICS, ExclusiveProducer, Write
+from bridge.kafka.shared_producer import Observer, SharedProducer
 
 SMALL_WRITE = 1500
 """Up to this many messages, a report for each costs less than asking Kafka where the topic now ends."""
 _POOL_SIZE = 8
-_MOST_TOPICS = 50
-"""A producer is replaced after this many, since librdkafka searches the list of its topics for each message."""
 
 
 class Writer:
@@ -24,6 +22,17 @@ class Writer:
         self._idle: list[ExclusiveProducer] = []
         self._shared: SharedProducer | None = None
         self._replacing = threading.Lock()
+        self._observers: dict[str, tuple[Observer, ...]] = {}
+
+    def observe(self, topic: str, observer: Observer) -> None:
+        """It is told of most small writes to the topic, before their writers are. It must be quick, and never raise."""
+        with self._replacing:
+            self._observers[topic] = (*self._observers.get(topic, ()), observer)
+
+    def ignore(self, topic: str, observer: Observer) -> None:
+        with self._replacing:
+            if others := tuple(one for one in self._observers.pop(topic, ()) if one != observer):
+                self._observers[topic] = others
 
     def write(self, write: Write) -> Offsets | None:
         """Waits. Gives the outcome of `start` for a small write to one topic, and otherwise None."""
@@ -46,7 +55,7 @@ class Writer:
             except BaseException:
                 producer.close()
                 raise
-            if len(producer.topics) < _MOST_TOPICS:
+            if len(producer.topics) < FEW_TOPICS:
                 self._idle.append(producer)
             else:
                 producer.close()
@@ -57,7 +66,8 @@ class Writer:
         """Never waits. The outcome comes once no message can still arrive: an error, or the offsets past the messages
         in their partitions, if Kafka has told them. There must be a message."""
         with self._replacing:
-            while self._shared is None or (outcome := self._shared.start(topic, messages)) is None:
+            observers = () if messages.headers else self._observers.get(topic, ())  # a report has no headers
+            while self._shared is None or (outcome := self._shared.start(topic, messages, observers)) is None:
                 self._shared = SharedProducer(self._cluster, topic)
         return outcome
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from bridge.broker import EmbeddedKafka
 from bridge.host.stream_reader import Decoder
-from bridge.kafka import Cluster, fetcher, supply
+from bridge.kafka import Cluster, backlog, supply
 from bridge.plugin import CollectorPlugin, Emitter
 from tests.plain_kafka import java_of
 from tests.support import eventually
@@ -59,7 +59,7 @@ def test_a_cache_a_collector_and_an_emitter_that_block_hold_up_nobody_and_miss_n
 
     stuck, go_on, decode, taken = f"{name}-stuck", threading.Event(), Decoder.events, {"slow": [], "quick": []}
     monkeypatch.setattr(Decoder, "events", decode_unless_stuck)
-    monkeypatch.setattr(fetcher, "_MOST_MESSAGES", 100)
+    monkeypatch.setattr(backlog, "_MOST_MESSAGES", 100)
     config = {
         "streams": [{"name": one, "partitions": 2, "time": "v", **FORM} for one in (name, stuck)],
         "collectors": {"held": {"plugin": "blocking", "stream": name}},

@@ -8,7 +8,7 @@ import pytest
 
 from bridge.errors import TooLarge, Unavailable
 from bridge.formats import Messages
-from bridge.kafka import SMALL_WRITE, Cluster, Reader, Writer, writer
+from bridge.kafka import SMALL_WRITE, Cluster, Reader, Writer, shared_producer, writer
 from bridge.kafka.backlog import BATCH_BYTES
 from tests.plain_kafka import PlainKafka, frozen
 
@@ -23,6 +23,12 @@ def read_all(cluster, topic):
         return list(reader.read_until(cluster.offsets(topic.name, topic.partitions, "end"), 60))
 
 
+@pytest.fixture(params=[0, 50], ids=["many topics", "few topics"])
+def either_way(request, monkeypatch):
+    monkeypatch.setattr(shared_producer, "FEW_TOPICS", request.param)
+
+
+@pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize("headers", [{}, {1: [("name", b"text")]}])
 def test_a_small_write_keeps_null_apart_from_empty_and_tells_where_each_partition_ends(cluster, name, headers):
     topic = cluster.ensure_topic(name, 3, {})
@@ -35,6 +41,7 @@ def test_a_small_write_keeps_null_apart_from_empty_and_tells_where_each_partitio
     assert [one.headers() for one in stored if one.headers()] == list(headers.values())
 
 
+@pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize("headers", [{}, {0: [("name", b"text")]}])
 def test_a_message_that_the_producer_refuses_fails_its_write_and_not_the_next(cluster, name, headers):
     cluster.ensure_topic(name, 1, {})
@@ -45,7 +52,7 @@ def test_a_message_that_the_producer_refuses_fails_its_write_and_not_the_next(cl
 
 
 def test_large_writes_go_on_after_their_producer_is_replaced(cluster, name, monkeypatch):
-    monkeypatch.setattr(writer, "_MOST_TOPICS", 2)
+    monkeypatch.setattr(writer, "FEW_TOPICS", 2)
     names, count = [cluster.ensure_topic(f"{name}{at}", 1, {}).name for at in range(3)], SMALL_WRITE + 1
     with closing(Writer(cluster)) as writing:
         for one in names:

@@ -260,9 +260,8 @@ class Feed:
         decoder.unreadable = cache.unreadable
         self._progress.note(lag_behind(cache.positions, cache.target))
         gathering = self._gathering
-        sharing = Sharing(
-            services.fetchers, gathering.on_ready, gathering.is_awaited, self.is_derived or self._is_rebuild
-        )
+        is_alone = self.is_derived or self._is_rebuild
+        sharing = Sharing(services.fetchers, gathering.on_ready, gathering.is_awaited, is_alone, services.ingest.writer)
         with (
             StreamReader(
                 services.cluster, cache.topic, cache.positions, decoder, cache.fingerprints, sharing

@@ -51,7 +51,7 @@ class Ingest:
         self.named = NamedWriters(cluster, self.controls.wait_while_held)
         self.topics = Topics(cluster, registry, self.controls, self._start_anew)
         self.recent = RecentWrites()
-        self._cluster, self._registry, self._writer = cluster, registry, writer
+        self._cluster, self._registry, self.writer = cluster, registry, writer
         self._lock = threading.Lock()
         self._written: dict[str, Offsets] = {}
         self._unlocated: set[str] = set()
@@ -110,7 +110,7 @@ class Ingest:
         if kept:  # letters go by name, so a later stream of this name would get them
             self._registry.recent().require_defined(stream)
         if publisher is None:
-            ends = self._writer.write({stream.topic: messages, **self.dead_letters.as_write([one for _, one in kept])})
+            ends = self.writer.write({stream.topic: messages, **self.dead_letters.as_write([one for _, one in kept])})
             self.count(stream.definition.name, accepted=len(messages), dead_letters=len(kept))
             offsets = self.locate(stream) if ends is None else self._note(stream, ends)
             return WriteResult(len(messages), 0, rejected, None, offsets)
@@ -140,7 +140,7 @@ class Ingest:
 
     def start(self, stream: StreamVersion, messages: Messages) -> Future[Offsets | None]:
         """Starts a small write without waiting. Pass its result to `acknowledge` before you answer."""
-        return self._writer.start(stream.topic, messages)
+        return self.writer.start(stream.topic, messages)
 
     def acknowledge(self, stream: StreamVersion, count: int, ends: Offsets | None) -> Offsets | None:
         """Makes later queries wait for the write. Asks nothing of Kafka."""
@@ -153,18 +153,18 @@ class Ingest:
         return self.named.position(self.topics.position_scope(stream), publisher).sequence
 
     def set_aside(self, letters: Sequence[DeadLetter]) -> None:
-        self._writer.write(self.dead_letters.as_write(letters))
+        self.writer.write(self.dead_letters.as_write(letters))
         for name, count in Counter(letter.stream for letter in letters).items():
             self.count(name, dead_letters=count)
 
     def rewrite_letters(self, letters: Sequence[DeadLetter], without: Sequence[DeadLetter] = ()) -> None:
-        self._writer.write(self.dead_letters.as_write(letters, without))
+        self.writer.write(self.dead_letters.as_write(letters, without))
 
     def set_positions(self, scope: str, positions: Mapping[str, Position]) -> None:
-        self._writer.write(self.named.as_write(scope, positions))
+        self.writer.write(self.named.as_write(scope, positions))
 
     def remove_positions(self, topic: str) -> None:
-        self._writer.write(self.named.removal(topic))
+        self.writer.write(self.named.removal(topic))
 
     def count(self, name: str, **amounts: int) -> None:
         with self._lock:

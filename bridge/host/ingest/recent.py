@@ -6,11 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from bridge.formats import Decoded, Messages
-from bridge.kafka import StreamVersion
+from bridge.kafka import SMALL_WRITE, StreamVersion
 from bridge.streams import Events
 
-_MOST_WRITES, _MOST_ROWS = 16, 500
-"""With more rows, the fixed cost of decoding a batch no longer matters."""
+_MOST_WRITES = 16
 
 
 class RecentWrites:
@@ -22,7 +21,7 @@ class RecentWrites:
 
     def note(self, stream: StreamVersion, events: Events, messages: Messages) -> None:
         """Nobody may change the memory that holds the events."""
-        if events.flags is None and 0 < len(events) <= _MOST_ROWS:
+        if events.flags is None and 0 < len(events) <= SMALL_WRITE:
             self._writes[stream.tag, messages.values[0]] = messages.values, events.rows
             if len(self._writes) > _MOST_WRITES:
                 self._writes.popitem(last=False)
