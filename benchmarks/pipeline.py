@@ -198,10 +198,21 @@ def _consume(settings: Settings, workload: Workload) -> None:
                 contenders["Kafka Streams"] = partial(by_peer, java, job, held)
             else:
                 print("\nKafka Streams is left out: it needs Maven and a JDK")
+            if (workload.title, contract) == ("wide", "ticker"):
+                contenders["bare and pyruhvro, storing nothing"] = partial(_decode_natively, job, workload)
         title = f"Topic to queryable {contract}, {workload.title}"
         ours, *others = race(title, workload.records, settings.runs, contenders)
-        for theirs, target in zip(others, (of_bare, 7, 1), strict=False):
-            compare(ours, theirs, target if contract == "ticker" or target == of_bare else None)
+        targets = {"bare consume": of_bare} | ({"Quix Streams": 7, "Kafka Streams": 1} if contract == "ticker" else {})
+        for theirs in others:
+            compare(ours, theirs, targets.get(theirs.name))
+
+
+def _decode_natively(job: dict[str, Any], workload: Workload, clock: Clock) -> None:
+    """Shows how much of a wide row's cost any reader has."""
+    consumer = {"bootstrap.servers": job["kafka"], **BARE_CONSUMER}
+    by_peer(
+        peers.script(peers.PYRUHVRO, "native_decode.py"), job | {"consumer": consumer}, workload.held("history"), clock
+    )
 
 
 def bare_consume(settings: Settings, topic: str, records: int, clock: Clock) -> None:
