@@ -30,7 +30,8 @@ class MergingReader(Reader):
         fingerprints: dict[int, Fingerprint] | None = None,
         sharing: Sharing | None = None,
     ) -> None:
-        super().__init__(cluster, topic, start, group_id, fingerprints, sharing)
+        # It must be told of each partition's end, which delivery reports do not do.
+        super().__init__(cluster, topic, start, group_id, fingerprints, sharing and sharing._replace(writer=None))
         self._waiting: list[tuple[int, int, int, Message]] = []
         """Time, partition, offset and message, sorted."""
         self._counts: Counter[int] = Counter()

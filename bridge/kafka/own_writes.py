@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Sequence
 
-from confluent_kafka import Message
+from confluent_kafka import TIMESTAMP_CREATE_TIME, Message
 
 from bridge.kafka.backlog import Backlog, offset_of
 from bridge.kafka.cluster import Offsets
@@ -36,8 +36,8 @@ class OwnWrites:
                 self._count, self._counted_from = 0, now
             backlog = self.backlog
             for run in runs:
-                partition, stop = run[0].partition() or 0, offset_of(run[-1]) + 1
-                is_next = self._ends.get(partition, offset_of(run[0])) + len(run) == stop
+                partition, start, stop = run[0].partition() or 0, offset_of(run[0]), offset_of(run[-1]) + 1
+                is_next = self._ends.get(partition, start) == start == stop - len(run) and _has_own_times(run)
                 self._ends[partition], self._count = stop, self._count + len(run) if is_next else 0
                 if backlog and (not is_next or backlog.is_full()):
                     backlog.cut_off()
@@ -60,3 +60,8 @@ class OwnWrites:
     @property
     def is_expired(self) -> bool:
         return time.monotonic() - self._followed_at > _LEASE_SECONDS
+
+
+def _has_own_times(run: list[Message]) -> bool:
+    """Kafka answers a batch that was sent twice with one time for all its messages, which is not what it stores."""
+    return run[0].timestamp()[0] == run[-1].timestamp()[0] == TIMESTAMP_CREATE_TIME

@@ -1,5 +1,6 @@
 """Small writes. Many are under way at once on one producer, and none waits for another."""
 
+import logging
 import math
 import threading
 import time
@@ -31,6 +32,7 @@ _IDLE_SECONDS = 5
 """How often the errors of an idle producer are taken from its queue."""
 _LOOK_SECONDS, _LAST_CALL_SECONDS = 0.1, 1.0
 """It takes no more writes this long before one times out, so that those which can succeed are over by then."""
+_log = logging.getLogger("bridge.kafka")
 
 
 class SharedProducer:
@@ -100,8 +102,11 @@ class SharedProducer:
         runs: list[list[Any]] = [list(run) for _, run in groupby(reports, Message.partition)]
         # A message that Kafka recognized as sent twice may be acknowledged without an offset.
         is_told = all(run[0].offset() is not None and run[-1].offset() is not None for run in runs)
-        for observer in observers if is_told else ():
-            observer(runs)
+        try:
+            for observer in observers if is_told else ():
+                observer(runs)
+        except Exception:  # or this thread would end, and all later writes hang
+            _log.exception("a reader was not told of a write, and will fetch it")
         outcome.set_result({run[-1].partition(): run[-1].offset() + 1 for run in runs} if is_told else None)
 
     def _flush(self, first_topic: str) -> None:

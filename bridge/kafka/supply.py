@@ -31,7 +31,8 @@ class Supply:
         self._former: Fetcher | None = None
         self._paused: set[int] = set()
         self._moved_at = self._message_at = self._bulk_at = float("-inf")
-        self._written, self._writer = OwnWrites(), sharing.writer if sharing else None
+        # One that catches up alone would need a new consumer each time that it went back to fetching.
+        self._written, self._writer = OwnWrites(), sharing.writer if sharing and not sharing.catches_up_alone else None
         if self._writer:
             self._writer.observe(topic.name, self._written.note)
 
@@ -113,7 +114,7 @@ class Supply:
         if written.backlog is backlog:
             if written.is_expired or sharing.is_awaited():
                 backlog.cut_off()
-        elif self._fetcher is not self._own and not sharing.is_awaited() and written.follow(backlog):
+        elif not sharing.is_awaited() and written.follow(backlog):
             self._leave(self._fetcher)
             self._leave_former()
         return written.backlog is backlog

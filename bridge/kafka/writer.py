@@ -25,7 +25,7 @@ class Writer:
         self._observers: dict[str, tuple[Observer, ...]] = {}
 
     def observe(self, topic: str, observer: Observer) -> None:
-        """It is told of most small writes to the topic, before their writers are. It must be quick, and never raise."""
+        """It is told of most small writes to the topic, before their writers are. It must be quick."""
         with self._replacing:
             self._observers[topic] = (*self._observers.get(topic, ()), observer)
 

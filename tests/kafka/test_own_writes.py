@@ -9,6 +9,7 @@ from bridge.formats import Messages
 from bridge.kafka import (
     SMALL_WRITE,
     Cluster,
+    MergingReader,
     Reader,
     SharedFetchers,
     Sharing,
@@ -17,6 +18,7 @@ from bridge.kafka import (
     has_reached,
     own_writes,
 )
+from bridge.kafka.backlog import Backlog
 from tests.support import eventually
 
 
@@ -28,11 +30,12 @@ class Site(ExitStack):
         self.writer = self.enter_context(closing(Writer(self.cluster)))
         self.fetchers = self.enter_context(closing(SharedFetchers(self.cluster)))
 
-    def start(self, partitions=1, only=None, **settings):
+    def start(self, partitions=1, only=None, reader=Reader, alone=False, **settings):
         self.kafka.create(self.name, partitions, **settings)
         topic = eventually(lambda: self.cluster.describe(self.name))
-        sharing = Sharing(self.fetchers, lambda: None, lambda: self.is_awaited, writer=self.writer)
-        self.reader = self.enter_context(Reader(self.cluster, topic, only, sharing=sharing))
+        sharing = Sharing(self.fetchers, lambda: None, lambda: self.is_awaited, alone, self.writer)
+        start = only or dict.fromkeys(range(partitions), 0)
+        self.reader = self.enter_context(reader(self.cluster, topic, start, sharing=sharing))
 
     def write(self, count=40, headers=None):
         """With a tombstone, an empty value, an empty key and no key."""
@@ -74,10 +77,11 @@ def site(kafka, name, monkeypatch):
     assert not made.writer._observers
 
 
-@pytest.mark.parametrize("stamps", ["CreateTime", "LogAppendTime"])
+@pytest.mark.parametrize("few_topics", [0, 50])
 @pytest.mark.parametrize(("partitions", "only"), [(1, None), (3, None), (3, {1: 0})])
-def test_reports_are_what_kafka_holds_and_pass_its_verification(site, partitions, only, stamps):
-    site.start(partitions, only, **{"message.timestamp.type": stamps})
+def test_reports_are_what_kafka_holds_and_pass_its_verification(site, partitions, only, few_topics, monkeypatch):
+    monkeypatch.setattr("bridge.kafka.shared_producer.FEW_TOPICS", few_topics)
+    site.start(partitions, only)
     site.stop_fetching()
     for _ in range(3):
         site.write()
@@ -137,13 +141,37 @@ def test_a_reader_that_takes_nothing_is_cut_off(site, monkeypatch):
     site.assert_has_all()
 
 
-def test_a_slow_writer_is_fetched(site, monkeypatch):
-    monkeypatch.setattr(own_writes, "_LEAST_MESSAGES", 100)
-    site.start()
+@pytest.mark.parametrize(
+    ("least", "settings"),
+    [(100, {}), (1, {"message.timestamp.type": "LogAppendTime"}), (1, {"reader": MergingReader}), (1, {"alone": True})],
+)
+def test_who_goes_on_fetching(site, monkeypatch, least, settings):
+    monkeypatch.setattr(own_writes, "_LEAST_MESSAGES", least)
+    site.start(**settings)
     site.write(99)
     site.assert_has_all()
+    eventually(lambda: site.step() or site.reader._supply.backlog.ended)
     site.step()
     assert site.is_fetching
+
+
+def test_a_write_that_was_partly_fetched_does_not_hide_anothers_message_inside_it(site):
+    site.kafka.create(site.name, 2)
+    site.kafka.write(site.name, *({"partition": one, "value": b"v"} for one in (0, 1, 1, 1)))
+    first, fetched, _anothers, last = sorted(site.kafka.read(site.name), key=lambda one: one.partition())
+    written, backlog = own_writes.OwnWrites(), Backlog(site.cluster.describe(site.name), {0: 1, 1: 1}, lambda: None)
+    backlog.ended = {0, 1}
+    written.note([[first]])
+    assert written.follow(backlog)
+    written.note([[fetched, last]])
+    assert (backlog.is_cut_off, backlog.next) == (True, {0: 1, 1: 1})
+
+
+def test_an_observer_that_fails_holds_up_no_write(site):
+    site.kafka.create(site.name)
+    site.writer.observe(site.name, failing := lambda runs: 1 / 0)
+    assert [site.writer.start(site.name, Messages([None], [b"v"])).result(60) for _ in range(2)] == [{0: 1}, {0: 2}]
+    site.writer.ignore(site.name, failing)
 
 
 def test_a_topic_that_was_replaced_meanwhile_is_noticed(site):

@@ -152,7 +152,7 @@ class _Followed(Feed):
             is_derived=True,
         )
         self.label = f"{stream} in {owner.name}"
-        self.worker, self._changed, self._gathering = owner.worker, owner._changed, Gathering(owner.worker.wake)
+        self.worker, self.observers, self._gathering = owner.worker, owner.observers, Gathering(owner.worker.wake)
 
     def _made_progress(self) -> None:
         """Its owner says so, once all have."""

@@ -98,7 +98,6 @@ class Feed:
             Feed, services, budget, configured, settings, source, lambda cache: None, None, is_rebuild=True
         )
         self._succession = Succession(partial(rebuild, partition=partition, configured_for=configured_for), self.label)
-        self._changed = threading.Condition()
         self.observers: dict[Callable[[], object], None] = {}
         """Called on its thread after each step. They must be quick, and never raise."""
         self._gathering = Gathering(self.worker.wake)
@@ -156,14 +155,18 @@ class Feed:
 
     def caught_up(self, offsets: Offsets, timeout: float) -> Cache:
         """The cache, once it has no problem and has passed `offsets`. Raises Unavailable."""
-        offsets = self.own(offsets)
-
-        def outcome() -> Cache | bool:
-            return self.ready(offsets) or self.worker.stopping.is_set() or self.shortage is not None
-
-        with self._changed:
-            if isinstance(cache := self._changed.wait_for(outcome, timeout), Cache):
-                return cache
+        offsets, deadline, stepped = self.own(offsets), time.monotonic() + timeout, threading.Event()
+        self.observers[stepped.set] = None
+        try:
+            while (cache := self.ready(offsets)) is None and (left := deadline - time.monotonic()) > 0:
+                if self.worker.stopping.is_set() or self.shortage is not None:
+                    break
+                stepped.wait(left)
+                stepped.clear()
+        finally:
+            del self.observers[stepped.set]
+        if cache is not None:
+            return cache
         self.require_room()
         why = self.problem() or "it has not yet reached a recent write, which an open transaction may hold back"
         raise Unavailable(f"the cache of {self.name!r} is not caught up: {why}")
@@ -209,9 +212,8 @@ class Feed:
                         self._succession.outgrow(cache)
                 finally:
                     worker.set_urgent(False)
-                    with self._changed:
-                        self._caught_up_at = None
-                        self._changed.notify_all()
+                    self._caught_up_at = None
+                    self._tell_observers()
                 while is_over and not worker.stopping.is_set() and not is_over():
                     yield _CHECK_SECONDS
                 self.shortage = None
@@ -219,6 +221,10 @@ class Feed:
             self._succession.close()
             if worker.stopping.is_set() and self.cache is not None and not self._is_rebuild:
                 self.cache.collector.close()
+
+    def _tell_observers(self) -> None:
+        for observer in list(self.observers):
+            observer()
 
     def _give_up_cache(self) -> None:
         self._succession.close()
@@ -357,10 +363,7 @@ class Feed:
                 yield from worker.rest(_RETRY_SECONDS)
                 continue
             finally:
-                with self._changed:
-                    self._changed.notify_all()
-                for observer in list(self.observers):
-                    observer()
+                self._tell_observers()
             is_live = self._caught_up_at is not None and reader.source.waiting < BATCH_SIZE
             worker.set_urgent(is_live)
             if is_live and fetched.received and self._gathering.is_worthwhile(len(fetched.received)):
