@@ -18,7 +18,7 @@ from bridge.cache import CollectorLock
 State = TypeVar("State")
 _TICK_SECONDS = 0.25
 _LOOKS_PER_HEARTBEAT = 10
-_TURNS_AT_ONCE, _SECONDS_AT_ONCE = 64, 0.0005
+_TURNS_AT_ONCE, _SECONDS_AT_ONCE = 16, 0.0005
 _BRIEF_HOLD_SECONDS = 0.01
 """A held lock ends a round of turns, since the next in turn would likely find it held too. After this long it no longer
 does, so that other streams' subscribers get past."""

@@ -84,7 +84,7 @@ def test_other_work_runs_between_the_turns_of_many():
                 sleeper.wake()
             while (before := crowd.turns.total()) < 1000:
                 await asyncio.sleep(0)
-                assert crowd.turns.total() - before <= 64
+                assert crowd.turns.total() - before <= 16
             await crowd.ticks(2)
             assert list(crowd.turns.items()) == [(at, 1) for at in range(1000)]
 
