@@ -27,7 +27,7 @@ def run(settings: Settings) -> None:
 
 
 def _json_over_http(settings: Settings) -> None:
-    """The CPU is the server's. kbridge's includes reading the rows back into its cache."""
+    """The CPU is the server's. kbridge's includes filling its cache."""
     workload, definition = trading(settings.records // 4), trades_definition("trades")
     parts = pa.Table.from_batches(workload.batches).to_batches(_ROWS_PER_REQUEST)
     bodies = [dump_json(json_rows(definition.fields, part)) for part in parts]
