@@ -91,7 +91,7 @@ def notify_tickers(hub: Hub, keys: list[Key]) -> None:
         if type(agent) is TickerAgent:
             news = news_for(agent._options.render)
             agent._offer(news if agent._filter is None else dict(compress(news.items(), map(agent._filter, news))))
-    for key in keys:
-        for agent in hub.watchers.get(key, ()):
+    for key in filter(hub.watchers.__contains__, keys):
+        for agent in hub.watchers[key]:
             if type(agent) is TickerAgent and agent not in of_all:
                 agent._offer_one(key, news_for(agent._options.render)[key])
