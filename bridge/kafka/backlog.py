@@ -4,6 +4,7 @@ import threading
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable
+from itertools import chain
 
 from confluent_kafka import KafkaError, Message
 
@@ -80,24 +81,28 @@ class Backlog:
             self.is_cut_off, self.messages, self.bytes = True, 0, 0
 
     def take(self, limit: int) -> tuple[list[Message], Runs, list[Message]]:
-        """Messages, their runs, and error events. No event is given before the messages that came before it."""
-        messages, runs, events = list[Message](), Runs(), list[Message]()
+        """Messages, their runs, and error events. No event is given before the messages that came before it.
+
+        Other readers may have the same list of messages.
+        """
+        parts, count, runs, events = list[list[Message]](), 0, Runs(), list[Message]()
         with self._lock:
             if self.bytes > 2 * BATCH_BYTES:
                 limit = min(limit, self.messages * BATCH_BYTES // self.bytes + 1)
-            while self._waiting and len(messages) < limit:
+            while self._waiting and count < limit:
                 if not isinstance(first := self._waiting.popleft(), tuple):
                     events.append(first)
                     continue
-                (partition, run, size), room = first, limit - len(messages)
+                (partition, run, size), room = first, limit - count
                 if len(run) > room:
                     left = size * (len(run) - room) // len(run)
                     self._waiting.appendleft((partition, run[room:], left))
                     run, size = run[:room], size - left
-                messages += run
+                parts.append(run)
+                count += len(run)
                 runs.append((partition, len(run)))
                 self.messages, self.bytes = self.messages - len(run), self.bytes - size
-        return messages, runs, events
+        return parts[0] if len(parts) == 1 else list(chain.from_iterable(parts)), runs, events
 
 
 def offset_of(message: Message) -> int:

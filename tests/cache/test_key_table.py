@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from bridge.cache import Collector
-from bridge.cache.store import key_table, sorted_keys
+from bridge.cache.store import BatchKeys, key_table, pick, sorted_keys
 from bridge.cache.store.key_table import ABSENT, KeyTable
 from bridge.streams import Type, parse_definition
 
@@ -71,3 +71,14 @@ def test_known_keys_are_mostly_found_without_the_dict(monkeypatch):
         collector.process(pa.table({"k": keys, "v": [turn] * len(keys)}))
     assert asked[-1] < len(keys) / 5
     assert collector.latest().rows.to_pydict() == {"k": keys, "v": [3] * len(keys)}
+
+
+@pytest.mark.parametrize(
+    ("key", "wanted"), [(["n"], [7, 2, 7]), (["s", "n"], [("k7", 7), ("k2", 2), ("k7", 7)]), ([], [None] * 3)]
+)
+def test_a_batch_gives_the_same_keys_before_and_after_all_are_made(key, wanted):
+    definition = parse_definition({"name": "a", "fields": {"n": "long", "s": "string"}, "key": key})
+    rows = pa.record_batch({"n": range(10), "s": [f"k{at}" for at in range(10)]}, definition.arrow_schema)
+    keys, positions = BatchKeys(definition, rows), np.array([7, 2, 7])
+    assert pick(keys, positions) == [keys[at] for at in positions] == pick(keys, positions) == wanted
+    assert len(keys) == len(list(keys)) == 10

@@ -11,7 +11,7 @@ from bridge.cache.event import ALL, Event, EventBlock, Render, removal
 from bridge.cache.hub.hub import Hub
 from bridge.cache.hub.stream_agent import StreamAgent
 from bridge.cache.hub.ticker_agent import TickerAgent
-from bridge.cache.store import ABSENT, TailStore
+from bridge.cache.store import ABSENT, TailStore, pick
 from bridge.streams import Events, Int64s, Key
 
 
@@ -19,15 +19,11 @@ def among(keys: Sequence[Key], chosen: Container[Key]) -> NDArray[np.bool_]:
     return np.fromiter(map(chosen.__contains__, keys), bool, len(keys))
 
 
-def pick(keys: Sequence[Key], positions: Int64s) -> list[Key]:
-    return list(map(keys.__getitem__, positions.tolist()))
-
-
 def watched_positions(hub: Hub, keys: Sequence[Key]) -> Int64s:
     return np.arange(len(keys)) if ALL in hub.watchers else np.flatnonzero(among(keys, hub.watchers))
 
 
-def offer_to_streams(hub: Hub, events: Events, keys: list[Key]) -> None:
+def offer_to_streams(hub: Hub, events: Events, keys: Sequence[Key]) -> None:
     watched = watched_positions(hub, keys)
     if len(watched) == 0:
         return

@@ -1,7 +1,7 @@
 """What the parts of a collector share: its store, who subscribes to what, and so which keys it holds."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from bridge.cache.event import ALL
@@ -47,7 +47,7 @@ class Hub:
         self.definition, self.lock, self.limits, self.min_time = definition, lock, limits, min_time
         self.agents: dict[Subscriber, None] = {}
         self.contracts: Counter[str] = Counter()
-        self.blocking: dict[Subscriber, Callable[[list[Key], int], int]] = {}
+        self.blocking: dict[Subscriber, Callable[[Sequence[Key], int], int]] = {}
         """Agents that hold up publishers when full, each with the function that says how far a batch fits."""
         self.distributors: dict[Endpoint, Callable[[Key, int | None], None]] = {}
         """Each with the function that tells it of a change in demand."""

@@ -1,6 +1,7 @@
 """The way of a batch into the store. `process` takes the collector's lock, and the rest runs under it."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,15 +9,15 @@ import pyarrow as pa
 
 from bridge.cache.event import EventBlock
 from bridge.cache.hub.eviction import enforce_limits
-from bridge.cache.hub.fan_out import among, offer_to_streams, offer_to_tickers, pick, watched_positions
+from bridge.cache.hub.fan_out import among, offer_to_streams, offer_to_tickers, watched_positions
 from bridge.cache.hub.history_rules import HistoryRules
 from bridge.cache.hub.hub import Hub
-from bridge.cache.store import ABSENT, TickerStore
-from bridge.streams import REMOVE, Events, Int64s, Key, as_integers, keys_of
+from bridge.cache.store import ABSENT, BatchKeys, TickerStore, pick
+from bridge.streams import REMOVE, Events, Int64s, Key, as_integers
 
 
 def process(hub: Hub, events: Events) -> None:
-    keys = keys_of(hub.definition, events.rows)
+    keys: Sequence[Key] = BatchKeys(hub.definition, events.rows)
     if hub.key_filter is not None:
         owned = np.flatnonzero(list(map(hub.key_filter, keys)))
         events, keys = events.take(owned), pick(keys, owned)
@@ -32,11 +33,11 @@ def process(hub: Hub, events: Events) -> None:
         done = fitting
 
 
-def _fitting(hub: Hub, keys: list[Key], start: int) -> int:
+def _fitting(hub: Hub, keys: Sequence[Key], start: int) -> int:
     return min((fitting(keys, start) for fitting in hub.blocking.values()), default=len(keys))
 
 
-def _ingest(hub: Hub, events: Events, keys: list[Key]) -> None:
+def _ingest(hub: Hub, events: Events, keys: Sequence[Key]) -> None:
     if events.sequence is None:
         events = replace(events, sequence=np.arange(hub.received, hub.received + len(events)))
     if hub.with_arrival and events.arrival is None:
@@ -53,7 +54,7 @@ def _ingest(hub: Hub, events: Events, keys: list[Key]) -> None:
     hub.store.compact()
 
 
-def _store_and_offer(hub: Hub, events: Events, keys: list[Key], has_tickers: bool) -> None:
+def _store_and_offer(hub: Hub, events: Events, keys: Sequence[Key], has_tickers: bool) -> None:
     store = hub.store
     if not hub.definition.key:
         store.heap.append(events)
@@ -79,7 +80,7 @@ def _store_and_offer(hub: Hub, events: Events, keys: list[Key], has_tickers: boo
         offer_to_tickers(hub, watched_keys, before, after)
 
 
-def _store_points(hub: Hub, events: Events, keys: list[Key], slots: Int64s) -> None:
+def _store_points(hub: Hub, events: Events, keys: Sequence[Key], slots: Int64s) -> None:
     """Plain points of keys that nobody follows go in together. The rest go through the rules, in order."""
     rules = hub.rules
     assert rules is not None
@@ -106,7 +107,7 @@ def _add_plain(hub: Hub, rules: HistoryRules, slots: Int64s, times: pa.Array, ro
 
 
 def _apply_rules(
-    hub: Hub, rules: HistoryRules, events: Events, keys: list[Key], chosen: Int64s, slots: Int64s, rows: Int64s
+    hub: Hub, rules: HistoryRules, events: Events, keys: Sequence[Key], chosen: Int64s, slots: Int64s, rows: Int64s
 ) -> None:
     keys, events = pick(keys, chosen), events.take(chosen)
     states = {key: rules.state(key) for key in dict.fromkeys(keys)}

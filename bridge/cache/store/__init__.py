@@ -1,5 +1,6 @@
 """Where a collector's rows and keys are kept, in memory and on disk. Not thread-safe: the collector locks."""
 
+from bridge.cache.store.batch_keys import BatchKeys, pick
 from bridge.cache.store.heap import Heap
 from bridge.cache.store.journal import ABSENT, NOTHING, Journal, union, without
 from bridge.cache.store.pieces import (

@@ -10,6 +10,7 @@ from itertools import filterfalse, repeat
 import numpy as np
 import pyarrow as pa
 
+from bridge.cache.store.batch_keys import pick
 from bridge.cache.store.journal import ABSENT
 from bridge.cache.store.key_lookup import KeyLookup
 from bridge.cache.store.sorted_keys import SortedKeys
@@ -37,7 +38,7 @@ def _keys_at(loose: dict[int, Key], merged: SortedKeys, slots: Int64s) -> list[K
         return keys
     keys += map(loose.__getitem__, slots[~is_merged].tolist())
     places = np.where(is_merged, is_merged.cumsum(), is_merged.sum() + (~is_merged).cumsum()) - 1
-    return list(map(keys.__getitem__, places.tolist()))
+    return pick(keys, places)
 
 
 class KeyTable:
@@ -93,7 +94,7 @@ class KeyTable:
         slots = np.fromiter(map(self._slot_of.get, keys, repeat(ABSENT)), np.int64, len(keys))
         if self._merged:
             missed = (slots == ABSENT).nonzero()[0]
-            slots[missed] = self._merged.find(list(map(keys.__getitem__, missed.tolist())))
+            slots[missed] = self._merged.find(pick(keys, missed))
         return slots
 
     def find_batch(self, keys: Sequence[Key], column: pa.Array) -> Int64s:
@@ -103,7 +104,7 @@ class KeyTable:
         if packed is None:
             return self.find(keys)
         slots, missed = self._lookup.find(packed)
-        slots[missed] = self.find(list(map(keys.__getitem__, missed.tolist())))
+        slots[missed] = self.find(pick(keys, missed))
         known = missed[slots[missed] != ABSENT]
         self._lookup.learn(packed[known], slots[known])
         return slots

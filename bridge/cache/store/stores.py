@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
+from bridge.cache.store.batch_keys import pick
 from bridge.cache.store.heap import Heap
 from bridge.cache.store.journal import ABSENT, Journal
 from bridge.cache.store.key_table import KeyTable
@@ -51,7 +52,7 @@ class Store(ABC):
         slots = self.keys.find(keys) if column is None else self.keys.find_batch(keys, column)
         if _has_absent(slots):
             new = (slots == ABSENT).nonzero()[0]
-            unknown = list(map(keys.__getitem__, new.tolist()))
+            unknown = pick(keys, new)
             slot_of = self.keys.add(list(dict.fromkeys(unknown)))
             slots[new] = list(map(slot_of.__getitem__, unknown))
             count = self.keys.slot_count
