@@ -49,13 +49,14 @@ class OwnWrites:
     def follow(self, backlog: Backlog) -> bool:
         """Whether it fills the backlog from now on. That must have been fetched to the end of these writes."""
         with self._lock:
-            now, reached = time.monotonic(), dict(backlog.next)
-            is_busy = self._count >= _LEAST_MESSAGES and now - self._counted_from <= _WINDOW_SECONDS
-            has_all = all(one in backlog.ended and self._ends.get(one, end) == end for one, end in reached.items())
-            if is_busy and has_all:
-                self.backlog, self._followed_at = backlog, now
-                self._ends |= reached
-            return self.backlog is backlog
+            if self._count < _LEAST_MESSAGES or (now := time.monotonic()) - self._counted_from > _WINDOW_SECONDS:
+                return False
+            reached = dict(backlog.next)
+            if not all(one in backlog.ended and self._ends.get(one, end) == end for one, end in reached.items()):
+                return False
+            self.backlog, self._followed_at = backlog, now
+            self._ends |= reached
+            return True
 
     @property
     def is_expired(self) -> bool:

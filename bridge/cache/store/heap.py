@@ -267,8 +267,9 @@ class Heap:
         """`same_row` for many pairs."""
         same, count = np.ones(len(ones), bool), len(ones)
         numbers = np.concatenate([ones, others])
-        # Most often the first column tells all rows apart, and the others are never read.
-        columns = (one for some in (self._flat[:1], self._flat[1:]) for one in self.rows(numbers, some).columns)
+        # Most often the first column tells all rows apart, and the others are never read. The disk gives all at once.
+        groups = [self._flat] if self._has_on_disk(numbers) else [self._flat[:1], self._flat[1:]]
+        columns = (one for some in groups for one in self.rows(numbers, some).columns)
         for at, column in zip(self._flat, columns, strict=False):
             left, right = column[:count], column[count:]
             equal = pc.equal(left, right)

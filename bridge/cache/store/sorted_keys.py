@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from bridge.cache.store.batch_keys import pick
 from bridge.cache.store.journal import ABSENT
 from bridge.streams import Int64s, Key, Type, python_values
 
@@ -111,7 +112,7 @@ class SortedKeys:
             is_alike = (slots >> 32 == 0) & (at < len(self._index))
             asked, at, slots = asked[is_alike], at[is_alike], slots[is_alike]
             places = self._places[slots]
-            is_same = np.fromiter(map(eq, self._keys(places.clip(0)), map(keys.__getitem__, asked.tolist())), bool)
+            is_same = np.fromiter(map(eq, self._keys(places.clip(0)), pick(keys, asked)), bool)
             is_same &= places != ABSENT
             found[asked[is_same]] = slots[is_same]
             asked, at = asked[~is_same], at[~is_same] + 1

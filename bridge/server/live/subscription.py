@@ -33,7 +33,9 @@ class LocalSubscription:
         self._sleeper = Sleeper(self._take_turn, probe, HEARTBEAT_SECONDS)
         self._asleep: asyncio.Future[list[Message]] | None = None
         """There while all messages so far have been sent, so that the next may go out without waking the task."""
-        self._is_live = self._is_stale = self._must_attach = self._has_command = False
+        self._is_live = self._is_stale = self._must_attach = False
+        self._has_command = False
+        """Whether `_commands` has any. Asking the queue would cost each delivery a look at two more objects."""
         self._dropped = 0
         self._commands: asyncio.Queue[Command | BridgeError] = asyncio.Queue(100)
         self._commands_done = 0

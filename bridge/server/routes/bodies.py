@@ -82,7 +82,7 @@ def few_rows(definition: StreamDefinition, body: bytes, content_type: str) -> li
 
 
 def _most_rows(body: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(body, np.uint8) == ord("{")))  # ten times as fast as `body.count`
+    return int(np.count_nonzero(np.frombuffer(body, np.uint8) == ord("{")))  # six times as fast as `body.count`
 
 
 @lru_cache(4096)
