@@ -16,7 +16,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 
 from bridge.formats import Messages
 from bridge.kafka.cluster import Cluster, Offsets
-from bridge.kafka.producers import FEW_TOPICS, NO_TIMEOUT, connect, explain, write_timeout
+from bridge.kafka.producers import FEW_TOPICS, NO_TIMEOUT, ONE_AT_A_TIME, connect, explain, write_timeout
 
 Observer = Callable[[Sequence[list[Message]]], None]
 """Takes the delivery reports of a write that succeeded, as runs of one partition each."""
@@ -26,8 +26,12 @@ _SETTINGS = {
     # The callers bound what is under way, and must never wait for room.
     "queue.buffering.max.messages": 0,
     "queue.buffering.max.kbytes": 2**31 - 1,
+    # When Kafka refuses a batch for good, the producer fails. Otherwise it would number other writes anew.
+    "enable.gapless.guarantee": True,
     **NO_TIMEOUT,
+    **ONE_AT_A_TIME,
 }
+_CUT_SHORT = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError._FATAL)
 _IDLE_SECONDS = 5
 """How often the errors of an idle producer are taken from its queue."""
 _LOOK_SECONDS, _LAST_CALL_SECONDS = 0.1, 1.0
@@ -38,14 +42,16 @@ _log = logging.getLogger("bridge.kafka")
 class SharedProducer:
     """Takes no more writes once one has failed, since the fault may lie in the producer. It ends those under way."""
 
-    def __init__(self, cluster: Cluster, first_topic: str) -> None:
-        self._cluster, self._producer = cluster, cluster.producer(_SETTINGS)
+    def __init__(self, cluster: Cluster, first_topic: str, refusing: set[str]) -> None:
+        """It adds to `refusing` each topic that refuses a write."""
+        self._cluster, self._producer, self._refusing = cluster, cluster.producer(_SETTINGS), refusing
         self._lock = threading.Lock()
         self._timeout = write_timeout(cluster.clients.producer())
         self._under_way: dict[Future[Offsets | None], float] = {}
         """With their deadlines, oldest first."""
         self._topics: set[str] = set()
-        self._is_retired = self._has_timed_out = False
+        self._is_retired = False
+        self._why_cut_short: KafkaError | None = None
         self._has_work = threading.Event()
         threading.Thread(target=self._flush, args=[first_topic], name="delivery reports", daemon=True).start()
 
@@ -63,7 +69,7 @@ class SharedProducer:
         def report(error: KafkaError | None, message: Message | None) -> None:
             reports.append(error or message)
             if not next(unreported):
-                self._finish(outcome, reports, observers)
+                self._finish(topic, outcome, reports, observers)
 
         for refusal in self._enqueue(topic, messages, report):
             report(refusal, None)
@@ -89,15 +95,19 @@ class SharedProducer:
             return [exception.args[0]] * (1 + length_hint(values))
         return []
 
-    def _finish(self, outcome: Future[Offsets | None], reports: list[Any], observers: Sequence[Observer]) -> None:
+    def _finish(
+        self, topic: str, outcome: Future[Offsets | None], reports: list[Any], observers: Sequence[Observer]
+    ) -> None:
         has_failed = KafkaError in map(type, reports)
         with self._lock:
             self._is_retired |= has_failed
             del self._under_way[outcome]
         if has_failed:
-            error = next(one for one in reports if type(one) is KafkaError)
-            is_late = self._has_timed_out and error.code() in (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)
-            outcome.set_exception(explain(self._cluster, KafkaError(KafkaError._MSG_TIMED_OUT) if is_late else error))
+            errors = [one for one in reports if type(one) is KafkaError]
+            cause = next((one for one in errors if one.code() not in _CUT_SHORT), self._why_cut_short or errors[0])
+            if cause.code() > 0:  # librdkafka's own errors are negative
+                self._refusing.add(topic)
+            outcome.set_exception(explain(self._cluster, cause))
             return
         runs: list[list[Any]] = [list(run) for _, run in groupby(reports, Message.partition)]
         # A message that Kafka recognized as sent twice may be acknowledged without an offset.
@@ -118,6 +128,7 @@ class SharedProducer:
                 while self._producer.flush(_LOOK_SECONDS):
                     self._give_up_if_late()
             except KafkaException:  # it has failed for good, and reports that for each message too
+                self._why_cut_short = KafkaError(KafkaError._FATAL, "it refused another write that was under way")
                 self.close()
         del self._producer  # on this thread, since it waits for librdkafka's
 
@@ -126,7 +137,7 @@ class SharedProducer:
             left = next(iter(self._under_way.values()), math.inf) - time.monotonic()
             self._is_retired |= left < min(_LAST_CALL_SECONDS, self._timeout / 2)
         if left < 0:
-            self._has_timed_out = True
+            self._why_cut_short = KafkaError(KafkaError._MSG_TIMED_OUT)
             self.close()
 
     def close(self) -> None:

@@ -1,11 +1,11 @@
-"""Writing messages. A write that succeeds has been acknowledged by all in-sync replicas."""
+"""Writing messages. A write that succeeds is stored once, on all in-sync replicas."""
 
 import threading
 from concurrent.futures import Future
 
 from bridge.formats import Messages
 from bridge.kafka.cluster import Cluster, Offsets
-from bridge.kafka.producers import FEW_TOPICS, ExclusiveProducer, Write
+from bridge.kafka.producers import FEW_TOPICS, ONE_AT_A_TIME, ExclusiveProducer, Write
 from bridge.kafka.shared_producer import Observer, SharedProducer
 
 SMALL_WRITE = 1500
@@ -20,7 +20,9 @@ class Writer:
         self._cluster = cluster
         self._slots = threading.BoundedSemaphore(_POOL_SIZE)
         self._idle: list[ExclusiveProducer] = []
-        self._shared: SharedProducer | None = None
+        self._refusing: set[str] = set()
+        self._shared: dict[bool, SharedProducer] = {}
+        """A refusal fails all writes of its producer, so topics that have refused one get a producer apart."""
         self._replacing = threading.Lock()
         self._observers: dict[str, tuple[Observer, ...]] = {}
 
@@ -49,7 +51,7 @@ class Writer:
             try:
                 producer = self._idle.pop()
             except IndexError:
-                producer = ExclusiveProducer(self._cluster)
+                producer = ExclusiveProducer(self._cluster, ONE_AT_A_TIME)
             try:
                 producer.send(write)
             except BaseException:
@@ -67,12 +69,13 @@ class Writer:
         in their partitions, if Kafka has told them. There must be a message."""
         with self._replacing:
             observers = () if messages.headers else self._observers.get(topic, ())  # a report has no headers
-            while self._shared is None or (outcome := self._shared.start(topic, messages, observers)) is None:
-                self._shared = SharedProducer(self._cluster, topic)
+            shared = self._shared.get(is_apart := topic in self._refusing)
+            while shared is None or (outcome := shared.start(topic, messages, observers)) is None:
+                shared = self._shared[is_apart] = SharedProducer(self._cluster, topic, self._refusing)
         return outcome
 
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
-        if self._shared is not None:
-            self._shared.close()
+        for shared in list(self._shared.values()):
+            shared.close()
