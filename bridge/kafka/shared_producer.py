@@ -32,6 +32,8 @@ _SETTINGS = {
     **ONE_AT_A_TIME,
 }
 _CUT_SHORT = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError._FATAL)
+_STOPPING = KafkaError(KafkaError._FATAL, "the bridge is stopping")
+_OTHER_REFUSED = KafkaError(KafkaError._FATAL, "it refused another write that was under way")
 _IDLE_SECONDS = 5
 """How often the errors of an idle producer are taken from its queue."""
 _LOOK_SECONDS, _LAST_CALL_SECONDS = 0.1, 1.0
@@ -127,9 +129,9 @@ class SharedProducer:
             try:
                 while self._producer.flush(_LOOK_SECONDS):
                     self._give_up_if_late()
-            except KafkaException:  # it has failed for good, and reports that for each message too
-                self._why_cut_short = KafkaError(KafkaError._FATAL, "it refused another write that was under way")
-                self.close()
+            except KafkaException as exception:  # it has failed for good, and reports that for each message too
+                (error,) = exception.args
+                self.close(_OTHER_REFUSED if error.code() == KafkaError._GAPLESS_GUARANTEE else error)
         del self._producer  # on this thread, since it waits for librdkafka's
 
     def _give_up_if_late(self) -> None:
@@ -137,14 +139,13 @@ class SharedProducer:
             left = next(iter(self._under_way.values()), math.inf) - time.monotonic()
             self._is_retired |= left < min(_LAST_CALL_SECONDS, self._timeout / 2)
         if left < 0:
-            self._why_cut_short = KafkaError(KafkaError._MSG_TIMED_OUT)
-            self.close()
+            self.close(KafkaError(KafkaError._MSG_TIMED_OUT))
 
-    def close(self) -> None:
+    def close(self, why: KafkaError = _STOPPING) -> None:
         """Writes that are under way fail, and what of them is not yet sent is dropped."""
         with self._lock:
             producer = self._producer if self._under_way else None
-            self._is_retired = True
+            self._is_retired, self._why_cut_short = True, self._why_cut_short or why
         if producer is not None:
             with suppress(KafkaException):
                 producer.purge(blocking=False)
