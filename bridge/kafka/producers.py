@@ -23,8 +23,6 @@ FENCED = "another bridge has taken over this publisher, or its transaction timed
 NO_TIMEOUT = {"message.timeout.ms": 0}
 """When librdkafka times one message out, it numbers all others anew, and so doubles those that Kafka already has.
 The bridge's producers therefore time whole writes out themselves."""
-ONE_AT_A_TIME = dict.fromkeys(("max.in.flight", "max.in.flight.requests.per.connection"), 1)
-"""It does the same when a batch overtakes one that must be sent again. In a transaction, that aborts instead."""
 FEW_TOPICS = 50
 """For each message, `produce` searches the list of all topics that its producer has had."""
 _CONNECT_SECONDS = 0.5

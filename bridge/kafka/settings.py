@@ -33,6 +33,13 @@ _CONSUMER_RULES = _RULES | {
     "auto.offset.reset": "error",
     "group.protocol": "classic",
 }
+# No batch may overtake one that has failed. If Kafka took it, librdkafka would report both as delivered. If Kafka
+# refused it, librdkafka would number all batches anew, and so double those that Kafka has but did not acknowledge.
+# Users often give these, so they are overruled and not refused.
+_IN_ORDER = {
+    **dict.fromkeys(("max.in.flight", "max.in.flight.requests.per.connection"), 1),
+    **dict.fromkeys(("retries", "message.send.max.retries"), 2**31 - 1),
+}
 _FIXED = _PRODUCER_RULES | _CONSUMER_RULES
 _RESERVED = ("group.id", "transactional.id", "enable.partition.eof")
 # librdkafka's other names for what the bridge sets or reads. A topic's setting may also have `topic.` in front.
@@ -128,7 +135,7 @@ class ClientSettings:
         return self._common | {"socket.timeout.ms": self._timeout_ms} | self._given | _RULES
 
     def producer(self) -> dict[str, Any]:
-        return self._common | _PRODUCER_DEFAULTS | self._given | _PRODUCER_RULES
+        return self._common | _PRODUCER_DEFAULTS | self._given | _PRODUCER_RULES | _IN_ORDER
 
     def transactional(self, name: str) -> dict[str, Any]:
         """What a producer needs besides. librdkafka lets no wait outlast the transaction."""

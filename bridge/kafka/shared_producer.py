@@ -16,7 +16,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 
 from bridge.formats import Messages
 from bridge.kafka.cluster import Cluster, Offsets
-from bridge.kafka.producers import FEW_TOPICS, NO_TIMEOUT, ONE_AT_A_TIME, connect, explain, write_timeout
+from bridge.kafka.producers import FEW_TOPICS, NO_TIMEOUT, connect, explain, write_timeout
 
 Observer = Callable[[Sequence[list[Message]]], None]
 """Takes the delivery reports of a write that succeeded, as runs of one partition each."""
@@ -29,7 +29,6 @@ _SETTINGS = {
     # When Kafka refuses a batch for good, the producer fails. Otherwise it would number other writes anew.
     "enable.gapless.guarantee": True,
     **NO_TIMEOUT,
-    **ONE_AT_A_TIME,
 }
 _CUT_SHORT = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError._FATAL)
 _STOPPING = KafkaError(KafkaError._FATAL, "the bridge is stopping")
@@ -106,10 +105,10 @@ class SharedProducer:
             del self._under_way[outcome]
         if has_failed:
             errors = [one for one in reports if type(one) is KafkaError]
-            cause = next((one for one in errors if one.code() not in _CUT_SHORT), self._why_cut_short or errors[0])
-            if cause.code() > 0:  # librdkafka's own errors are negative
+            own = next((one for one in errors if one.code() not in _CUT_SHORT), None)
+            if own and own.code() > 0:  # from Kafka, and not from librdkafka
                 self._refusing.add(topic)
-            outcome.set_exception(explain(self._cluster, cause))
+            outcome.set_exception(explain(self._cluster, own or self._why_cut_short or errors[0]))
             return
         runs: list[list[Any]] = [list(run) for _, run in groupby(reports, Message.partition)]
         # A message that Kafka recognized as sent twice may be acknowledged without an offset.

@@ -5,7 +5,7 @@ from concurrent.futures import Future
 
 from bridge.formats import Messages
 from bridge.kafka.cluster import Cluster, Offsets
-from bridge.kafka.producers import FEW_TOPICS, ONE_AT_A_TIME, ExclusiveProducer, Write
+from bridge.kafka.producers import FEW_TOPICS, ExclusiveProducer, Write
 from bridge.kafka.shared_producer import Observer, SharedProducer
 
 SMALL_WRITE = 1500
@@ -51,7 +51,7 @@ class Writer:
             try:
                 producer = self._idle.pop()
             except IndexError:
-                producer = ExclusiveProducer(self._cluster, ONE_AT_A_TIME)
+                producer = ExclusiveProducer(self._cluster)
             try:
                 producer.send(write)
             except BaseException:

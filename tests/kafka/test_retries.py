@@ -1,5 +1,7 @@
-"""A write whose fate is in doubt is sent again. Whatever befalls other writes meanwhile, it is stored once."""
+"""A batch that fails, or whose fate is in doubt, is sent again. It is stored once, whatever befalls the others."""
 
+import json
+import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -7,22 +9,31 @@ import pytest
 
 from bridge.errors import TooLarge, Unavailable
 from bridge.formats import Messages
-from bridge.kafka import Cluster, Writer
+from bridge.kafka import Cluster, NamedWriters, Position, Writer
+from kbridge_plugins.kafka import KafkaEmitter
 from tests.kafka.meddler import Meddler
+from tests.plugins.direct import batch_of, numbered, opened, stream_of
 from tests.support import eventually
 
-TOO_LARGE = bytes(3000)
+TOO_LARGE = random.Random(1).randbytes(3000)
 
 
 @pytest.fixture
 def meddler(kafka):
     with closing(Meddler(kafka.address)) as made:
         yield made
+    assert not made.leaderless, "a write that was to be refused never came"
 
 
 @pytest.fixture
-def writer(meddler):
-    settings = {"bootstrap.servers": meddler.address, "batch.num.messages": 1, "compression.type": "none"}
+def settings(meddler):
+    """Each message is a batch. The last two would do harm if the bridge let them hold."""
+    patient = {"message.timeout.ms": 120_000, "transaction.timeout.ms": 120_000}
+    return {"bootstrap.servers": meddler.address, **patient, "batch.num.messages": 1, "max.in.flight": 5, "retries": 1}
+
+
+@pytest.fixture
+def writer(settings):
     with closing(Writer(Cluster(settings))) as made:
         yield made
 
@@ -45,7 +56,7 @@ def stored(kafka, topic):
 def in_doubt(meddler, writer, topic, value):
     meddler.doubted.add(topic)
     before, outcome = meddler.doubts[topic], writer.start(topic, of(value))
-    eventually(lambda: meddler.doubts[topic] > before)
+    eventually(lambda: meddler.doubts[topic] > before + 1)
     return outcome
 
 
@@ -90,3 +101,24 @@ def test_a_refusal_doubles_no_other_write_and_only_a_topics_first_fails_one(kafk
         first.result()
     assert second.result() == {0: 2}
     assert writer.write({other: of(b"small")}) == {0: 1}
+
+
+@pytest.fixture
+def changing_leader(kafka, meddler, topics):
+    """Kafka takes any batch as a producer's first, and librdkafka takes that to mean that it has those before."""
+    kafka.write(topics[1], {"value": b"null"})
+    meddler.leaderless.add(topics[1])
+    return topics[1]
+
+
+def test_a_named_publishers_first_batch_is_not_overtaken(kafka, settings, changing_leader, name):
+    with closing(NamedWriters(Cluster(settings, name))) as named, named.session("scope", "publisher") as session:
+        session.commit({changing_leader: of(b"first", b"second")}, Position(2))
+    assert stored(kafka, changing_leader) == [b"null", b"first", b"second"]
+
+
+def test_an_emitters_first_batch_is_not_overtaken(kafka, settings, changing_leader):
+    stream, rows = stream_of("log"), numbered(0, 2)
+    with opened(KafkaEmitter, stream, topic=changing_leader, kafka=settings) as emitter:
+        emitter.emit(batch_of(stream, rows))
+    assert list(map(json.loads, stored(kafka, changing_leader))) == [None, *rows]

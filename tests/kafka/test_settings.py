@@ -67,8 +67,8 @@ def test_what_one_kind_of_client_cannot_take_is_refused_at_once(settings, named)
 
 
 def test_the_emitters_check_tries_its_producer(kafka, name):
-    with pytest.raises(Stop, match=r"max\.in\.flight"):
-        made(KafkaEmitter, topic=name, kafka={"bootstrap.servers": kafka.address, "max.in.flight": 6}).check()
+    with pytest.raises(Stop, match="gzap"):
+        made(KafkaEmitter, topic=name, kafka={"bootstrap.servers": kafka.address, "compression.type": "gzap"}).check()
 
 
 def test_a_path_starts_at_the_configuration_or_else_at_the_working_directory(tmp_path, monkeypatch):
