@@ -157,7 +157,18 @@ class Fetcher:
                     if backlog.is_full(share):
                         backlog.cut_off()
                 backlog.add(place[1], run, size)
+                if place[1] not in backlog.ended and self._has_fetched_all(place):
+                    backlog.ended.add(place[1])
         return concerned
+
+    def _has_fetched_all(self, place: _Place) -> bool:
+        """But perhaps for a commit marker. An event tells of the end only after an empty fetch, which a busy
+        partition never has."""
+        try:
+            end: int = self._connected().get_watermark_offsets(TopicPartition(*place), cached=True)[1]
+        except KafkaException:  # its topic is gone
+            return False
+        return end - self._assigned[place] <= 1
 
     def _runs(self, raw: list[Message]) -> Iterator[tuple[_Place, list[Message]]]:
         """Each accessor of a message costs, so none is used where there is nothing to tell apart."""

@@ -3,11 +3,12 @@
 import gc
 import subprocess
 import sys
+from contextlib import closing
 
 from bridge.kafka import Cluster
 from bridge.kafka.backlog import Backlog
 from bridge.kafka.fetcher import Fetcher
-from tests.support import ROOT
+from tests.support import ROOT, eventually
 
 HEADERS = [(f"name{at}", b"value") for at in range(3000)]  # more than Python keeps spare tuples for
 
@@ -33,3 +34,17 @@ def test_two_readers_of_one_message_do_not_free_its_headers_under_each_other(kaf
     program = f"import sys, {__name__} as it; it.read_headers_twice_at_once(*sys.argv[1:])"
     ended = subprocess.run([sys.executable, "-c", program, kafka.address, name], cwd=ROOT, capture_output=True)
     assert (ended.returncode, ended.stderr) == (0, b"")
+
+
+def test_a_reader_is_at_the_end_without_an_empty_fetch(kafka, name):
+    """Or that of a busy topic would count as behind for ever, and wait with those that replay."""
+    kafka.create(name)
+    kafka.write(name, *[{"value": b"v"}] * 5)
+    with closing(Cluster({"bootstrap.servers": kafka.address}, timeout=60)) as cluster:
+        backlog = Backlog(cluster.describe(name), {0: 0}, lambda: None)
+        with closing(Fetcher(cluster, {"enable.partition.eof": False})) as fetcher:
+            fetcher.follow(backlog, [0])
+            eventually(lambda: fetcher.poll(1, limit=1))
+            assert (backlog.messages, backlog.ended) == (1, set())
+            eventually(lambda: fetcher.poll(1) and backlog.messages == 5)
+            assert backlog.ended == {0}
