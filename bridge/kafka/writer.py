@@ -1,4 +1,4 @@
-"""Writing messages. A write that succeeds is stored once, on all in-sync replicas."""
+"""Writing messages. A write that succeeds has been acknowledged by all in-sync replicas."""
 
 import threading
 from concurrent.futures import Future

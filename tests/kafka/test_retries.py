@@ -56,7 +56,7 @@ def stored(kafka, topic):
 def in_doubt(meddler, writer, topic, value):
     meddler.doubted.add(topic)
     before, outcome = meddler.doubts[topic], writer.start(topic, of(value))
-    eventually(lambda: meddler.doubts[topic] > before + 1)
+    eventually(lambda: meddler.doubts[topic] > before + 1)  # which would use up `retries`
     return outcome
 
 

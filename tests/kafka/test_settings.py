@@ -67,8 +67,9 @@ def test_what_one_kind_of_client_cannot_take_is_refused_at_once(settings, named)
 
 
 def test_the_emitters_check_tries_its_producer(kafka, name):
-    with pytest.raises(Stop, match="gzap"):
-        made(KafkaEmitter, topic=name, kafka={"bootstrap.servers": kafka.address, "compression.type": "gzap"}).check()
+    """No other kind of client refuses this setting."""
+    with pytest.raises(Stop, match=r"queuing\.strategy"):
+        made(KafkaEmitter, topic=name, kafka={"bootstrap.servers": kafka.address, "queuing.strategy": "lifo"}).check()
 
 
 def test_a_path_starts_at_the_configuration_or_else_at_the_working_directory(tmp_path, monkeypatch):
